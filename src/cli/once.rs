@@ -1,0 +1,42 @@
+//! `rejoin once`
+
+use std::time::{Duration, Instant};
+
+use similar::TextDiff;
+
+use super::{Failure, output, pass};
+use crate::config::Config;
+use crate::daemon::DaemonError;
+use crate::schedule::secs;
+use crate::target::{Change, Mode};
+
+const PATIENCE: Duration = secs(15);
+
+pub async fn run(config: &Config, dry_run: bool) -> Result<(), Failure> {
+    output::warnings(&config.warnings);
+    let deadline = Instant::now() + PATIENCE;
+    let mode = if dry_run { Mode::Inspect { deadline } } else { Mode::Once { deadline } };
+    let _lock =
+        (!dry_run).then(|| config.state_dir.lock()).transpose().map_err(DaemonError::from)?;
+    let (status, inspections) = pass::run(config, mode).await?;
+    if dry_run {
+        let changes: Vec<_> = inspections.into_iter().flat_map(|found| found.changes).collect();
+        changes.iter().for_each(print_diff);
+        if changes.is_empty() {
+            output::say("No file would change.");
+        }
+    }
+    output::status(&status);
+    output::readiness(&status)
+}
+
+fn print_diff(Change { path, before, after }: &Change) {
+    let path = path.display();
+    output::say(format_args!("--- {path}"));
+    output::say(format_args!("+++ {path}"));
+    let diff = TextDiff::configure().timeout(secs(2)).diff_lines(before, after);
+    diff.unified_diff().to_string().lines().for_each(output::say);
+    if before == after {
+        output::say("(it would be written, with no change that can be shown)");
+    }
+}

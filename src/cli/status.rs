@@ -1,0 +1,37 @@
+//! `rejoin status`
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::{Failure, output};
+use crate::config::{Config, Flags};
+use crate::observe::status::Status;
+use crate::transport::{Call, Client, Location, json};
+
+pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
+    let (status, verbatim) = ask(Config::load_listen(flags)?).await.map_err(Failure::Other)?;
+    if as_json {
+        output::json(&verbatim)
+    } else {
+        output::status(&status)
+    }
+    output::readiness(&status)
+}
+
+/// The daemon's status, and the JSON that it came in, which may have fields that we do not know.
+pub async fn ask(listen: SocketAddr) -> Result<(Status, serde_json::Value), String> {
+    let address = match listen {
+        SocketAddr::V4(any) if any.ip().is_unspecified() => {
+            (Ipv4Addr::LOCALHOST, any.port()).into()
+        }
+        SocketAddr::V6(any) if any.ip().is_unspecified() => {
+            (Ipv6Addr::LOCALHOST, any.port()).into()
+        }
+        specific => specific,
+    };
+    let client = Client::new(Location::parse(&address.to_string(), address.port(), false)?.into());
+    let reply = client.call(Call { limit: 64 << 20, ..Call::get("/status") }).await;
+    let reply = reply.map_err(|error| format!("no daemon answers on {address}: {error}"))?;
+    let parsed =
+        json::parse(&reply.body).and_then(|status| Ok((status, json::parse(&reply.body)?)));
+    parsed.map_err(|why| format!("what answers on {address} is not rejoin: {why}"))
+}

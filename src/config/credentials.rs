@@ -1,0 +1,74 @@
+//! The token and TLS keys that `[consul]` and `[nomad]` have in common.
+
+use rustls::pki_types::ServerName;
+
+use super::{ConfigError, Environment, Section, values};
+use crate::transport::{Location, Secret, SecretSource, TlsSettings};
+
+pub const KEYS: &[&str] = &["token_file", "ca_file", "cert_file", "key_file", "tls_server_name"];
+const TLS_KEYS: [&str; 4] = ["ca_file", "cert_file", "key_file", "tls_server_name"];
+
+pub fn file_mentions_tls(section: &Section) -> bool {
+    TLS_KEYS.iter().any(|key| section.has(key))
+}
+
+/// `prefix` is `CONSUL` or `NOMAD`.
+pub fn tls(
+    section: &Section,
+    environment: &Environment,
+    prefix: &str,
+    skip_verify: bool,
+) -> Result<TlsSettings, ConfigError> {
+    let variable = |suffix| format!("{prefix}_{suffix}");
+    let path = |key, suffix| Ok(section.path(key)?.or_else(|| environment.path(&variable(suffix))));
+    let lacks = |key, suffix| {
+        let message = "a client certificate needs both cert_file and key_file";
+        section.error(key, format!("{message}; set this or {}", variable(suffix)))
+    };
+    let identity = match (path("cert_file", "CLIENT_CERT")?, path("key_file", "CLIENT_KEY")?) {
+        (Some(_), None) => return Err(lacks("key_file", "CLIENT_KEY")),
+        (None, Some(_)) => return Err(lacks("cert_file", "CLIENT_CERT")),
+        (cert, key) => cert.zip(key),
+    };
+    let server_name = |text: &str| {
+        ServerName::try_from(text.to_owned())
+            .map_err(|_| "expected a host name with no port".into())
+    };
+    let name_variable = variable("TLS_SERVER_NAME");
+    let server_name = match section.get("tls_server_name", |v| server_name(&values::text(v)?))? {
+        Some(name) => Some(name),
+        None => (environment.get(&name_variable).map(server_name).transpose())
+            .map_err(|why: String| ConfigError::new(&name_variable, why))?,
+    };
+    let ca = path("ca_file", "CACERT")?.or_else(|| environment.path(&variable("CAPATH")));
+    // The file beats the environment, and naming a CA there asks for verification.
+    let skip_verify = skip_verify && !section.has("ca_file");
+    Ok(TlsSettings { ca, identity, server_name, skip_verify })
+}
+
+pub fn token(
+    section: &Section,
+    environment: &Environment,
+    file_variable: Option<&str>,
+    variable: &str,
+) -> Result<Option<SecretSource>, ConfigError> {
+    let from_environment = file_variable.and_then(|name| environment.path(name));
+    if let Some(path) = section.path("token_file")?.or(from_environment) {
+        return Ok(Some(SecretSource::File(path)));
+    }
+    let fixed = environment.get(variable).map(Secret::token).transpose();
+    Ok(fixed.map_err(|why| ConfigError::new(variable, why))?.map(SecretSource::Fixed))
+}
+
+pub fn warn_of_weak_tls(
+    section: &Section,
+    location: &Location,
+    tls: &TlsSettings,
+    warnings: &mut Vec<String>,
+) {
+    if location.uses_tls() && tls.skip_verify {
+        warnings.push(format!("the environment turns off certificate checks for {location}"));
+    } else if !location.uses_tls() && file_mentions_tls(section) {
+        warnings.push(format!("{location} is not https://, so its TLS settings are unused"));
+    }
+}

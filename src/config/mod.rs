@@ -1,0 +1,114 @@
+//! The config file, the environment and the flags, checked and merged.
+
+mod consul;
+mod credentials;
+mod environment;
+mod nomad;
+mod section;
+mod target;
+mod values;
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+pub use environment::Environment;
+pub use section::ConfigError;
+use section::{Document, Section};
+pub use values::{duration, listen_address};
+
+use crate::disk::StateDir;
+use crate::target::Target;
+use crate::text;
+
+pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
+const LARGEST: u64 = 1 << 20;
+const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub state_dir: StateDir,
+    pub consul: crate::consul::Settings,
+    pub targets: Vec<Target>,
+    /// Settings that work, but perhaps not as meant.
+    pub warnings: Vec<String>,
+    /// The file that was read, or a note that there was none.
+    pub origin: String,
+}
+
+/// What the command line says. It beats the file.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub config: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
+        let (text, path) = read(flags)?;
+        Self::parse(&text, path, flags, &Environment::of_process())
+    }
+
+    /// Reads only `listen`, so that the daemon can be asked while the rest of its file is wrong.
+    pub fn load_listen(flags: &Flags) -> Result<SocketAddr, ConfigError> {
+        let (text, path) = read(flags)?;
+        flags.listen.map_or_else(|| listen(&Document::parse(&text, path)?.root()), Ok)
+    }
+
+    pub fn parse(
+        text: &str,
+        path: &Path,
+        flags: &Flags,
+        environment: &Environment,
+    ) -> Result<Self, ConfigError> {
+        let document = Document::parse(text, path)?;
+        let root = document.root();
+        root.allow(&[KEYS])?;
+        let state_dir = root.path("state_dir")?;
+        let from_flag = flags.state_dir.as_deref().and_then(|path| std::path::absolute(path).ok());
+        let state_dir = StateDir::new(from_flag.or(state_dir).unwrap_or("/var/lib/rejoin".into()));
+        let mut warnings = Vec::new();
+        let consul = consul::read(&root.section("consul")?, environment, &mut warnings)?;
+        let mut targets = Vec::new();
+        if root.has("nomad") {
+            nomad::check_state_dir(&state_dir).map_err(|why| root.error("state_dir", why))?;
+            targets.push(nomad::read(&root.section("nomad")?, environment, &mut warnings)?);
+        }
+        Ok(Self {
+            listen: flags.listen.unwrap_or(listen(&root)?),
+            state_dir,
+            consul,
+            targets,
+            warnings,
+            origin: path.display().to_string(),
+        })
+    }
+
+    /// For the commands that have nothing to do without a target.
+    pub fn with_targets(self) -> Result<Self, ConfigError> {
+        if self.targets.is_empty() {
+            return Err(ConfigError::new(self.origin, "it has no target; add a [nomad] section"));
+        }
+        Ok(self)
+    }
+}
+
+fn read(flags: &Flags) -> Result<(String, &Path), ConfigError> {
+    let path = flags.config.as_deref().unwrap_or(Path::new(DEFAULT_PATH));
+    // A dangling symlink, or a folder that we may not enter, is not the absence of a config.
+    let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    if flags.config.is_none() && is_absent {
+        return Ok(("[nomad]".into(), Path::new("the default config")));
+    }
+    let unreadable = |error| ConfigError::new(path.display(), format!("cannot read it: {error}"));
+    Ok((text::read(path, LARGEST).map_err(unreadable)?, path))
+}
+
+fn listen(root: &Section) -> Result<SocketAddr, ConfigError> {
+    Ok(root.get("listen", values::listen)?.unwrap_or((Ipv4Addr::LOCALHOST, 4649).into()))
+}
+
+#[cfg(test)]
+mod tests;

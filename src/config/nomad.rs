@@ -1,0 +1,90 @@
+//! The `[nomad]` section.
+
+use std::net::ToSocketAddrs;
+
+use toml::de::DeValue;
+
+use super::{ConfigError, Environment, Section, credentials, target, values};
+use crate::disk::StateDir;
+use crate::schedule::secs;
+use crate::servers::{Endpoint, Host, Selector};
+use crate::target::nomad::{Settings, Syntax};
+use crate::target::{Kind, Target};
+use crate::transport::{self, Location, TlsSettings, is_on_this_host};
+
+pub const KEYS: &[&str] = &["file", "address", "fallback", "restart", "restart_min_interval"];
+
+pub fn read(
+    section: &Section,
+    environment: &Environment,
+    warnings: &mut Vec<String>,
+) -> Result<Target, ConfigError> {
+    section.allow(&[KEYS, credentials::KEYS, target::KEYS])?;
+    let path = section.path("file")?.unwrap_or("/etc/nomad.d/00-rejoin.hcl".into());
+    let syntax = Syntax::of(&path)
+        .ok_or_else(|| section.error("file", "Nomad loads only names that end in .hcl or .json"))?;
+    let settings = Settings {
+        api: api(section, environment, warnings)?,
+        file: target::destination(section, path, 0o644)?,
+        syntax,
+        fallback: section.get("fallback", values::list(fallback_entry))?.unwrap_or_default(),
+        restart: section.get("restart", values::command)?,
+        restart_min_interval: section
+            .get("restart_min_interval", values::span_within(secs(60)..=secs(7 * 86_400)))?
+            .unwrap_or(secs(30 * 60)),
+    };
+    let defaults = Selector { tags: vec!["rpc".into()], ..Selector::new("nomad") };
+    target::read(section, "nomad", defaults, Kind::Nomad(settings))
+}
+
+fn api(
+    section: &Section,
+    environment: &Environment,
+    warnings: &mut Vec<String>,
+) -> Result<transport::Settings, ConfigError> {
+    let skip_verify = environment.flag("NOMAD_SKIP_VERIFY", false, warnings) == Some(true);
+    let tls = credentials::tls(section, environment, "NOMAD", skip_verify)?;
+    // Nomad's CLI takes the scheme from NOMAD_ADDR, which we ignore.
+    let wants_tls = tls != TlsSettings::default();
+    let address = section.get("address", values::text)?;
+    let location = Location::parse(address.as_deref().unwrap_or("127.0.0.1"), 4646, wants_tls)
+        .and_then(on_this_host)
+        .map_err(|why| section.error("address", why))?;
+    credentials::warn_of_weak_tls(section, &location, &tls, warnings);
+    let token = credentials::token(section, environment, None, "NOMAD_TOKEN")?;
+    let token = token.map(|source| ("x-nomad-token", source));
+    Ok(transport::Settings { location, tls, token, basic_auth: None, local_only: true })
+}
+
+/// Another host's heartbeat would prove nothing about this one, and a push would change it.
+fn on_this_host(location: Location) -> Result<Location, String> {
+    let endpoint = location.endpoint().ok_or("Nomad's API is not on a unix socket")?;
+    // A name that does not resolve yet is checked when we connect.
+    let found: Vec<_> = endpoint.to_string().to_socket_addrs().into_iter().flatten().collect();
+    if !found.is_empty() && !found.iter().any(|address| is_on_this_host(address.ip())) {
+        let host = &endpoint.host;
+        return Err(format!("{host} is not on any interface of this host; name the local client"));
+    }
+    Ok(location)
+}
+
+fn fallback_entry(value: &DeValue) -> Result<String, String> {
+    let entry = values::text(value)?;
+    let is_discovery = entry.starts_with("provider=") || entry.starts_with("exec=");
+    if entry.contains("${") {
+        Err("Nomad cannot read ${ in an entry".into())
+    } else if is_discovery || entry.parse::<Endpoint>().is_ok() || entry.parse::<Host>().is_ok() {
+        Ok(entry)
+    } else {
+        Err("expected HOST, HOST:PORT, or an entry that starts with provider= or exec=".into())
+    }
+}
+
+/// The folder's name goes into an `exec=` entry, which Nomad splits at spaces.
+pub fn check_state_dir(folder: &StateDir) -> Result<(), &'static str> {
+    let plain = |c: char| c.is_alphanumeric() || "/._-+@:,".contains(c);
+    match folder.path().to_str() {
+        Some(path) if path.chars().all(plain) => Ok(()),
+        _ => Err("Nomad cannot read a file from a path with spaces, quotes or other symbols"),
+    }
+}

@@ -1,0 +1,275 @@
+//! Reads `/v1/health/service/NAME`, which is where catalog data enters the program.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde::de::{Deserializer, SeqAccess, Visitor};
+
+use super::{Consul, Subject};
+use crate::problem::Problem;
+use crate::schedule::secs;
+use crate::servers::{Address, Catalog, Health, Instance, TaggedAddress};
+use crate::text::{nearest, url_part};
+use crate::transport::Reply;
+use crate::transport::json::{self, or_default};
+
+pub const MOST_INSTANCES: usize = 50_000;
+const BETWEEN_LISTINGS: Duration = secs(30);
+
+/// Tags and health are filtered here and not by Consul, so that a message can say what was there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub name: String,
+    pub datacenter: Option<String>,
+}
+
+#[derive(Default)]
+pub enum Spelling {
+    #[default]
+    Unchecked,
+    Checked {
+        at: Instant,
+        similar: Option<String>,
+    },
+    /// The service has been seen. If it empties, a whole fleet must not list the catalog.
+    Right,
+}
+
+impl Subject for Service {
+    type Value = Catalog;
+    type Memory = Spelling;
+
+    fn path(&self) -> String {
+        format!("/v1/health/service/{}", url_part(&self.name))
+    }
+
+    fn datacenter(&self) -> Option<&str> {
+        self.datacenter.as_deref()
+    }
+
+    async fn read(
+        &self,
+        reply: &Reply,
+        consul: &Consul,
+        spelling: &mut Spelling,
+    ) -> Result<Catalog, Problem> {
+        if !reply.status.is_success() {
+            return Err(consul.refusal(reply.status, &reply.excerpt()));
+        }
+        let instances = parse(&reply.body).map_err(|why| consul.bad_reply(&why))?;
+        match spelling {
+            _ if !instances.is_empty() => *spelling = Spelling::Right,
+            Spelling::Right => {}
+            Spelling::Checked { at, .. } if at.elapsed() < BETWEEN_LISTINGS => {}
+            _ => {
+                let similar = Box::pin(self.similar_name(consul)).await;
+                *spelling = Spelling::Checked { at: Instant::now(), similar };
+            }
+        }
+        let similar_service = match spelling {
+            Spelling::Checked { similar, .. } => similar.clone(),
+            Spelling::Unchecked | Spelling::Right => None,
+        };
+        Ok(Catalog { instances, similar_service })
+    }
+}
+
+impl Service {
+    async fn similar_name(&self, consul: &Consul) -> Option<String> {
+        let names = consul.service_names(self.datacenter()).await.ok()?;
+        // Nomad's clients register as nomad-client, which is never what was meant.
+        let others = names.iter().filter(|name| **name != self.name && !name.ends_with("-client"));
+        nearest(&self.name, others.map(String::as_str)).map(str::to_owned)
+    }
+}
+
+pub fn parse(body: &[u8]) -> Result<Arc<[Instance]>, String> {
+    let Instances(instances) = json::parse(body)?;
+    let too_many = || format!("the reply has more than {MOST_INSTANCES} instances");
+    instances.map(Arc::from).ok_or_else(too_many)
+}
+
+/// Converts entries as they are read, so the wire form of only one is in memory at a time.
+/// `None` when there are too many.
+struct Instances(Option<Vec<Instance>>);
+
+impl<'de> Deserialize<'de> for Instances {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(None))
+    }
+}
+
+impl<'de> Visitor<'de> for Instances {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a list of service instances")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        let mut instances = Vec::new();
+        while let Some(entry) = entries.next_element::<Entry>()? {
+            if instances.len() == MOST_INSTANCES {
+                return serde::de::IgnoredAny.visit_seq(entries).map(|_| Self(None));
+            }
+            instances.push(entry.into());
+        }
+        Ok(Self(Some(instances)))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry<'a> {
+    node: NodeEntry,
+    service: ServiceEntry,
+    #[serde(default, borrow, deserialize_with = "or_default")]
+    checks: Vec<Check<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct NodeEntry {
+    node: String,
+    address: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    tagged_addresses: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ServiceEntry {
+    address: Option<String>,
+    port: i64,
+    #[serde(deserialize_with = "or_default")]
+    ports: Vec<NamedPort>,
+    #[serde(deserialize_with = "or_default")]
+    tagged_addresses: BTreeMap<String, ServiceAddress>,
+    #[serde(deserialize_with = "or_default")]
+    tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    meta: BTreeMap<String, String>,
+}
+
+/// From Consul 1.22, a service may have these in place of a port.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct NamedPort {
+    port: i64,
+    default: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ServiceAddress {
+    address: String,
+    port: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Check<'a> {
+    #[serde(rename = "CheckID", borrow)]
+    id: Cow<'a, str>,
+    #[serde(rename = "Status", borrow)]
+    status: Cow<'a, str>,
+}
+
+pub fn check_health(id: &str, status: &str) -> Health {
+    match status {
+        _ if id == "_node_maintenance" || id.starts_with("_service_maintenance:") => {
+            Health::Maintenance
+        }
+        "passing" => Health::Passing,
+        "warning" => Health::Warning,
+        _ => Health::Critical,
+    }
+}
+
+fn port(number: i64) -> Option<NonZeroU16> {
+    NonZeroU16::new(number.try_into().ok()?)
+}
+
+impl From<Entry<'_>> for Instance {
+    fn from(Entry { node, service, checks }: Entry) -> Self {
+        let address = |text: Option<String>| text.as_deref().map(Address::from).unwrap_or_default();
+        let of_service =
+            service.tagged_addresses.into_iter().map(|(tag, one)| (tag, one.address, one.port));
+        let of_node = node.tagged_addresses.into_iter().map(|(tag, text)| (tag, text, 0));
+        let tagged = of_service.chain(of_node).map(|(tag, text, number)| TaggedAddress {
+            tag,
+            address: text.as_str().into(),
+            port: port(number),
+        });
+        let default_port = || port(service.ports.iter().find(|named| named.default)?.port);
+        let healths = checks.iter().map(|check| check_health(&check.id, &check.status));
+        Self {
+            node: node.node,
+            node_address: address(node.address),
+            service_address: address(service.address),
+            tagged: tagged.collect(),
+            port: port(service.port).or_else(default_port),
+            tags: service.tags,
+            meta: service.meta.into_iter().collect(),
+            health: healths.max().unwrap_or_default(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn instance(service: Value, checks: Value) -> Instance {
+        let body = json!([{"Node": {"Node": "n"}, "Service": service, "Checks": checks}]);
+        parse(body.to_string().as_bytes()).unwrap()[0].clone()
+    }
+
+    #[test]
+    fn nulls_and_absent_fields_are_empty() {
+        let nulls = json!({"Address": null, "Tags": null, "Meta": null, "TaggedAddresses": null});
+        let empty = Instance { node: "n".into(), ..Instance::default() };
+        assert_eq!(instance(nulls, Value::Null), empty);
+    }
+
+    #[test]
+    fn a_port_is_the_plain_one_or_the_default_of_several() {
+        let port_of = |service| instance(service, Value::Null).port.map(u16::from);
+        assert_eq!(port_of(json!({"Port": 70000})), None);
+        assert_eq!(port_of(json!({"Port": -1})), None);
+        let ports = json!([{"Port": 1}, {"Port": 2, "Default": true}]);
+        assert_eq!(port_of(json!({"Port": 0, "Ports": ports})), Some(2));
+    }
+
+    #[test]
+    fn the_worst_check_decides() {
+        let with = |id, status| {
+            let checks = json!([{"Status": "passing"}, {"CheckID": id, "Status": status}]);
+            instance(json!({}), checks).health
+        };
+        assert_eq!(with("a", "warning"), Health::Warning);
+        assert_eq!(with("a", "novel"), Health::Critical);
+        assert_eq!(with("_node_maintenance", "critical"), Health::Maintenance);
+        assert_eq!(with("_service_maintenance:x", "critical"), Health::Maintenance);
+    }
+
+    #[test]
+    fn other_json_is_not_an_empty_catalog() {
+        for body in ["", "null", "{}", "[{}]", "[1]", "[", "<html>"] {
+            assert!(parse(body.as_bytes()).is_err(), "{body}");
+        }
+    }
+
+    #[test]
+    fn instances_are_limited() {
+        let body = |count| format!("[{}]", vec![r#"{"Node":{},"Service":{}}"#; count].join(","));
+        assert_eq!(parse(body(MOST_INSTANCES).as_bytes()).unwrap().len(), MOST_INSTANCES);
+        assert!(parse(body(MOST_INSTANCES + 1).as_bytes()).unwrap_err().contains("50000"));
+    }
+}

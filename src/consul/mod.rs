@@ -1,0 +1,85 @@
+//! Everything that speaks to Consul.
+
+pub mod cursor;
+pub mod health;
+mod one_off;
+pub mod reply;
+mod watch;
+
+use std::time::Duration;
+
+pub use watch::{Subject, Subscription, Watches};
+
+use crate::problem::Problem;
+use crate::servers::Catalog;
+use crate::text::url_part;
+use crate::transport::{self, Client};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub transport: transport::Settings,
+    pub namespace: Option<String>,
+    pub partition: Option<String>,
+    /// How long a blocking query waits for a change.
+    pub wait: Duration,
+    /// The oldest answer that counts as fresh.
+    pub max_stale: Duration,
+}
+
+/// The latest word from a standing query.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Observation<T> {
+    #[default]
+    Pending,
+    Fresh(T),
+    /// From a server that has lost touch with its leader.
+    Stale(T, Problem),
+    Failed(Problem),
+}
+
+impl<T> Observation<T> {
+    pub fn fresh(&self) -> Option<&T> {
+        match self {
+            Self::Fresh(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Stale(_, problem) | Self::Failed(problem) => Some(problem),
+            Self::Pending | Self::Fresh(_) => None,
+        }
+    }
+
+    pub fn map<U>(&self, convert: impl FnOnce(&T) -> U) -> Observation<U> {
+        match self {
+            Self::Pending => Observation::Pending,
+            Self::Fresh(value) => Observation::Fresh(convert(value)),
+            Self::Stale(value, problem) => Observation::Stale(convert(value), problem.clone()),
+            Self::Failed(problem) => Observation::Failed(problem.clone()),
+        }
+    }
+}
+
+pub struct Consul {
+    pub settings: Settings,
+    pub client: Client,
+    pub services: Watches<health::Service, Catalog>,
+}
+
+impl Consul {
+    pub fn new(settings: Settings) -> Self {
+        let client = Client::new(settings.transport.clone());
+        Self { settings, client, services: Watches::default() }
+    }
+
+    /// The query parameters that place a request, each with a leading `&`.
+    pub fn scope(&self, datacenter: Option<&str>) -> String {
+        let Settings { namespace, partition, .. } = &self.settings;
+        [("dc", datacenter), ("ns", namespace.as_deref()), ("partition", partition.as_deref())]
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("&{name}={}", url_part(value?))))
+            .collect()
+    }
+}

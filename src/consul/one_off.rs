@@ -1,0 +1,115 @@
+//! One-off calls, made through rs-consul.
+//!
+//! Standing queries cannot use it: it has no stale health reads, checks, metadata or response
+//! headers, and cannot block on a missing key. This module supplies what it lacks for single
+//! calls: our TLS settings, the current token, URL encoding, a deadline and a size limit.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use rs_consul::{ConsulError, QueryOptions};
+
+use super::{Consul, Settings, reply};
+use crate::problem::Problem;
+use crate::schedule::secs;
+use crate::text::url_part;
+use crate::transport::{Error, Location};
+
+const READ_BUFFER: usize = 16 << 10;
+
+impl Settings {
+    /// What, if anything, keeps rs-consul from reaching this Consul.
+    pub fn obstacle_to_one_off_calls(&self) -> Option<&'static str> {
+        if matches!(self.transport.location, Location::Unix(_)) {
+            Some("a unix socket")
+        } else if self.transport.basic_auth.is_some() {
+            Some("CONSUL_HTTP_AUTH")
+        } else if self.partition.is_some() {
+            Some("a partition")
+        } else {
+            None
+        }
+    }
+}
+
+impl Consul {
+    pub async fn service_names(&self, datacenter: Option<&str>) -> Result<Vec<String>, Problem> {
+        let options = QueryOptions {
+            namespace: self.encoded_namespace(),
+            datacenter: datacenter.map(|name| url_part(name).to_string()),
+            ..QueryOptions::default()
+        };
+        let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
+        // The watch waits for this, and it only feeds a hint.
+        let listing = self.bounded(secs(1), api.get_all_registered_service_names(Some(options)));
+        Ok(listing.await?.response)
+    }
+
+    fn encoded_namespace(&self) -> Option<String> {
+        self.settings.namespace.as_deref().map(|name| url_part(name).to_string())
+    }
+
+    /// Built for each call, because rs-consul fixes its token and certificates at construction.
+    fn one_off_client(&self) -> Result<rs_consul::Consul, Error> {
+        if let Some(obstacle) = self.settings.obstacle_to_one_off_calls() {
+            return Err(Error::Connect(format!("this call cannot be made with {obstacle}")));
+        }
+        let location = &self.settings.transport.location;
+        let tls = match location.uses_tls() {
+            true => self.client.tls.current(),
+            false => crate::transport::Tls::trusting_nobody(),
+        };
+        let mut connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls.map_err(Error::Tls)?.as_ref().clone())
+            .https_or_http();
+        if let Some(name) = self.settings.transport.tls.server_name.clone() {
+            connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
+        let client = Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .http1_max_buf_size(READ_BUFFER)
+            .build(connector.enable_http1().build());
+        let config = rs_consul::Config {
+            address: location.to_string(),
+            token: self.client.token()?.map(|token| token.expose().to_owned()),
+            ..rs_consul::Config::default()
+        };
+        Ok(rs_consul::Consul::new_with_client(config, client))
+    }
+
+    /// rs-consul collects a body of any size. On our one thread, each poll of its future can take
+    /// only the one buffer that the connection has ready, so counting polls bounds the size.
+    async fn bounded<T>(
+        &self,
+        deadline: Duration,
+        call: impl Future<Output = Result<T, ConsulError>>,
+    ) -> Result<T, Problem> {
+        let mut call = pin!(call);
+        let mut polls = 0..reply::LARGEST / READ_BUFFER;
+        let limited = poll_fn(|context| match polls.next() {
+            Some(_) => call.as_mut().poll(context).map(Ok),
+            None => Poll::Ready(Err(Error::TooLarge(reply::LARGEST))),
+        });
+        let outcome = tokio::time::timeout(deadline, limited).await.unwrap_or(Err(Error::Timeout));
+        outcome.map_err(|error| self.unreachable(&error))?.map_err(|error| self.explain(error))
+    }
+
+    /// rs-consul's errors quote whole bodies, which may hold secrets, so none is passed on.
+    fn explain(&self, error: ConsulError) -> Problem {
+        match error {
+            ConsulError::UnexpectedResponseCode(status, page) => {
+                Problem { detail: None, ..self.refusal(status, &page.unwrap_or_default()) }
+            }
+            ConsulError::TimeoutExceeded(_) => self.unreachable(&Error::Timeout),
+            ConsulError::ResponseError(_) | ConsulError::InvalidResponse(_) => {
+                self.unreachable(&Error::Connect("the connection failed".into()))
+            }
+            _ => self.bad_reply("the reply is not what was asked for"),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a reply's status and headers say, whatever was asked.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use hyper::StatusCode;
+
+use super::Consul;
+use crate::problem::{Problem, Reason};
+use crate::transport::{Error, Reply};
+
+pub const LARGEST: usize = 64 << 20;
+
+pub fn index(reply: &Reply) -> Option<NonZeroU64> {
+    reply.header("x-consul-index")?.parse().ok()
+}
+
+impl Consul {
+    fn problem(&self, reason: Reason, what: impl std::fmt::Display) -> Problem {
+        Problem::new(reason, format!("Consul at {}: {what}", self.settings.transport.location))
+    }
+
+    pub fn unreachable(&self, error: &Error) -> Problem {
+        let reason = match error {
+            Error::Token(why) => return Problem::new(Reason::ConsulDenied, why),
+            Error::NotHttp | Error::Stalled | Error::TooLarge(_) => Reason::ConsulBadReply,
+            _ => Reason::ConsulUnreachable,
+        };
+        self.problem(reason, error)
+    }
+
+    pub fn bad_reply(&self, why: &str) -> Problem {
+        self.problem(Reason::ConsulBadReply, why)
+    }
+
+    /// Explains a status that is not a success.
+    pub fn refusal(&self, status: StatusCode, page: &str) -> Problem {
+        let (reason, what) = match status.as_u16() {
+            401 | 403 => (Reason::ConsulDenied, "the token was refused"),
+            // A refusal that came through an RPC can arrive as a 500.
+            500 if page.contains("ACL not found") || page.contains("Permission denied") => {
+                (Reason::ConsulDenied, "the token was refused")
+            }
+            500 if page.contains("No cluster leader") => (Reason::ConsulStale, "it has no leader"),
+            500 if page.contains("No path to datacenter") => {
+                (Reason::ConsulUnreachable, "it has no path to the datacenter")
+            }
+            400 if page.contains("HTTPS") => (Reason::ConsulUnreachable, "it needs https://"),
+            429 => (Reason::ConsulUnreachable, "it is limiting requests"),
+            _ if page.trim_start().starts_with('<') => {
+                (Reason::ConsulBadReply, "the reply is an HTML page, probably from a proxy")
+            }
+            500..=599 => (Reason::ConsulUnreachable, "it cannot serve the request"),
+            _ => (Reason::ConsulBadReply, "the reply is not what was asked for"),
+        };
+        self.problem(reason, format!("{what} (HTTP {})", status.as_u16())).detail(page)
+    }
+
+    /// Says so if the server that answered may be behind.
+    pub fn staleness(&self, reply: &Reply) -> Option<Problem> {
+        // The streaming backend leaves both headers at meaningless defaults.
+        if reply.header("x-consul-query-backend") == Some("streaming") {
+            return None;
+        }
+        let contact = reply.header("x-consul-lastcontact").and_then(|text| text.parse().ok());
+        let too_old =
+            contact.is_some_and(|age| Duration::from_millis(age) > self.settings.max_stale);
+        if reply.header("x-consul-knownleader") == Some("false") {
+            Some(self.problem(Reason::ConsulStale, "it has no leader"))
+        } else if too_old {
+            Some(self.problem(Reason::ConsulStale, "its answer is older than max_stale"))
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Wires the targets to the HTTP server, and handles signals.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::config::{Config, ConfigError, Flags};
+use crate::consul::Consul;
+use crate::disk::{LockError, off_thread};
+use crate::lock;
+use crate::observe::metrics::Meters;
+use crate::observe::routes::Routes;
+use crate::observe::server;
+use crate::target::{self, Context, Inspection, Mode, Target};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DaemonError {
+    #[error(transparent)]
+    Lock(#[from] LockError),
+    #[error("cannot listen on {0}: {1}; stop what holds it, or set another `listen`")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot handle signals: {0}")]
+    Signals(#[from] io::Error),
+    #[error("cannot set up metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error("a target stopped, which is a bug: {0}")]
+    Bug(#[from] tokio::task::JoinError),
+}
+
+struct Running {
+    target: Target,
+    meters: Meters,
+    task: AbortHandle,
+}
+
+struct Daemon {
+    config: Config,
+    consul: Arc<Consul>,
+    routes: Routes,
+    running: Vec<Running>,
+    tasks: JoinSet<Inspection>,
+}
+
+/// Runs until SIGTERM or SIGINT, and leaves the files as they are.
+pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let _lock = config.state_dir.lock()?;
+    let listener = TcpListener::bind(config.listen).await;
+    let listener = listener.map_err(|error| DaemonError::Listen(config.listen, error))?;
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(version, listen = %config.listen, config = config.origin, "started");
+
+    let mut daemon = Daemon {
+        consul: Arc::new(Consul::new(config.consul.clone())),
+        config: config.clone(),
+        routes: Routes::default(),
+        running: Vec::new(),
+        tasks: JoinSet::new(),
+    };
+    daemon.apply(config)?;
+    tokio::spawn(server::serve(listener, daemon.routes.clone()));
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => daemon.reload(flags.clone()).await?,
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            Some(Err(error)) = daemon.tasks.join_next() => if error.is_panic() {
+                return Err(error.into());
+            }
+        }
+    }
+    tracing::info!("stopping");
+    daemon.tasks.shutdown().await;
+    Ok(())
+}
+
+impl Daemon {
+    async fn reload(&mut self, flags: Flags) -> Result<(), DaemonError> {
+        let loaded = off_thread(move || Config::load(&flags)?.with_targets()).await;
+        match loaded.and_then(|config| self.reloadable(config)) {
+            Ok(config) => {
+                tracing::info!("reloaded the config");
+                self.routes.board.set_config_error(None);
+                self.apply(config)?;
+            }
+            Err(error) => {
+                tracing::error!("keeping the old config: {error}");
+                self.routes.board.set_config_error(Some(error.to_string()));
+            }
+        }
+        Ok(())
+    }
+
+    fn reloadable(&self, config: Config) -> Result<Config, ConfigError> {
+        if (config.listen, &config.state_dir) != (self.config.listen, &self.config.state_dir) {
+            return Err(ConfigError::new(
+                config.origin,
+                "a new listen or state_dir needs a restart",
+            ));
+        }
+        Ok(config)
+    }
+
+    /// Starts the config's targets. One whose settings have not changed runs on undisturbed.
+    fn apply(&mut self, config: Config) -> Result<(), DaemonError> {
+        for warning in &config.warnings {
+            tracing::warn!("{warning}");
+        }
+        let same_consul = config.consul == self.config.consul;
+        if !same_consul {
+            self.consul = Arc::new(Consul::new(config.consul.clone()));
+        }
+        let is_outdated = |old: &mut Running| !same_consul || !config.targets.contains(&old.target);
+        let stopped: Vec<Running> = self.running.extract_if(.., is_outdated).collect();
+        stopped.iter().for_each(|old| old.task.abort());
+        self.routes.board.set_targets(&config.targets);
+        for target in &config.targets {
+            if self.running.iter().any(|running| running.target == *target) {
+                continue;
+            }
+            let meters = match stopped.iter().find(|old| old.target.name == target.name) {
+                Some(old) => old.meters.clone(),
+                None => Meters::new(&target.name)?,
+            };
+            let context = Context {
+                mode: Mode::Daemon,
+                consul: self.consul.clone(),
+                state_dir: config.state_dir.clone(),
+                board: self.routes.board.clone(),
+                meters: meters.clone(),
+            };
+            let task = self.tasks.spawn(target::run(target.clone(), context));
+            self.running.push(Running { target: target.clone(), meters, task });
+        }
+        *lock(&self.routes.meters) = self.running.iter().map(|one| one.meters.clone()).collect();
+        self.config = config;
+        Ok(())
+    }
+}

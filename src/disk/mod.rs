@@ -1,0 +1,23 @@
+//! Files that are whole or untouched.
+
+mod atomic;
+mod managed;
+mod state_dir;
+mod store;
+mod uptime;
+
+pub use atomic::{Attributes, Candidate, WriteError};
+pub use managed::{Destination, ManagedFile};
+pub use state_dir::{Lock, LockError, StateDir};
+pub use store::{Format, Store};
+pub use uptime::Stamp;
+
+/// Runs file work off the main thread, so that a slow disk delays nothing else.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

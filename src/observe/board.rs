@@ -1,0 +1,93 @@
+//! Where each target posts its status, for the routes and the commands to read.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::status::{State, Status, TargetStatus};
+use crate::schedule::secs;
+use crate::target::Target;
+
+/// A target takes a turn at least every two seconds, whatever its I/O is doing.
+const STUCK_AFTER: Duration = secs(20);
+/// How long a status stands while its target, just reloaded or resumed, gathers new evidence.
+const CARRIED_OVER: Duration = secs(2);
+
+struct Entry {
+    status: TargetStatus,
+    status_at: Instant,
+    prepared: bool,
+    last_turn: Instant,
+}
+
+#[derive(Default)]
+struct Posted {
+    entries: Vec<Entry>,
+    config_error: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Board(watch::Sender<Posted>);
+
+impl Board {
+    /// Keeps the entries of targets that were there before.
+    pub fn set_targets(&self, targets: &[Target]) {
+        let now = Instant::now();
+        self.0.send_modify(|posted| {
+            let mut old = std::mem::take(&mut posted.entries);
+            for target in targets {
+                let kept = old.extract_if(.., |entry| entry.status.name == target.name).next();
+                let status =
+                    kept.map_or_else(|| TargetStatus::starting(target), |entry| entry.status);
+                posted.entries.push(Entry {
+                    status,
+                    status_at: now,
+                    prepared: false,
+                    last_turn: now,
+                });
+            }
+        });
+    }
+
+    pub fn set_config_error(&self, error: Option<String>) {
+        self.0.send_modify(|posted| posted.config_error = error);
+    }
+
+    /// Records a turn. A `provisional` status replaces a proper one only when that has aged.
+    pub fn post(&self, status: TargetStatus, provisional: bool, prepared: bool, now: Instant) {
+        self.0.send_if_modified(|posted| {
+            let entry = posted.entries.iter_mut().find(|entry| entry.status.name == status.name);
+            let Some(entry) = entry else { return false };
+            let mut changed = std::mem::replace(&mut entry.prepared, prepared) != prepared;
+            entry.last_turn = now;
+            if !provisional
+                || entry.status.state == State::Unknown
+                || now > entry.status_at + CARRIED_OVER
+            {
+                changed |= entry.status != status;
+                (entry.status, entry.status_at) = (status, now);
+            }
+            changed
+        });
+    }
+
+    pub fn status(&self) -> Status {
+        let posted = self.0.borrow();
+        let targets = posted.entries.iter().map(|entry| entry.status.clone()).collect();
+        Status { targets, config_error: posted.config_error.clone() }
+    }
+
+    /// The first target that has stopped taking turns.
+    pub fn stuck_target(&self) -> Option<String> {
+        let posted = self.0.borrow();
+        let stuck = posted.entries.iter().find(|entry| entry.last_turn.elapsed() > STUCK_AFTER);
+        stuck.map(|entry| entry.status.name.clone())
+    }
+
+    /// Waits until every agent may start.
+    pub async fn prepared(&self) {
+        let all_prepared = |posted: &Posted| posted.entries.iter().all(|entry| entry.prepared);
+        // It fails only when the sender is gone, and we hold it.
+        let _ = self.0.subscribe().wait_for(all_prepared).await;
+    }
+}

@@ -1,0 +1,73 @@
+//! A list of servers that is the same on every host that saw the same catalog.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ring::digest;
+use serde::{Deserialize, Serialize};
+
+use super::Endpoint;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Server {
+    pub address: Endpoint,
+    pub node: String,
+    pub tags: Vec<String>,
+    pub meta: BTreeMap<String, String>,
+}
+
+impl From<Endpoint> for Server {
+    fn from(address: Endpoint) -> Self {
+        Self { address, node: String::new(), tags: Vec::new(), meta: BTreeMap::new() }
+    }
+}
+
+/// Sorted by address, with each address once. Cheap to clone, and to compare with a clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<Arc<Server>>")]
+pub struct ServerSet(Arc<[Arc<Server>]>);
+
+impl ServerSet {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Server>> {
+        self.0.iter()
+    }
+
+    pub fn addresses(&self) -> impl ExactSizeIterator<Item = &Endpoint> {
+        self.iter().map(|server| &server.address)
+    }
+
+    pub fn contains(&self, address: &Endpoint) -> bool {
+        self.0.binary_search_by(|server| server.address.cmp(address)).is_ok()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Equal addresses give equal numbers, in every release.
+    pub fn fingerprint(&self) -> u32 {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        for address in self.addresses() {
+            hash.update(format!("{address}\n").as_bytes());
+        }
+        hash.finish().as_ref().first_chunk().copied().map_or(0, u32::from_be_bytes)
+    }
+}
+
+impl From<Vec<Arc<Server>>> for ServerSet {
+    fn from(mut servers: Vec<Arc<Server>>) -> Self {
+        servers.sort();
+        servers.dedup_by(|later, first| later.address == first.address);
+        Self(servers.into())
+    }
+}
+
+impl FromIterator<Endpoint> for ServerSet {
+    fn from_iter<I: IntoIterator<Item = Endpoint>>(addresses: I) -> Self {
+        addresses.into_iter().map(|address| Arc::new(address.into())).collect::<Vec<_>>().into()
+    }
+}

@@ -1,0 +1,178 @@
+//! Carries out the Nomad reconciler's actions.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::api::Api;
+use super::drop_in::{self, DropIn};
+use super::neighbours::Neighbours;
+use super::{Action, Event, NomadReconciler, Options, Settings, Synced, Wanted, files, probe};
+use crate::disk::{Format, ManagedFile, Stamp, StateDir, Store, off_thread};
+use crate::lock;
+use crate::observe::metrics::Meters;
+use crate::problem::{Problem, Reason};
+use crate::schedule::secs;
+use crate::servers::{Endpoint, ServerSet, View};
+use crate::target::probe::any_answers;
+use crate::target::{Change, Context, Hands, Inspection, Mode};
+use crate::text::some_of;
+
+const RESTART_PATIENCE: Duration = secs(180);
+
+#[derive(Serialize, Deserialize)]
+struct LastRestart {
+    at: Stamp,
+}
+
+impl Format for LastRestart {
+    const KIND: &str = "restart";
+    const VERSION: u64 = 1;
+}
+
+pub struct NomadHands {
+    settings: Settings,
+    api: Api,
+    state_dir: StateDir,
+    drop_in: ManagedFile,
+    ip_file: ManagedFile,
+    restarts: Store<LastRestart>,
+    meters: Meters,
+    /// The last push that was logged, so that repeats are not.
+    announced: Mutex<Vec<Endpoint>>,
+}
+
+impl NomadHands {
+    pub fn new(settings: &Settings, context: &Context) -> Self {
+        Self {
+            settings: settings.clone(),
+            api: Api::new(settings.api.clone()),
+            state_dir: context.state_dir.clone(),
+            drop_in: ManagedFile::new(settings.file.clone()),
+            ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
+            restarts: Store::new(&context.state_dir, "nomad"),
+            meters: context.meters.clone(),
+            announced: Mutex::default(),
+        }
+    }
+
+    pub fn reconciler(&self, splay: Option<Duration>, mode: Mode) -> NomadReconciler {
+        let Settings { restart, restart_min_interval: interval, api, .. } = &self.settings;
+        let may_restart = restart.is_some() && mode == Mode::Daemon;
+        // An unreadable record may be of a restart a moment ago.
+        let since_last = (may_restart && self.restarts.exists()).then(|| {
+            self.restarts.load().map_or(Duration::ZERO, |last| last.at.age_at(&Stamp::now()))
+        });
+        NomadReconciler::new(Options {
+            splay,
+            restart_min_interval: may_restart.then_some(*interval),
+            restart_not_before: since_last.map(|age| Instant::now() + interval.saturating_sub(age)),
+            avoid_hanging: mode != Mode::Daemon && api.token.is_some(),
+        })
+    }
+
+    pub fn servers_in_drop_in(&self) -> ServerSet {
+        drop_in::servers_in(&text_of(&self.drop_in))
+    }
+
+    fn render(&self, servers: &ServerSet, neighbours: &Neighbours) -> String {
+        let Settings { syntax, fallback, .. } = &self.settings;
+        DropIn { syntax: *syntax, servers, ip_file: self.ip_file.path(), fallback, neighbours }
+            .render()
+    }
+
+    fn sync(&self, wanted: &Wanted) -> Synced {
+        let neighbours = Neighbours::of(self.drop_in.path());
+        let drop_in = self.drop_in.ensure(self.render(&wanted.servers, &neighbours).as_bytes());
+        self.meters.write(self.drop_in.path(), drop_in.as_ref().copied().ok());
+        let ips = ip_lines(&wanted.offered);
+        let ip_file = self.state_dir.create().and_then(|()| self.ip_file.ensure(ips.as_bytes()));
+        Synced {
+            problems: [drop_in, ip_file]
+                .into_iter()
+                .filter_map(Result::err)
+                .map(Problem::from)
+                .collect(),
+            shadowed_by: neighbours.own_list_in,
+        }
+    }
+
+    async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
+        let outcome = self.api.push(&servers).await;
+        self.meters.reload(outcome.is_ok());
+        let mut announced = lock(&self.announced);
+        if outcome.is_ok() && *announced != servers {
+            tracing::info!(servers = some_of(&servers), "pushed servers to the stranded client");
+            *announced = servers;
+        }
+        outcome
+    }
+
+    async fn restart(self: Arc<Self>) -> Result<(), Problem> {
+        let Some(command) = &self.settings.restart else { return Ok(()) };
+        // Recorded first: a restart that could not be recorded could repeat without limit.
+        let hands = self.clone();
+        off_thread(move || hands.restarts.save(&LastRestart { at: Stamp::now() })).await?;
+        tracing::warn!("restarting the client with {command}");
+        let outcome = command.run(RESTART_PATIENCE).await;
+        self.meters.restart(outcome.is_ok());
+        outcome.map_err(|failure| {
+            let message = format!("the restart command {command} {}", failure.cause);
+            Problem::new(Reason::ReloadFailed, message).detail(failure.output)
+        })
+    }
+}
+
+fn ip_lines(servers: &ServerSet) -> String {
+    files::ips(servers.addresses()).iter().map(|ip| format!("{ip}\n")).collect()
+}
+
+fn text_of(file: &ManagedFile) -> String {
+    String::from_utf8_lossy(&file.read().ok().flatten().unwrap_or_default()).into_owned()
+}
+
+/// Cloud auto-join entries can hold credentials.
+fn without_credentials(text: &str) -> String {
+    let hide = |line: &str| match line.split_once("provider=") {
+        Some((before, _)) => format!("{before}provider=[redacted]\n"),
+        None => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(hide).collect()
+}
+
+impl Hands<NomadReconciler> for NomadHands {
+    async fn perform(self: Arc<Self>, action: Action) -> Event {
+        match action {
+            Action::Sync(wanted) => Event::Synced(off_thread(move || self.sync(&wanted)).await),
+            Action::Pulse => {
+                let (pulse, reconnected) = self.api.pulse().await;
+                Event::Pulsed { pulse, reconnected }
+            }
+            Action::Look => Event::Looked(self.api.look().await),
+            Action::ProbeKnown(servers) => {
+                Event::ProbedKnown { silent: (!any_answers(&servers).await).then_some(servers) }
+            }
+            Action::Survey { candidates, region } => Event::Surveyed(
+                probe::survey(candidates, region.as_deref(), &self.settings.api).await,
+            ),
+            Action::Push(servers) => Event::Pushed(self.push(servers).await),
+            Action::Wake => Event::Woke { forwarded: self.api.wake().await },
+            Action::Restart => Event::Restarted(self.restart().await),
+        }
+    }
+
+    fn inspect(&self, _: &NomadReconciler, view: &View) -> Inspection {
+        let drop_in = self.render(&view.servers, &Neighbours::of(self.drop_in.path()));
+        let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(&view.servers))];
+        let stale = files
+            .into_iter()
+            .filter(|(file, text)| !file.is_current(text.as_bytes()).unwrap_or(false));
+        let changes = stale.map(|(file, text)| Change {
+            path: file.path().to_owned(),
+            before: without_credentials(&text_of(file)),
+            after: without_credentials(&text),
+        });
+        Inspection { changes: changes.collect() }
+    }
+}

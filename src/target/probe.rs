@@ -1,0 +1,32 @@
+//! Finds out whether a server is alive, without speaking its protocol.
+
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::schedule::secs;
+use crate::servers::Endpoint;
+
+const PATIENCE: Duration = secs(1);
+
+/// The kernel of a frozen server still accepts connections. So this closes its own half at once,
+/// and waits for the server to react in any way.
+pub async fn answers(server: &Endpoint) -> Result<(), String> {
+    let exchange = async {
+        let mut stream = TcpStream::connect(server.to_string()).await?;
+        if stream.shutdown().await.is_ok() {
+            let _reaction = stream.read(&mut [0]).await;
+        }
+        std::io::Result::Ok(())
+    };
+    match tokio::time::timeout(PATIENCE, exchange).await {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
+        Err(_) => Err("no answer in time".into()),
+    }
+}
+
+pub async fn any_answers(servers: &[Endpoint]) -> bool {
+    !servers.is_empty() && select_ok(servers.iter().map(|one| Box::pin(answers(one)))).await.is_ok()
+}

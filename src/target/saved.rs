@@ -1,0 +1,90 @@
+//! The last good list on disk, so that a host can boot and join while Consul is down.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use crate::disk::{Format, ManagedFile, StateDir, Store, off_thread};
+use crate::problem::Problem;
+use crate::schedule::{Clock, Job, secs};
+use crate::servers::ServerSet;
+
+#[derive(Serialize, Deserialize)]
+struct List {
+    servers: ServerSet,
+}
+
+impl Format for List {
+    const KIND: &str = "servers";
+    const VERSION: u64 = 1;
+}
+
+pub type Outcome = Result<ServerSet, Problem>;
+
+pub struct SavedList {
+    store: Arc<Store<List>>,
+    /// The list to start from.
+    pub initial: ServerSet,
+    on_disk: ServerSet,
+    attempted: ServerSet,
+    job: Job,
+    pub problem: Option<Problem>,
+}
+
+impl SavedList {
+    pub fn load(target: &Target, folder: &StateDir) -> Self {
+        let store = Store::<List>::new(folder, &target.name);
+        let on_disk = store.load().map(|list| list.servers).unwrap_or_default();
+        Self {
+            store: Arc::new(store),
+            initial: on_disk.clone(),
+            attempted: on_disk.clone(),
+            on_disk,
+            job: Job::default(),
+            problem: None,
+        }
+    }
+
+    /// Supplies a list to start from when none was saved.
+    pub fn or_else(self, recover: impl FnOnce() -> ServerSet) -> Self {
+        if self.initial.is_empty() { Self { initial: recover(), ..self } } else { self }
+    }
+
+    /// A target that has never saved a list may be about to replace somebody else's file.
+    pub fn keep_original(&self, target: &Target, folder: &StateDir) {
+        let Some(file) = target.kind.file().filter(|_| !self.store.exists()) else { return };
+        if let Ok(Some(contents)) = ManagedFile::new(file.clone()).read()
+            && let Err(error) = folder.keep_original(&target.name, &contents)
+        {
+            tracing::warn!("keeping no copy of {}: {error}", file.path.display());
+        }
+    }
+
+    /// The work of saving `servers`, if it is owed and due.
+    pub fn plan(
+        &mut self,
+        servers: &ServerSet,
+        clock: &mut Clock,
+    ) -> Option<impl Future<Output = Outcome> + use<>> {
+        if *servers != self.attempted {
+            self.job.hurry(clock);
+        }
+        self.attempted = servers.clone();
+        let is_saved = *servers == self.on_disk && self.problem.is_none() && self.store.exists();
+        if servers.is_empty() || is_saved || !self.job.start(clock) {
+            return None;
+        }
+        let (store, list) = (self.store.clone(), List { servers: servers.clone() });
+        Some(off_thread(move || store.save(&list).map(|()| list.servers)))
+    }
+
+    pub fn finished(&mut self, outcome: Outcome, clock: &mut Clock) {
+        self.job.finish(clock.about(secs(2)), clock);
+        self.problem = outcome.map(|servers| self.on_disk = servers).err();
+    }
+
+    pub fn is_saving(&self) -> bool {
+        self.job.is_running()
+    }
+}

@@ -1,0 +1,143 @@
+//! Text on its way in from files and on its way out to people.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Reads a file that a person may have saved with any editor. Refuses one over `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> io::Result<String> {
+    decode(&read_bytes(path, limit)?)
+}
+
+pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {} KiB", limit >> 10)));
+    }
+    Ok(bytes)
+}
+
+/// Decodes UTF-8, or UTF-16 behind a byte order mark, and turns every line ending into `\n`.
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => utf8(bytes)?,
+    };
+    if text.contains('\0') {
+        return Err(io::Error::other("it holds NUL bytes; save it as UTF-8 text"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn utf8(bytes: &[u8]) -> io::Result<String> {
+    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+        let valid = bytes.iter().take(error.valid_up_to());
+        let line = 1 + valid.filter(|byte| **byte == b'\n').count();
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
+    let (pairs, odd) = bytes.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
+    text.ok_or_else(|| io::Error::other("it is broken UTF-16; save it as UTF-8"))
+}
+
+/// Spells out the characters that could break a line or steer a terminal.
+pub fn escaped(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() && c != '\t') || reorders {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// Trims and escapes text, and cuts it after `limit` characters.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let text = text.trim();
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => escaped(&text[..end]) + "...",
+        None => escaped(text),
+    }
+}
+
+/// Joins the first few items with commas, and counts the rest.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(5).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The candidate that `typed` was most likely meant to be, if any is close.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Edit distance is quadratic, and no real name is this long.
+    const LONGEST: usize = 128;
+    let typed = Some(typed.to_lowercase()).filter(|typed| typed.len() <= LONGEST)?;
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len() <= LONGEST)
+        .filter_map(|candidate| {
+            let lower = candidate.to_lowercase();
+            let distance = strsim::osa_distance(&typed, &lower);
+            let overlaps = typed.len().min(lower.len()) >= 3
+                && (lower.starts_with(&typed) || typed.starts_with(&lower));
+            (distance <= typed.len().div_ceil(3) || overlaps).then_some((distance, candidate))
+        })
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// Encodes text as one URL path segment or query value.
+pub fn url_part(text: &str) -> impl Display {
+    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, RESERVED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_decode_alike_however_they_were_saved() {
+        let saved: [&[u8]; 5] = [
+            b"a\nb",
+            b"\xEF\xBB\xBFa\r\nb",
+            b"a\rb",
+            b"\xFF\xFEa\0\r\0\n\0b\0",
+            b"\xFE\xFF\0a\0\n\0b",
+        ];
+        for bytes in saved {
+            assert_eq!(decode(bytes).unwrap(), "a\nb");
+        }
+        assert!(decode(b"a\n\xE9").unwrap_err().to_string().contains("line 2"));
+        assert!(decode(b"a\0b\0").unwrap_err().to_string().contains("NUL"));
+    }
+
+    #[test]
+    fn a_line_cannot_break_or_steer_a_terminal() {
+        assert_eq!(one_line("a\nb\x1b[2J\u{202e}", 99), "a\\nb\\u{1b}[2J\\u{202e}");
+        assert_eq!(one_line("ééé", 2), "éé...");
+    }
+
+    #[test]
+    fn only_close_names_are_suggested() {
+        let names = ["nomad", "consul", "token_file"];
+        assert_eq!(nearest("nomda", names), Some("nomad"));
+        assert_eq!(nearest("Nomad-Server", names), Some("nomad"));
+        assert_eq!(nearest("token", names), Some("token_file"));
+        assert_eq!(nearest("vault", names), None);
+    }
+}
