@@ -1,0 +1,12 @@
+# Consul policy for rejoin with a [nomad] target. Change the name if `service` is not "nomad".
+#   consul acl policy create -name rejoin -rules @consul-nomad-client.hcl
+
+service "nomad" {
+  policy = "read"
+}
+
+# Consul hides an instance whose node the token cannot read. Narrow the prefix if your servers'
+# node names share one.
+node_prefix "" {
+  policy = "read"
+}

@@ -1,0 +1,81 @@
+//! Runs a test again, inside namespaces of its own.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use super::{Lab, REPOSITORY, run};
+
+const FOLDER_VARIABLE: &str = "LAB_FOLDER";
+
+/// Runs `test` in isolation, or skips it if one of the programs that it `needs` is missing.
+/// "root" stands for being root on the host.
+pub fn lab(needs: &[&str], test: impl FnOnce(&Lab)) {
+    if let Some(folder) = env::var_os(FOLDER_VARIABLE) {
+        return test(&Lab { folder: folder.into() });
+    }
+    if let Some(why) = obstacle(needs) {
+        return skip(&why);
+    }
+    let folder = tempfile::Builder::new().prefix("rejoin-").tempdir_in("/tmp").unwrap();
+    let mut command = isolated(folder.path());
+    command.arg(env::current_exe().unwrap());
+    let output = run(command.args(["--exact", &test_name(), "--nocapture", "--include-ignored"]));
+    if output.code != Some(0) || !output.stdout.contains("1 passed") {
+        let tails = log_tails(folder.path());
+        panic!("{tails}\n{}\nIts files are kept in {}", output.stderr, folder.keep().display());
+    }
+}
+
+/// A command that runs its arguments in new namespaces, with `folder` as the lab.
+pub fn isolated(folder: &Path) -> Command {
+    let mut command = Command::new(format!("{REPOSITORY}/scripts/isolate"));
+    command.env_clear().env("PATH", env::join_paths(search_path()).unwrap());
+    command.env(FOLDER_VARIABLE, folder).env("HOME", folder).env("CHECKPOINT_DISABLE", "1");
+    command.current_dir(folder);
+    command
+}
+
+pub fn skip(why: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "a skip is a failure in CI: {why}");
+    // Straight to the stream, because the harness hides what a passing test prints.
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", test_name()).unwrap();
+}
+
+fn test_name() -> String {
+    std::thread::current().name().unwrap().to_owned()
+}
+
+fn search_path() -> Vec<PathBuf> {
+    let tools = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/bin");
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    [tools]
+        .into_iter()
+        .chain(env::split_paths(&inherited))
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .collect()
+}
+
+fn obstacle(needs: &[&str]) -> Option<String> {
+    let is_met = |need: &str| match need {
+        "root" => rustix::process::geteuid().is_root(),
+        program => search_path().iter().any(|folder| folder.join(program).exists()),
+    };
+    if let Some(need) = needs.iter().find(|need| !is_met(need)) {
+        return Some(format!("it needs {need}; see docs/testing.md"));
+    }
+    let trial = run(isolated(Path::new("/")).arg("true"));
+    (trial.code != Some(0)).then(|| format!("cannot make namespaces: {}", trial.stderr.trim()))
+}
+
+fn log_tails(folder: &Path) -> String {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let tail = |path: PathBuf| {
+        let text = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+        let shown = if path.to_string_lossy().contains("/rejoin.") { 15 } else { 3 };
+        let lines: Vec<_> = text.lines().map(|line| format!("{line:.300}\n")).collect();
+        format!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(shown)..].concat())
+    };
+    paths.filter(|path| path.extension().is_some_and(|ending| ending == "log")).map(tail).collect()
+}

@@ -1,0 +1,11 @@
+//! Tests of the built binary against the real programs. Each runs in namespaces of its own.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
+
+mod commands;
+mod faults;
+mod lab;
+mod locked_consul;
+mod nomad;
+mod scripts;
+mod selection;
+mod stored_data;

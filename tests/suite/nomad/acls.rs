@@ -1,0 +1,147 @@
+//! With ACLs, the client needs a server to check the token that would give it a server.
+
+use super::Cluster;
+use crate::lab::consul::{Consul, Token};
+use crate::lab::nomad::{ACLS, Nomad, own_health};
+use crate::lab::rejoin::Rejoin;
+use crate::lab::{Lab, holds_for, lab, until};
+
+const NEEDS: &[&str] = &["consul", "nomad", "nft", "ss"];
+
+#[derive(Clone, Copy)]
+enum Fate {
+    Refuses,
+    BlackHoled,
+}
+
+impl<'a> Cluster<'a> {
+    /// With ACLs on and the shipped policy. The client has not started, so `client` is a stand-in.
+    pub fn locked(lab: &'a Lab, config: &str) -> (Self, Token) {
+        let nomad = Nomad::new(lab).with(ACLS);
+        let consul = Consul::start(lab);
+        let mut server = nomad.server("127.0.0.2");
+        server.bootstrap_acls();
+        let token = server.rejoin_token();
+        lab.write("nomad.token", format!("{}\n", token.secret));
+        let rejoin = Rejoin::nomad(lab, &format!("token_file = 'nomad.token'\n{config}"));
+        lab.await_drop_in(&["127.0.0.2"]);
+        let client = lab.spawn("stand-in", &mut std::process::Command::new("true"));
+        (Self { nomad, consul, server, client, rejoin }, token)
+    }
+
+    fn start_client(&mut self) {
+        self.client.kill();
+        self.client = self.nomad.client();
+    }
+
+    fn join(&mut self) {
+        self.start_client();
+        self.rejoin.await_health(200, "nomad: joined");
+    }
+
+    fn lose_server(&mut self, fate: Fate) {
+        if let Fate::BlackHoled = fate {
+            self.nomad.lab.black_hole("127.0.0.2");
+        }
+        self.server.process.kill();
+    }
+
+    fn replace_server(&mut self) {
+        let token = self.server.token.clone();
+        self.server = self.nomad.server("127.0.0.3");
+        self.server.token = token;
+    }
+
+    fn expect_recovery(&mut self) {
+        self.replace_server();
+        self.rejoin.await_health(200, "nomad: joined");
+        self.server.await_client();
+        assert!(self.client.is_running());
+    }
+}
+
+fn after_losing_its_servers(lab: &Lab, fate: Fate) {
+    let (mut cluster, _) = Cluster::locked(lab, "");
+    cluster.join();
+    cluster.lose_server(fate);
+    cluster.rejoin.await_problem("heartbeat_stale", "");
+    cluster.expect_recovery();
+}
+
+fn after_a_restart_while_stranded(lab: &Lab, fate: Fate) {
+    let (mut cluster, _) = Cluster::locked(lab, "");
+    cluster.join();
+    cluster.lose_server(fate);
+    cluster.start_client();
+    cluster.rejoin.await_problem("never_registered", "no server");
+    cluster.expect_recovery();
+}
+
+fn without_ever_having_registered(lab: &Lab, fate: Fate) {
+    let (mut cluster, _) = Cluster::locked(lab, "");
+    cluster.lose_server(fate);
+    cluster.start_client();
+    cluster.rejoin.await_problem("never_registered", "no server");
+    cluster.expect_recovery();
+}
+
+macro_rules! recovers {
+    ($($name:ident: $state:ident, $fate:ident;)*) => {$(
+        #[test]
+        fn $name() {
+            lab(NEEDS, |lab| $state(lab, Fate::$fate));
+        }
+    )*};
+}
+
+recovers! {
+    a_client_whose_servers_refuse_recovers: after_losing_its_servers, Refuses;
+    a_client_whose_servers_are_black_holed_recovers: after_losing_its_servers, BlackHoled;
+    a_restarted_client_whose_servers_refuse_recovers: after_a_restart_while_stranded, Refuses;
+    a_restarted_client_whose_servers_are_black_holed_recovers: after_a_restart_while_stranded, BlackHoled;
+    a_new_client_whose_servers_refuse_recovers: without_ever_having_registered, Refuses;
+    a_new_client_whose_servers_are_black_holed_recovers: without_ever_having_registered, BlackHoled;
+}
+
+#[test]
+fn a_revoked_token_is_unknown_until_a_new_one_is_saved() {
+    lab(NEEDS, |lab| {
+        let (mut cluster, token) = Cluster::locked(lab, "");
+        cluster.join();
+        cluster.server.call("DELETE", &format!("acl/token/{}", token.accessor), "").ok();
+        // A client goes on honouring a revoked token from its cache, until it restarts.
+        cluster.start_client();
+        cluster.rejoin.await_health(429, "nomad: unknown agent_denied: ");
+        assert_eq!(cluster.rejoin.get("/ready").code, 503);
+        let fresh = cluster.server.rejoin_token();
+        lab.write("nomad.token", &fresh.secret);
+        cluster.rejoin.await_health(200, "nomad: joined");
+        let shown = lab.read("rejoin.log") + &cluster.rejoin.get("/status").body;
+        assert!(!shown.contains(&token.secret) && !shown.contains(&fresh.secret));
+    });
+}
+
+#[test]
+fn calls_do_not_pile_up_inside_a_client_that_never_registered() {
+    lab(NEEDS, |lab| {
+        let (mut cluster, _) = Cluster::locked(lab, "");
+        cluster.lose_server(Fate::Refuses);
+        cluster.start_client();
+        cluster.rejoin.await_problem("never_registered", "");
+        // An abandoned call shows as a connection that only Nomad's side still holds.
+        let count =
+            |state| lab.sh(&format!("ss -Htn state {state} src 127.0.0.1:4646")).lines().count();
+        let mut round = 0;
+        holds_for(30, "calls stay few", || {
+            round += 1;
+            cluster.consul.list_server(
+                &format!("127.0.1.{}", round % 5 + 1),
+                ["passing", "critical"][round % 2],
+            );
+            count("established") + count("close-wait") <= 6 && own_health().code == 500
+        });
+        cluster.expect_recovery();
+        until("the waiting call to end", || lab.read("client.log").contains("path=/v1/agent/self"));
+        assert!(!lab.read("client.log").contains("address=127.0.1."));
+    });
+}

@@ -1,0 +1,60 @@
+//! What any release stored must open in this one. The fixtures never change.
+
+use crate::lab::rejoin::{DROP_IN, Rejoin};
+use crate::lab::{REPOSITORY, lab, until};
+
+#[test]
+fn a_state_folder_in_format_1_opens_whole() {
+    lab(&[], |lab| {
+        lab.sh(&format!("cp -r {REPOSITORY}/tests/fixtures/state-v1 state"));
+        let rejoin = Rejoin::nomad(lab, "restart = ['true']");
+        rejoin.await_problem("paused", "");
+        lab.rejoin(&["resume"]).expect_code(0);
+        lab.await_drop_in(&["10.0.0.1", "[fd00::2]", "nomad-3.example"]);
+        assert!(!lab.read("rejoin.log").contains("starting without"));
+
+        // Saved again, the list has lost nothing.
+        let fixture = lab.read("state/nomad.servers.json");
+        lab.remove("state/nomad.servers.json");
+        until("the list to be saved again", || {
+            lab.read("state/nomad.servers.json") == fixture.trim()
+        });
+    });
+}
+
+#[test]
+fn a_corrupt_state_file_is_set_aside_and_the_drop_in_keeps_its_list() {
+    lab(&[], |lab| {
+        lab.write(
+            "state/nomad.servers.json",
+            crate::lab::shipped("tests/fixtures/state-v1/nomad.servers.json"),
+        );
+        lab.configure_nomad("");
+        lab.rejoin(&["once"]).says("consul_unreachable");
+        let file = lab.read(DROP_IN);
+        let hostile = r#"{"version":1,"servers":[{"address":"exec=/bin/x:1","node":"","tags":[],"meta":{}}]}"#;
+        for corrupt in ["", "{\"version\":1,\"serv", "\0\0\0", hostile] {
+            lab.write("state/nomad.servers.json", corrupt);
+            lab.rejoin(&["once"]).says("it is corrupt");
+            assert_eq!(lab.read(DROP_IN), file);
+            assert_eq!(lab.read("state/nomad.servers.corrupt"), corrupt);
+            assert!(lab.read("state/nomad.servers.json").contains("10.0.0.1:4647"));
+        }
+    });
+}
+
+#[test]
+fn a_state_file_from_a_newer_release_is_left_intact() {
+    lab(&["consul"], |lab| {
+        let newer = r#"{"version":99,"lists":{}}"#;
+        lab.write("state/nomad.servers.json", newer);
+        let consul = crate::lab::consul::Consul::start(lab);
+        consul.list_server("127.0.0.2", "passing");
+        let rejoin = Rejoin::nomad(lab, "");
+        rejoin.await_problem("write_failed", "format 99, from a newer rejoin");
+        lab.await_drop_in(&["127.0.0.2"]);
+        assert_eq!(lab.read("state/nomad.servers.json"), newer);
+        lab.remove("state/nomad.servers.json");
+        rejoin.await_end_of("write_failed");
+    });
+}
