@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
@@ -18,7 +19,8 @@ use crate::observe::logging::LogFormat;
 Examples:
   rejoin once --dry-run    Show what would be written
   rejoin run               Keep the local Nomad client joined
-  rejoin status            Ask whether it is, and why not
+  rejoin status            Ask whether it is
+  rejoin doctor            Find out why not
 
 Exit codes: 0 fine, 1 not ready, 2 bad usage or config."
 )]
@@ -113,6 +115,49 @@ Examples:
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+
+    /// Block until the daemon reports every target joined or degraded
+    ///
+    /// It prints what it is waiting for as that changes, and waits for the daemon to start.
+    #[command(after_help = "\
+Examples:
+  rejoin wait
+  rejoin wait --timeout 90s || rejoin doctor")]
+    Wait {
+        /// Exit 1, with the reason, after this long
+        #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = config::duration)]
+        timeout: Duration,
+    },
+
+    /// Check every link from Consul to the proof of the join, and exit 1 if one has failed
+    ///
+    /// It needs no daemon, changes nothing, and ends within 10 s.
+    #[command(after_help = "\
+Examples:
+  rejoin doctor
+  rejoin doctor --json")]
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+
+    /// Read every host's state from Consul, and exit 1 if any host is out
+    #[command(after_help = "\
+Examples:
+  rejoin fleet
+  rejoin fleet --datacenter eu-1 --json")]
+    Fleet {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// The Consul service whose check asks each host's /health
+        #[arg(long, default_value = "rejoin", value_name = "NAME")]
+        service: String,
+        /// The datacenter [default: the local one]
+        #[arg(long, value_name = "NAME")]
+        datacenter: Option<String>,
     },
 
     /// Observe a target without touching it, across restarts too

@@ -1,12 +1,15 @@
 //! The commands, one to a file.
 
 mod arguments;
+mod doctor;
+mod fleet;
 mod once;
 mod output;
 mod pass;
 mod pause;
 mod status;
 mod validate;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -59,6 +62,11 @@ async fn dispatch(command: Command, flags: Flags) -> Result<(), Failure> {
         Command::Once { dry_run } => once::run(&config()?, dry_run).await,
         Command::Validate => validate::run(&config()?),
         Command::Status { json } => status::run(&flags, json).await,
+        Command::Wait { timeout } => wait::run(&flags, timeout).await,
+        Command::Doctor { json } => doctor::run(&flags, json).await,
+        Command::Fleet { json, service, datacenter } => {
+            fleet::run(&Config::load(&flags)?, &service, datacenter.as_deref(), json).await
+        }
         Command::Pause { target } => pause::run(&config()?, target.as_deref(), true),
         Command::Resume { target } => pause::run(&config()?, target.as_deref(), false),
     }

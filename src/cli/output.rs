@@ -1,16 +1,55 @@
 //! Prints for people. A closed pipe is not an error, and text cannot steer the terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
 use super::Failure;
-use crate::observe::status::Status;
+use crate::observe::status::{State, Status, TargetStatus};
 use crate::text::{escaped, some_of};
 
 pub fn say(line: impl Display) {
     let _ = writeln!(io::stdout(), "{}", escaped(&line.to_string()));
+}
+
+/// Each is its terminal code.
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Dim = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+impl From<State> for Colour {
+    fn from(state: State) -> Self {
+        match state {
+            State::Joined => Self::Green,
+            State::Degraded | State::Unknown => Self::Yellow,
+            State::NotJoined => Self::Red,
+        }
+    }
+}
+
+/// Prints a line whose `word` is in colour, if a terminal that wants colour will show it.
+pub fn say_coloured(before: &str, word: &str, colour: Colour, after: &str) {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    if !io::stdout().is_terminal() || !variable("NO_COLOR").is_empty() || variable("TERM") == "dumb"
+    {
+        return say(format_args!("{before}{word}{after}"));
+    }
+    let ([before, word, after], code) = ([before, word, after].map(escaped), colour as u8);
+    let _ = writeln!(io::stdout(), "{before}\x1b[{code}m{word}\x1b[0m{after}");
+}
+
+pub fn headline(target: &TargetStatus, rest: impl AsRef<str>) {
+    say_coloured(
+        &format!("{}: ", target.name),
+        target.state.name(),
+        target.state.into(),
+        rest.as_ref(),
+    );
 }
 
 pub fn complain(line: impl Display) {
@@ -24,8 +63,7 @@ pub fn json(value: &impl Serialize) {
 
 pub fn status(status: &Status) {
     for target in &status.targets {
-        let note = if target.observe_only { " (observe only)" } else { "" };
-        say(format_args!("{}: {}{note}", target.name, target.state.name()));
+        headline(target, if target.observe_only { " (observe only)" } else { "" });
         for problem in &target.problems {
             say(format_args!("  {problem}"));
             if let Some(detail) = &problem.detail {

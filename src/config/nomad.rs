@@ -1,12 +1,14 @@
 //! The `[nomad]` section.
 
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::mpsc;
+use std::thread;
 
 use toml::de::DeValue;
 
 use super::{ConfigError, Environment, Section, credentials, target, values};
 use crate::disk::StateDir;
-use crate::schedule::secs;
+use crate::schedule::{millis, secs};
 use crate::servers::{Endpoint, Host, Selector};
 use crate::target::nomad::{Settings, Syntax};
 use crate::target::{Kind, Target};
@@ -59,13 +61,22 @@ fn api(
 /// Another host's heartbeat would prove nothing about this one, and a push would change it.
 fn on_this_host(location: Location) -> Result<Location, String> {
     let endpoint = location.endpoint().ok_or("Nomad's API is not on a unix socket")?;
-    // A name that does not resolve yet is checked when we connect.
-    let found: Vec<_> = endpoint.to_string().to_socket_addrs().into_iter().flatten().collect();
-    if !found.is_empty() && !found.iter().any(|address| is_on_this_host(address.ip())) {
+    // A name that does not resolve in time is checked when we connect.
+    let found = endpoint.host.ip().map_or_else(|| resolve_briefly(endpoint), |ip| vec![ip]);
+    if !found.is_empty() && !found.iter().any(|ip| is_on_this_host(*ip)) {
         let host = &endpoint.host;
         return Err(format!("{host} is not on any interface of this host; name the local client"));
     }
     Ok(location)
+}
+
+fn resolve_briefly(endpoint: &Endpoint) -> Vec<IpAddr> {
+    let (name, (sender, receiver)) = (endpoint.to_string(), mpsc::channel());
+    let resolve = move || {
+        sender.send(name.to_socket_addrs().into_iter().flatten().map(|one| one.ip()).collect())
+    };
+    let started = thread::Builder::new().spawn(resolve).ok();
+    started.and_then(|_| receiver.recv_timeout(millis(500)).ok()).unwrap_or_default()
 }
 
 fn fallback_entry(value: &DeValue) -> Result<String, String> {

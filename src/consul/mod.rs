@@ -1,6 +1,7 @@
 //! Everything that speaks to Consul.
 
 pub mod cursor;
+pub mod fleet;
 pub mod health;
 mod one_off;
 pub mod reply;

@@ -5,7 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::atomic::follow_links;
+use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
+use rustix::io::Errno;
+
+use super::atomic::{folder_of, follow_links};
 use super::{Attributes, Candidate, WriteError};
 use crate::{lock, text};
 
@@ -66,6 +69,38 @@ impl ManagedFile {
         Ok(self.destination.attributes.or(found) == found
             && file.len() == contents.len() as u64
             && text::read_bytes(self.path(), file.len()).is_ok_and(|held| held == contents))
+    }
+
+    /// Finds, without writing, what would keep even root from replacing the file.
+    pub fn check_writable(&self) -> Result<(), WriteError> {
+        let check = || {
+            self.inspect()?;
+            let path = follow_links(self.path())?;
+            let disk = statvfs(folder_of(&path))?;
+            let file = statx(CWD, &path, AtFlags::empty(), StatxFlags::empty());
+            let obstacle = if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
+                Errno::ROFS
+            } else if disk.f_blocks > 0 && disk.f_bfree == 0 {
+                Errno::NOSPC
+            } else if file
+                .is_ok_and(|file| file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+            {
+                Errno::BUSY
+            } else {
+                return Ok(());
+            };
+            Err(io::Error::from(obstacle))
+        };
+        match check() {
+            // The daemon may see more than the user who asks.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            outcome => outcome.map_err(WriteError::at(self.path())),
+        }
+    }
+
+    /// What the file holds, as text. One that is missing or unreadable is empty.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.read().ok().flatten().unwrap_or_default()).into_owned()
     }
 
     /// Call `is_current` first, which notes the attributes to keep.

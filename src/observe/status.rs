@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 use crate::servers::{Endpoint, ServerSet};
 use crate::target::{Heartbeat, Target};
 
@@ -82,6 +82,22 @@ impl TargetStatus {
             skipped_instances: 0,
             observe_only: target.observe_only,
         }
+    }
+
+    /// Puts a problem in its place, causes before effects. A reason is listed once.
+    pub fn add(&mut self, problem: Problem) {
+        use Reason::{AgentDenied, AgentUnreachable, NotAClient, WrongRegion};
+        if self.problems.iter().any(|other| other.reason == problem.reason) {
+            return;
+        }
+        self.problems.push(problem);
+        self.state = self.state.max(State::Degraded);
+        // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
+        let stands_alone = |reason| {
+            !self.servers.is_empty()
+                && matches!(reason, AgentUnreachable | AgentDenied | NotAClient | WrongRegion)
+        };
+        self.problems.sort_by_key(|problem| (!stands_alone(problem.reason), problem.reason));
     }
 }
 

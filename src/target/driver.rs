@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 
 use super::feed::Feed;
+use super::inspection::catalog_links;
 use super::saved::{self, SavedList};
 use super::{Context, Hands, Inspection, Mode, Proof, Reconciler, Scene, Target};
 use crate::observe::journal::Journal;
@@ -79,7 +80,7 @@ pub async fn drive<R: Reconciler, H: Hands<R>>(
         }
         context.board.post(status, provisional, prepared, clock.now);
         if is_over {
-            return hands.inspect(&reconciler, scene.view);
+            break;
         }
 
         let latest = clock.now + LONGEST_REST;
@@ -92,4 +93,10 @@ pub async fn drive<R: Reconciler, H: Hands<R>>(
             () = sleep_until(alarm.into()) => {}
         }
     }
+    if !matches!(context.mode, Mode::Inspect { .. }) {
+        return Inspection::default();
+    }
+    let mut inspection = Box::pin(hands.inspect(target, &reconciler, feed.view())).await;
+    inspection.links.splice(..0, catalog_links(target, &context.consul, feed.view()));
+    inspection
 }

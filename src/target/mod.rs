@@ -5,15 +5,16 @@
 
 mod driver;
 mod feed;
+mod inspection;
 pub mod nomad;
 mod probe;
 mod report;
 mod saved;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use inspection::{Change, Inspection, Link, Outcome};
 pub use report::{Heartbeat, Proof, Verdict};
 
 use crate::consul::Consul;
@@ -99,21 +100,13 @@ pub trait Reconciler: 'static {
 pub trait Hands<R: Reconciler>: Send + Sync + 'static {
     fn perform(self: Arc<Self>, action: R::Action) -> impl Future<Output = R::Event> + Send;
 
-    /// What to show a person at the end of a pass that changed nothing.
-    fn inspect(&self, reconciler: &R, view: &View) -> Inspection;
-}
-
-#[derive(Debug, Default)]
-pub struct Inspection {
-    pub changes: Vec<Change>,
-}
-
-/// A file as it is and as it would be, both safe to print.
-#[derive(Debug)]
-pub struct Change {
-    pub path: PathBuf,
-    pub before: String,
-    pub after: String,
+    /// What to show a person at the end of a pass that changed nothing. It takes at most 3 s.
+    fn inspect(
+        &self,
+        target: &Target,
+        reconciler: &R,
+        view: &View,
+    ) -> impl Future<Output = Inspection> + Send;
 }
 
 /// Keeps one target joined. It returns only in the modes that make a single pass.

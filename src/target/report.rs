@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Target;
 use crate::observe::status::{State, TargetStatus};
-use crate::problem::{Problem, Reason};
+use crate::problem::Problem;
 use crate::servers::View;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,25 +60,18 @@ impl Verdict {
 
     pub fn into_status(self, target: &Target, view: &View) -> TargetStatus {
         let state = self.state(view);
-        let mut problems: Vec<Problem> =
-            view.problem.iter().cloned().chain(self.problems).collect();
-        // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
-        let stands_alone = |reason| {
-            use Reason::{AgentDenied, AgentUnreachable, NotAClient, WrongRegion};
-            !view.servers.is_empty()
-                && matches!(reason, AgentUnreachable | AgentDenied | NotAClient | WrongRegion)
-        };
-        problems.sort_by_key(|problem| (!stands_alone(problem.reason), problem.reason));
-        problems.dedup();
-        TargetStatus {
+        let mut status = TargetStatus {
             state,
             servers: view.servers.clone(),
-            problems,
             evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
             heartbeat: self.heartbeat,
             datacenter: view.datacenter.clone(),
             skipped_instances: view.current.as_ref().map_or(0, |selection| selection.skipped),
             ..TargetStatus::starting(target)
+        };
+        for problem in view.problem.iter().cloned().chain(self.problems) {
+            status.add(problem);
         }
+        status
     }
 }

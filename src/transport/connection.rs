@@ -65,7 +65,7 @@ async fn dial(endpoint: &Endpoint, local_only: bool) -> Result<TcpStream, Error>
     Err(failure)
 }
 
-pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Error> {
+async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Error> {
     Ok(tokio::net::lookup_host(endpoint.to_string()).await?.collect())
 }
 

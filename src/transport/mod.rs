@@ -9,7 +9,7 @@ mod secret;
 mod tls;
 
 pub use client::{Call, Client, Reply, Settings};
-pub use connection::{is_on_this_host, resolve};
+pub use connection::is_on_this_host;
 pub use error::Error;
 pub use location::Location;
 pub use secret::{Secret, SecretSource, Token};

@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
 
 mod commands;
+mod doctor;
 mod faults;
+mod fleet;
 mod lab;
 mod locked_consul;
 mod nomad;

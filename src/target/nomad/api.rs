@@ -11,11 +11,12 @@ use std::time::Duration;
 use hyper::Method;
 use serde::Deserialize;
 
-use super::{ClientInfo, Look, Pulse};
+use super::{ClientInfo, JoinConfig, Look, Pulse};
 use crate::problem::{Problem, Reason};
 use crate::servers::Endpoint;
 use crate::text::url_part;
-use crate::transport::{Call, Client, Error, Reply, Settings, json};
+use crate::transport::json::{self, or_default};
+use crate::transport::{Call, Client, Error, Reply, Settings};
 
 pub struct Api {
     pub calls: Client,
@@ -44,6 +45,26 @@ struct AgentSelf {
 #[serde(rename_all = "PascalCase")]
 struct AgentConfig {
     region: String,
+    #[serde(default, deserialize_with = "or_default")]
+    files: Vec<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    client: ClientConfig,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ClientConfig {
+    #[serde(deserialize_with = "or_default")]
+    servers: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    server_join: ServerJoin,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ServerJoin {
+    #[serde(deserialize_with = "or_default")]
+    retry_join: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -170,6 +191,16 @@ fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
         heartbeat_ttl: duration(&client.heartbeat_ttl)?,
         known_servers,
         region: config.region,
+        join: JoinConfig {
+            files: config.files,
+            has_exec_entry: config
+                .client
+                .server_join
+                .retry_join
+                .iter()
+                .any(|entry| entry.ends_with("/nomad.ips")),
+            servers: config.client.servers,
+        },
     })
 }
 

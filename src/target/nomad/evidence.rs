@@ -51,6 +51,16 @@ pub struct ClientInfo {
     pub heartbeat_ttl: Duration,
     pub known_servers: Vec<Endpoint>,
     pub region: String,
+    pub join: JoinConfig,
+}
+
+/// The join settings that the client loaded when it started.
+#[derive(Clone, Debug, Default)]
+pub struct JoinConfig {
+    pub files: Vec<String>,
+    pub has_exec_entry: bool,
+    /// `client.servers`
+    pub servers: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

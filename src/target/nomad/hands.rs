@@ -3,20 +3,24 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
 use super::drop_in::{self, DropIn};
 use super::neighbours::Neighbours;
-use super::{Action, Event, NomadReconciler, Options, Settings, Synced, Wanted, files, probe};
+use super::probe::{self, Until};
+use super::{
+    Action, Event, NomadReconciler, Options, Settings, Synced, Wanted, files, links, survey,
+};
 use crate::disk::{Format, ManagedFile, Stamp, StateDir, Store, off_thread};
 use crate::lock;
 use crate::observe::metrics::Meters;
 use crate::problem::{Problem, Reason};
-use crate::schedule::secs;
+use crate::schedule::{Clock, secs};
 use crate::servers::{Endpoint, ServerSet, View};
 use crate::target::probe::any_answers;
-use crate::target::{Change, Context, Hands, Inspection, Mode};
+use crate::target::{Change, Context, Hands, Inspection, Link, Mode, Target};
 use crate::text::some_of;
 
 const RESTART_PATIENCE: Duration = secs(180);
@@ -73,7 +77,7 @@ impl NomadHands {
     }
 
     pub fn servers_in_drop_in(&self) -> ServerSet {
-        drop_in::servers_in(&text_of(&self.drop_in))
+        drop_in::servers_in(&self.drop_in.text())
     }
 
     fn render(&self, servers: &ServerSet, neighbours: &Neighbours) -> String {
@@ -128,10 +132,6 @@ fn ip_lines(servers: &ServerSet) -> String {
     files::ips(servers.addresses()).iter().map(|ip| format!("{ip}\n")).collect()
 }
 
-fn text_of(file: &ManagedFile) -> String {
-    String::from_utf8_lossy(&file.read().ok().flatten().unwrap_or_default()).into_owned()
-}
-
 /// Cloud auto-join entries can hold credentials.
 fn without_credentials(text: &str) -> String {
     let hide = |line: &str| match line.split_once("provider=") {
@@ -154,7 +154,8 @@ impl Hands<NomadReconciler> for NomadHands {
                 Event::ProbedKnown { silent: (!any_answers(&servers).await).then_some(servers) }
             }
             Action::Survey { candidates, region } => Event::Surveyed(
-                probe::survey(candidates, region.as_deref(), &self.settings.api).await,
+                probe::survey(candidates, region.as_deref(), &self.settings.api, Until::OneIsFit)
+                    .await,
             ),
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
             Action::Wake => Event::Woke { forwarded: self.api.wake().await },
@@ -162,17 +163,44 @@ impl Hands<NomadReconciler> for NomadHands {
         }
     }
 
-    fn inspect(&self, _: &NomadReconciler, view: &View) -> Inspection {
-        let drop_in = self.render(&view.servers, &Neighbours::of(self.drop_in.path()));
+    async fn inspect(
+        &self,
+        target: &Target,
+        reconciler: &NomadReconciler,
+        view: &View,
+    ) -> Inspection {
+        let neighbours = Neighbours::of(self.drop_in.path());
+        let drop_in = self.render(&view.servers, &neighbours);
         let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(&view.servers))];
         let stale = files
             .into_iter()
             .filter(|(file, text)| !file.is_current(text.as_bytes()).unwrap_or(false));
         let changes = stale.map(|(file, text)| Change {
             path: file.path().to_owned(),
-            before: without_credentials(&text_of(file)),
+            before: without_credentials(&file.text()),
             after: without_credentials(&text),
         });
-        Inspection { changes: changes.collect() }
+        let changes: Vec<Change> = changes.collect();
+        let is_current = !changes.iter().any(|change| change.path == self.drop_in.path());
+
+        let evidence = &reconciler.evidence;
+        let (region, join) = evidence.info().map(|info| (info.region.as_str(), &info.join)).unzip();
+        let candidates = survey::candidates(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
+        let (findings, static_servers) = tokio::join!(
+            probe::survey(candidates, region, &self.settings.api, Until::AllHaveAnswered),
+            links::static_servers(join),
+        );
+        let mut links = vec![
+            links::ports(&findings),
+            Link::file(&self.drop_in, is_current, target.observe_only),
+        ];
+        links.extend(links::agent(evidence));
+        links.extend([
+            links::drop_in(join, self.drop_in.path(), neighbours.own_list_in.as_deref()),
+            static_servers,
+            links::region(evidence, &findings),
+            links::heartbeat(evidence),
+        ]);
+        Inspection { changes, links }
     }
 }

@@ -9,6 +9,7 @@ mod drop_in;
 mod evidence;
 mod files;
 mod hands;
+mod links;
 mod lost;
 mod neighbours;
 mod probe;
@@ -22,7 +23,7 @@ use std::time::Duration;
 
 pub use api::go_duration;
 pub use drop_in::Syntax;
-pub use evidence::{ClientInfo, Look, Pulse};
+pub use evidence::{ClientInfo, JoinConfig, Look, Pulse};
 pub use files::{Synced, Wanted};
 pub use hands::NomadHands;
 pub use neighbours::sets_client_retry_join;

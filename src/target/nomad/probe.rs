@@ -20,11 +20,18 @@ const GRACE: Duration = millis(25);
 const KEYRING_POLL: Duration = millis(50);
 const KEYRING_POLLS: usize = 30;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    OneIsFit,
+    AllHaveAnswered,
+}
+
 /// `local` is how we reach the client, whose certificates also open the servers' API.
 pub async fn survey(
     candidates: Vec<Candidate>,
     region: Option<&str>,
     local: &Settings,
+    until: Until,
 ) -> Vec<(Candidate, Finding)> {
     let started = Instant::now();
     let mut probes = JoinSet::new();
@@ -36,11 +43,11 @@ pub async fn survey(
         });
     }
     let mut findings = Vec::new();
-    let mut deadline = started + secs(10);
+    let mut deadline = started + if until == Until::OneIsFit { secs(10) } else { secs(3) };
     while let Ok(Some(Ok((candidate, finding)))) =
         timeout_at(deadline.into(), probes.join_next()).await
     {
-        if finding.is_fit(candidate.rank, region) {
+        if until == Until::OneIsFit && finding.is_fit(candidate.rank, region) {
             deadline = deadline.min(Instant::now() + GRACE);
         }
         findings.push((candidate, finding));

@@ -1,0 +1,192 @@
+//! `rejoin doctor`
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::output::{self, Colour};
+use super::{Failure, pass, status};
+use crate::config::{Config, Flags};
+use crate::observe::status::{Status, TargetStatus};
+use crate::problem::{Problem, Reason};
+use crate::schedule::millis;
+use crate::target::{Link, Mode, Outcome};
+
+/// Just over the time-outs for Consul and the agent. Inspection and exit fit in the rest of 10 s.
+const PATIENCE: Duration = millis(5300);
+
+/// Problems that show only to a process that acts, or that has watched for a while.
+const KNOWN_ONLY_TO_THE_DAEMON: &[Reason] =
+    &[Reason::WriteFailed, Reason::RestartNeeded, Reason::ReloadFailed, Reason::TokenRejected];
+
+#[derive(Serialize)]
+struct Report {
+    links: Vec<Row>,
+    targets: Vec<TargetReport>,
+}
+
+#[derive(Serialize)]
+struct TargetReport {
+    #[serde(flatten)]
+    status: TargetStatus,
+    links: Vec<Row>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Grade {
+    Ok,
+    Warning,
+    Failed,
+    Skipped,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: &'static str,
+    result: Grade,
+    reason: Option<Reason>,
+    evidence: String,
+    detail: Option<String>,
+    hint: Option<String>,
+}
+
+pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
+    let deadline = Instant::now() + PATIENCE;
+    let config = match Config::load(flags).and_then(Config::with_targets) {
+        Ok(config) => config,
+        Err(error) => {
+            let hint = Some("Correct it, and check with `rejoin validate`.".to_owned());
+            let row = Row {
+                result: Grade::Failed,
+                hint,
+                ..Row::new("config", Outcome::Ok(error.to_string()))
+            };
+            Report { links: vec![row], targets: Vec::new() }.print(as_json);
+            return Err(error.into());
+        }
+    };
+    let (passed, daemon) =
+        tokio::join!(pass::run(&config, Mode::Inspect { deadline }), status::ask(config.listen));
+    let (status, inspections) = passed?;
+    let daemon = daemon.map(|(status, _)| status);
+    let targets = status.targets.into_iter().zip(inspections);
+    let report = Report {
+        links: vec![config_row(&config)],
+        targets: targets
+            .map(|(status, found)| TargetReport::new(status, found.links, &daemon))
+            .collect(),
+    };
+    report.print(as_json);
+    let is_fine = |target: &TargetReport| {
+        target.status.state.is_ready() && target.links.iter().all(|row| row.result != Grade::Failed)
+    };
+    if report.targets.iter().all(is_fine) { Ok(()) } else { Err(Failure::NotReady) }
+}
+
+fn config_row(config: &Config) -> Row {
+    Row::new(
+        "config",
+        match config.warnings.is_empty() {
+            true => Outcome::Ok(format!("{} is valid", config.origin)),
+            false => {
+                Outcome::warning(config.warnings.join("; "), "Correct it, unless that is meant.")
+            }
+        },
+    )
+}
+
+impl TargetReport {
+    fn new(mut status: TargetStatus, links: Vec<Link>, daemon: &Result<Status, String>) -> Self {
+        let running =
+            daemon.iter().flat_map(|all| &all.targets).find(|one| one.name == status.name);
+        let remembered = running.into_iter().flat_map(|running| &running.problems);
+        let remembered =
+            remembered.filter(|problem| KNOWN_ONLY_TO_THE_DAEMON.contains(&problem.reason));
+        let discovered = links.iter().filter_map(|link| match &link.finding {
+            Outcome::Failed(problem) => Some(problem),
+            _ => None,
+        });
+        for problem in discovered.chain(remembered) {
+            status.add(problem.clone());
+        }
+        let mut rows: Vec<Row> =
+            links.into_iter().map(|link| Row::of(link, &status.problems)).collect();
+        let paused = status.problems.iter().find(|problem| problem.reason == Reason::Paused);
+        let finding = match (paused, daemon) {
+            (Some(paused), _) => Outcome::warning("this target is paused", &paused.hint),
+            (None, Ok(Status { config_error: Some(error), .. })) => {
+                Outcome::warning(format!("it refused its last reload: {error}"), "Reload it again.")
+            }
+            (None, Ok(_)) if running.is_some() => Outcome::Ok("it is running".into()),
+            (None, Ok(_)) => Outcome::warning("it runs without this target", "Reload it."),
+            (None, Err(why)) => Outcome::warning(why, "Start it: systemctl start rejoin"),
+        };
+        rows.push(Row::new("daemon", finding));
+        Self { status, links: rows }
+    }
+}
+
+impl Row {
+    fn of(link: Link, problems: &[Problem]) -> Self {
+        let problem = problems.iter().find(|problem| link.reasons.contains(&problem.reason));
+        Self::new(
+            link.name,
+            match (link.finding, problem) {
+                (own @ Outcome::Failed(_), _) | (own, None) => own,
+                (_, Some(problem)) => Outcome::Failed(problem.clone()),
+            },
+        )
+    }
+
+    fn new(name: &'static str, finding: Outcome) -> Self {
+        let row = |result, evidence, hint| Self {
+            name,
+            result,
+            reason: None,
+            evidence,
+            detail: None,
+            hint,
+        };
+        match finding {
+            Outcome::Ok(evidence) => row(Grade::Ok, evidence, None),
+            Outcome::Skipped => row(Grade::Skipped, String::new(), None),
+            Outcome::Warning { evidence, hint } => row(Grade::Warning, evidence, Some(hint)),
+            Outcome::Failed(Problem { reason, message, hint, detail }) => {
+                Self { reason: Some(reason), detail, ..row(Grade::Failed, message, Some(hint)) }
+            }
+        }
+    }
+
+    fn print(&self) {
+        let (word, colour) = match self.result {
+            Grade::Ok => ("ok     ", Colour::Green),
+            Grade::Warning => ("warning", Colour::Yellow),
+            Grade::Failed => ("failed ", Colour::Red),
+            Grade::Skipped => ("skipped", Colour::Dim),
+        };
+        let reason = self.reason.map(|reason| format!("{reason}: ")).unwrap_or_default();
+        let rest = format!("  {:<15} {reason}{}", self.name, self.evidence);
+        output::say_coloured("", word, colour, rest.trim_end());
+        for (label, text) in [("detail", &self.detail), ("next", &self.hint)] {
+            text.iter().for_each(|text| output::say(format_args!("{:25}{label}: {text}", "")));
+        }
+    }
+}
+
+impl Report {
+    fn print(&self, as_json: bool) {
+        if as_json {
+            return output::json(self);
+        }
+        self.links.iter().for_each(Row::print);
+        for TargetReport { status, links } in &self.targets {
+            output::say("");
+            output::headline(
+                status,
+                status.problems.first().map(|first| format!(" {first}")).unwrap_or_default(),
+            );
+            links.iter().for_each(Row::print);
+        }
+    }
+}

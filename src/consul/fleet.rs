@@ -1,0 +1,122 @@
+//! Reads every host's state out of its `rejoin` check.
+
+use serde::{Deserialize, Serialize};
+
+use super::health::check_health;
+use super::{Consul, reply};
+use crate::observe::status::State;
+use crate::problem::Problem;
+use crate::schedule::secs;
+use crate::servers::Health;
+use crate::text::{one_line, url_part};
+use crate::transport::Call;
+use crate::transport::json::{self, or_default};
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct HostState {
+    pub node: String,
+    pub address: String,
+    /// Of its worst target.
+    pub state: State,
+    pub target: Option<String>,
+    /// One of the daemon's reasons, or `host_down`, `sidecar_down` or `no_report`.
+    pub reason: Option<String>,
+    pub message: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    node: Node,
+    #[serde(default, deserialize_with = "or_default")]
+    checks: Vec<Check>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Node {
+    node: String,
+    address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Check {
+    #[serde(rename = "CheckID")]
+    id: String,
+    #[serde(rename = "ServiceID")]
+    service_id: String,
+    status: String,
+    output: String,
+}
+
+impl Consul {
+    /// Also says so if the answer is stale.
+    pub async fn fleet(
+        &self,
+        service: &str,
+        datacenter: Option<&str>,
+    ) -> Result<(Vec<HostState>, Option<Problem>), Problem> {
+        let path =
+            format!("/v1/health/service/{}?stale{}", url_part(service), self.scope(datacenter));
+        let call = Call { limit: reply::LARGEST, ..Call::get(path).within(secs(60)) };
+        let reply = self.client.call(call).await.map_err(|error| self.unreachable(&error))?;
+        if !reply.status.is_success() {
+            return Err(self.refusal(reply.status, &reply.excerpt()));
+        }
+        let entries: Vec<Entry> = json::parse(&reply.body).map_err(|why| self.bad_reply(why))?;
+        Ok((entries.iter().map(Entry::host_state).collect(), self.staleness(&reply)))
+    }
+}
+
+impl Entry {
+    fn host_state(&self) -> HostState {
+        let host = |state, target: Option<&str>, reason: Option<&str>, message: &str| HostState {
+            node: self.node.node.clone(),
+            address: self.node.address.clone(),
+            state,
+            target: target.map(str::to_owned),
+            reason: reason.map(str::to_owned),
+            message: one_line(message, 600),
+        };
+        let is_critical =
+            |check: &&Check| check_health(&check.id, &check.status) == Health::Critical;
+        // A dead host's check keeps its last output for ever.
+        if let Some(serf) =
+            self.checks.iter().filter(is_critical).find(|check| check.id == "serfHealth")
+        {
+            return host(State::Unknown, None, Some("host_down"), &serf.output);
+        }
+        let own = || self.checks.iter().filter(|check| !check.service_id.is_empty());
+        let lines = own().flat_map(|check| body_of(&check.output).lines()).filter_map(parse_line);
+        let worst = lines.max_by_key(|line| line.state);
+        match (worst, own().filter(is_critical).find(|check| !check.output.is_empty())) {
+            (Some(line), _) => host(line.state, Some(line.target), line.reason, line.message),
+            (None, Some(check)) => host(State::Unknown, None, Some("sidecar_down"), &check.output),
+            (None, None) => {
+                host(State::Unknown, None, Some("no_report"), "its check has no /health line")
+            }
+        }
+    }
+}
+
+/// Consul writes `HTTP GET URL: STATUS Output: BODY`.
+fn body_of(output: &str) -> &str {
+    output.split_once(" Output: ").map_or(output, |(_, body)| body)
+}
+
+struct Line<'a> {
+    target: &'a str,
+    state: State,
+    reason: Option<&'a str>,
+    message: &'a str,
+}
+
+/// Reads `NAME: STATE`, then perhaps ` REASON: message`. A newer host may have a new reason.
+fn parse_line(line: &str) -> Option<Line<'_>> {
+    let (target, rest) = line.split_once(": ")?;
+    let (state, problem) = rest.split_once(' ').unwrap_or((rest, ""));
+    let state = State::ALL.into_iter().find(|known| known.name() == state)?;
+    let (reason, message) = problem.split_once(": ").unzip();
+    Some(Line { target, state, reason, message: message.unwrap_or_default() })
+}
