@@ -60,6 +60,10 @@ reasons! {
         "Put a valid token with the rejoin policy in token_file. It is picked up without a restart.",
     NotAClient "not_a_client"
         "Point [nomad] address at this host's client, or remove [nomad] on a server.",
+    NotAManager "not_a_manager"
+        "Run `docker swarm init` or join as a manager, or remove publish on a worker.",
+    JoinedAsManager "joined_as_manager"
+        "Demote this node, rotate the manager token, and supply the worker token in its place.",
     WrongRegion "wrong_region"
         "Correct region in the client's config, or select this region's servers with service, tags or datacenters.",
     RestartNeeded "restart_needed"

@@ -16,8 +16,13 @@ use crate::target::{Link, Mode, Outcome};
 const PATIENCE: Duration = millis(5300);
 
 /// Problems that show only to a process that acts, or that has watched for a while.
-const KNOWN_ONLY_TO_THE_DAEMON: &[Reason] =
-    &[Reason::WriteFailed, Reason::RestartNeeded, Reason::ReloadFailed, Reason::TokenRejected];
+const KNOWN_ONLY_TO_THE_DAEMON: &[Reason] = &[
+    Reason::WriteFailed,
+    Reason::RestartNeeded,
+    Reason::ReloadFailed,
+    Reason::TokenRejected,
+    Reason::WrongCluster,
+];
 
 #[derive(Serialize)]
 struct Report {

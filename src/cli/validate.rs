@@ -8,8 +8,9 @@ use crate::transport::Client;
 pub fn run(config: &Config) -> Result<(), Failure> {
     output::warnings(&config.warnings);
     // These files may arrive later, and the daemon waits for them, so they are no error.
-    let agents = config.targets.iter().map(|target| match &target.kind {
-        Kind::Nomad(nomad) => &nomad.api,
+    let agents = config.targets.iter().filter_map(|target| match &target.kind {
+        Kind::Nomad(nomad) => Some(&nomad.api),
+        _ => None,
     });
     for settings in agents.chain([&config.consul.transport]) {
         let client = Client::new(settings.clone());

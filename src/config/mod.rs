@@ -5,6 +5,7 @@ mod credentials;
 mod environment;
 mod nomad;
 mod section;
+mod swarm;
 mod target;
 mod values;
 
@@ -23,7 +24,7 @@ use crate::text;
 
 pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
 const LARGEST: u64 = 1 << 20;
-const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad"];
+const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad", "swarm"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -76,6 +77,9 @@ impl Config {
             nomad::check_state_dir(&state_dir).map_err(|why| root.error("state_dir", why))?;
             targets.push(nomad::read(&root.section("nomad")?, environment, &mut warnings)?);
         }
+        if root.has("swarm") {
+            targets.push(swarm::read(&root.section("swarm")?, &consul, &mut warnings)?);
+        }
         Ok(Self {
             listen: flags.listen.unwrap_or(listen(&root)?),
             state_dir,
@@ -89,7 +93,10 @@ impl Config {
     /// For the commands that have nothing to do without a target.
     pub fn with_targets(self) -> Result<Self, ConfigError> {
         if self.targets.is_empty() {
-            return Err(ConfigError::new(self.origin, "it has no target; add a [nomad] section"));
+            return Err(ConfigError::new(
+                self.origin,
+                "it has no target; add [nomad], [swarm] or [template.NAME]",
+            ));
         }
         Ok(self)
     }

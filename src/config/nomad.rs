@@ -32,7 +32,7 @@ pub fn read(
         fallback: section.get("fallback", values::list(fallback_entry))?.unwrap_or_default(),
         restart: section.get("restart", values::command)?,
         restart_min_interval: section
-            .get("restart_min_interval", values::span_within(secs(60)..=secs(7 * 86_400)))?
+            .get("restart_min_interval", values::cooldown)?
             .unwrap_or(secs(30 * 60)),
     };
     let defaults = Selector { tags: vec!["rpc".into()], ..Selector::new("nomad") };

@@ -14,7 +14,7 @@ fn parse(text: &str) -> Result<Config, String> {
 }
 
 fn nomad_of(config: &Config) -> &Settings {
-    let Kind::Nomad(settings) = &config.targets[0].kind;
+    let Kind::Nomad(settings) = &config.targets[0].kind else { panic!("not Nomad") };
     settings
 }
 

@@ -120,6 +120,19 @@ pub fn span_within(range: RangeInclusive<Duration>) -> impl Fn(&DeValue) -> Read
     }
 }
 
+/// The least time between destructive steps.
+pub fn cooldown(value: &DeValue) -> Read<Duration> {
+    span_within(secs(60)..=LONGEST_DURATION)(value)
+}
+
+pub fn kv_key(value: &DeValue) -> Read<String> {
+    let key = text(value)?.trim_start_matches('/').to_owned();
+    if key.split('/').any(|part| matches!(part, "" | "." | "..")) {
+        return Err("expected one key, such as \"secrets/token\"".into());
+    }
+    Ok(key)
+}
+
 pub fn listen_address(text: &str) -> Read<SocketAddr> {
     let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
     let parsed = match text.split_once(':') {

@@ -3,18 +3,24 @@
 pub mod cursor;
 pub mod fleet;
 pub mod health;
+pub mod kv;
 mod one_off;
+mod registration;
 pub mod reply;
 mod watch;
 
 use std::time::Duration;
 
+use hyper::Method;
+
+pub use one_off::{KvEntry, KvWrite};
+pub use registration::Registration;
 pub use watch::{Subject, Subscription, Watches};
 
 use crate::problem::Problem;
 use crate::servers::Catalog;
 use crate::text::url_part;
-use crate::transport::{self, Client};
+use crate::transport::{self, Call, Client};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -67,12 +73,26 @@ pub struct Consul {
     pub settings: Settings,
     pub client: Client,
     pub services: Watches<health::Service, Catalog>,
+    pub keys: Watches<kv::Key, kv::Value>,
 }
 
 impl Consul {
     pub fn new(settings: Settings) -> Self {
         let client = Client::new(settings.transport.clone());
-        Self { settings, client, services: Watches::default() }
+        Self { settings, client, services: Watches::default(), keys: Watches::default() }
+    }
+
+    /// Sends a request whose reply matters only if it is a refusal.
+    async fn command(&self, method: Method, path: &str, body: String) -> Result<(), Problem> {
+        let call =
+            Call::new(method, format!("/v1/{path}{}", self.scope(None).replacen('&', "?", 1)));
+        let reply = self.client.call(Call { body: body.into(), ..call }).await;
+        let reply = reply.map_err(|error| self.unreachable(&error))?;
+        if reply.status.is_success() {
+            Ok(())
+        } else {
+            Err(self.refusal(reply.status, &reply.excerpt()))
+        }
     }
 
     /// The query parameters that place a request, each with a leading `&`.

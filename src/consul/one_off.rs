@@ -9,18 +9,43 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use hyper::{Method, StatusCode};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use rs_consul::{ConsulError, QueryOptions};
+use rs_consul::{ConsulError, CreateOrUpdateKeyRequest, QueryOptions, ReadKeyRequest};
 
+use super::kv::url_path;
 use super::{Consul, Settings, reply};
 use crate::problem::Problem;
 use crate::schedule::secs;
 use crate::text::url_part;
-use crate::transport::{Error, Location};
+use crate::transport::{Error, Location, Secret};
 
+const KV_PATIENCE: Duration = secs(10);
 const READ_BUFFER: usize = 16 << 10;
+
+#[derive(Clone, Debug)]
+pub struct KvEntry {
+    pub key: String,
+    pub value: Secret,
+    pub flags: u64,
+    pub index: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KvWrite {
+    /// `unless_changed_since` is the index that was read, or 0 if the key did not exist.
+    Set {
+        key: String,
+        value: Secret,
+        flags: u64,
+        unless_changed_since: i64,
+    },
+    Delete {
+        key: String,
+    },
+}
 
 impl Settings {
     /// What, if anything, keeps rs-consul from reaching this Consul.
@@ -48,6 +73,64 @@ impl Consul {
         // The watch waits for this, and it only feeds a hint.
         let listing = self.bounded(secs(1), api.get_all_registered_service_names(Some(options)));
         Ok(listing.await?.response)
+    }
+
+    /// Reads through the leader. With `recurse`, every key that starts with `key`.
+    pub async fn read_keys(&self, key: &str, recurse: bool) -> Result<Vec<KvEntry>, Problem> {
+        let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
+        let (path, namespace) = (url_path(key), self.encoded_namespace().unwrap_or_default());
+        let request =
+            ReadKeyRequest { key: &path, namespace: &namespace, recurse, ..Default::default() };
+        let read = async {
+            match api.read_key(request).await {
+                Err(ConsulError::UnexpectedResponseCode(StatusCode::NOT_FOUND, _)) => {
+                    Ok(Vec::new())
+                }
+                outcome => outcome.map(|found| found.response),
+            }
+        };
+        // rs-consul always sends `recurse`, and Consul takes even `recurse=false` as yes.
+        let found = self
+            .bounded(KV_PATIENCE, read)
+            .await?
+            .into_iter()
+            .filter(|entry| recurse || entry.key == key);
+        let entries = found.map(|entry| KvEntry {
+            key: entry.key,
+            value: Secret::new(entry.value.unwrap_or_default()),
+            flags: entry.flags,
+            index: entry.modify_index,
+        });
+        Ok(entries.collect())
+    }
+
+    /// False if the key had changed since it was read.
+    pub async fn write_key(&self, write: &KvWrite) -> Result<bool, Problem> {
+        let (key, value, flags, index) = match write {
+            KvWrite::Set { key, value, flags, unless_changed_since } => {
+                (key, value, *flags, *unless_changed_since)
+            }
+            // For the same reason, a delete through rs-consul would take every key with this prefix.
+            KvWrite::Delete { key } => {
+                return self
+                    .command(Method::DELETE, &format!("kv/{}", url_path(key)), String::new())
+                    .await
+                    .map(|()| true);
+            }
+        };
+        let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
+        let (key, namespace) = (url_path(key), self.encoded_namespace().unwrap_or_default());
+        let request = CreateOrUpdateKeyRequest {
+            key: &key,
+            namespace: &namespace,
+            flags,
+            check_and_set: Some(index),
+            ..Default::default()
+        };
+        let (was_written, _) = self
+            .bounded(KV_PATIENCE, api.create_or_update_key(request, value.expose().into()))
+            .await?;
+        Ok(was_written)
     }
 
     fn encoded_namespace(&self) -> Option<String> {

@@ -59,7 +59,10 @@ impl Meters {
         );
         Ok(Self {
             target: target.to_owned(),
-            writes: results("rejoin_writes_total", "Writes of the target's file.")?,
+            writes: results(
+                "rejoin_writes_total",
+                "Writes of the target's file, or of its keys in Consul.",
+            )?,
             reloads: results(
                 "rejoin_reloads_total",
                 "Pushes, joins or reloads applied to the agent.",
@@ -85,6 +88,11 @@ impl Meters {
         if wrote == Some(true) {
             tracing::info!(name = self.target, file = %path.display(), "wrote the file");
         }
+        self.published(wrote);
+    }
+
+    /// The same for a key in Consul, without the log line.
+    pub fn published(&self, wrote: Option<bool>) {
         if wrote != Some(false) {
             self.writes.count(wrote.is_some());
         }

@@ -48,6 +48,7 @@ pub async fn drive<R: Reconciler, H: Hands<R>>(
             None => {}
         }
         feed.advance(clock);
+        feed.follow(reconciler.keys(feed.view()));
 
         // Checked on every turn, so nothing starts once `rejoin pause` has returned.
         let paused = pause_mark.exists();
@@ -89,7 +90,9 @@ pub async fn drive<R: Reconciler, H: Hands<R>>(
             Some(ended) = running.join_next() => {
                 done = Some(ended.unwrap_or_else(|bug| std::panic::resume_unwind(bug.into_panic())));
             }
-            () = feed.listen() => {}
+            news = feed.listen() => if let Some((key, observation)) = news {
+                reconciler.hear(&key, &observation);
+            },
             () = sleep_until(alarm.into()) => {}
         }
     }

@@ -81,10 +81,19 @@ impl Link {
         Self::new("file", &[Reason::WriteFailed], finding)
     }
 
-    /// Whether the servers' ports answer. `silent` says of each that did not why not.
-    pub fn ports(answering: &[&Endpoint], silent: &[String]) -> Self {
-        let problem =
-            Problem::new(Reason::ServersUnreachable, format!("no answer from {}", some_of(silent)));
+    /// Whether the servers' ports answer, from how each probe ended.
+    pub fn ports<'a>(probes: impl IntoIterator<Item = (&'a Endpoint, Result<(), String>)>) -> Self {
+        let (mut answering, mut silent) = (Vec::new(), Vec::new());
+        for (server, outcome) in probes {
+            match outcome {
+                Ok(()) => answering.push(server),
+                Err(why) => silent.push(format!("{server} ({why})")),
+            }
+        }
+        let problem = Problem::new(
+            Reason::ServersUnreachable,
+            format!("no answer from {}", some_of(&silent)),
+        );
         let finding = match (answering.is_empty(), silent.is_empty()) {
             (true, true) => Outcome::Skipped,
             (false, true) => Outcome::Ok(format!("answers from {}", some_of(answering))),

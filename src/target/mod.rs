@@ -3,6 +3,7 @@
 //! Each kind is a [`Reconciler`], which decides and does no I/O, and its [`Hands`], which do the
 //! I/O and decide nothing. One driver connects them to Consul, the clock and the status board.
 
+mod cooldown;
 mod driver;
 mod feed;
 mod inspection;
@@ -10,6 +11,7 @@ pub mod nomad;
 mod probe;
 mod report;
 mod saved;
+pub mod swarm;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,7 +19,7 @@ use std::time::{Duration, Instant};
 pub use inspection::{Change, Inspection, Link, Outcome};
 pub use report::{Heartbeat, Proof, Verdict};
 
-use crate::consul::Consul;
+use crate::consul::{Consul, Observation, kv};
 use crate::disk::{Destination, StateDir};
 use crate::observe::board::Board;
 use crate::observe::metrics::Meters;
@@ -37,18 +39,21 @@ pub struct Target {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Nomad(nomad::Settings),
+    Swarm(swarm::Settings),
 }
 
 impl Kind {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Nomad(_) => "nomad",
+            Self::Swarm(_) => "swarm",
         }
     }
 
     pub fn file(&self) -> Option<&Destination> {
         match self {
             Self::Nomad(settings) => Some(&settings.file),
+            Self::Swarm(_) => None,
         }
     }
 }
@@ -91,6 +96,14 @@ pub trait Reconciler: 'static {
     /// Takes in how an action ended.
     fn observe(&mut self, event: Self::Event, clock: &mut Clock);
 
+    /// The Consul keys to watch.
+    fn keys(&self, _view: &View) -> Vec<kv::Key> {
+        Vec::new()
+    }
+
+    /// Takes in news of one of those keys.
+    fn hear(&mut self, _key: &str, _observation: &Observation<kv::Value>) {}
+
     /// The actions that are due. Each runs alongside the others, and ends in one event.
     fn plan(&mut self, scene: Scene, clock: &mut Clock) -> Vec<Self::Action>;
 
@@ -122,7 +135,12 @@ pub async fn run(mut target: Target, context: Context) -> Inspection {
             let hands = nomad::NomadHands::new(settings, &context);
             let reconciler = hands.reconciler(target.splay, context.mode);
             let saved = saved.or_else(|| hands.servers_in_drop_in());
-            driver::drive(&target, &context, saved, reconciler, hands).await
+            Box::pin(driver::drive(&target, &context, saved, reconciler, hands)).await
+        }
+        Kind::Swarm(settings) => {
+            let hands = swarm::SwarmHands::new(settings, &target, &context);
+            let reconciler = hands.reconciler(&target, context.mode);
+            Box::pin(driver::drive(&target, &context, saved, reconciler, hands)).await
         }
     }
 }

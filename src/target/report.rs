@@ -49,6 +49,14 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub fn joined(evidence: &'static str) -> Self {
+        Self { proof: Proof::Joined, evidence, ..Self::default() }
+    }
+
+    pub fn out(problem: Problem) -> Self {
+        Self { proof: Proof::Out, problems: vec![problem], ..Self::default() }
+    }
+
     pub fn state(&self, view: &View) -> State {
         match self.proof {
             Proof::Joined if self.problems.is_empty() && view.problem.is_none() => State::Joined,

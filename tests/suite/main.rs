@@ -11,3 +11,4 @@ mod nomad;
 mod scripts;
 mod selection;
 mod stored_data;
+mod swarm;

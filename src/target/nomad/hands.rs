@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 
 use super::api::Api;
 use super::drop_in::{self, DropIn};
@@ -13,27 +12,18 @@ use super::probe::{self, Until};
 use super::{
     Action, Event, NomadReconciler, Options, Settings, Synced, Wanted, files, links, survey,
 };
-use crate::disk::{Format, ManagedFile, Stamp, StateDir, Store, off_thread};
+use crate::disk::{ManagedFile, StateDir, off_thread};
 use crate::lock;
 use crate::observe::metrics::Meters;
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, secs};
 use crate::servers::{Endpoint, ServerSet, View};
+use crate::target::cooldown::Cooldown;
 use crate::target::probe::any_answers;
 use crate::target::{Change, Context, Hands, Inspection, Link, Mode, Target};
 use crate::text::some_of;
 
 const RESTART_PATIENCE: Duration = secs(180);
-
-#[derive(Serialize, Deserialize)]
-struct LastRestart {
-    at: Stamp,
-}
-
-impl Format for LastRestart {
-    const KIND: &str = "restart";
-    const VERSION: u64 = 1;
-}
 
 pub struct NomadHands {
     settings: Settings,
@@ -41,7 +31,7 @@ pub struct NomadHands {
     state_dir: StateDir,
     drop_in: ManagedFile,
     ip_file: ManagedFile,
-    restarts: Store<LastRestart>,
+    restarts: Cooldown,
     meters: Meters,
     /// The last push that was logged, so that repeats are not.
     announced: Mutex<Vec<Endpoint>>,
@@ -55,7 +45,7 @@ impl NomadHands {
             state_dir: context.state_dir.clone(),
             drop_in: ManagedFile::new(settings.file.clone()),
             ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
-            restarts: Store::new(&context.state_dir, "nomad"),
+            restarts: Cooldown::new(&context.state_dir, "nomad"),
             meters: context.meters.clone(),
             announced: Mutex::default(),
         }
@@ -64,14 +54,10 @@ impl NomadHands {
     pub fn reconciler(&self, splay: Option<Duration>, mode: Mode) -> NomadReconciler {
         let Settings { restart, restart_min_interval: interval, api, .. } = &self.settings;
         let may_restart = restart.is_some() && mode == Mode::Daemon;
-        // An unreadable record may be of a restart a moment ago.
-        let since_last = (may_restart && self.restarts.exists()).then(|| {
-            self.restarts.load().map_or(Duration::ZERO, |last| last.at.age_at(&Stamp::now()))
-        });
         NomadReconciler::new(Options {
             splay,
             restart_min_interval: may_restart.then_some(*interval),
-            restart_not_before: since_last.map(|age| Instant::now() + interval.saturating_sub(age)),
+            restart_not_before: self.restarts.ends_at(*interval),
             avoid_hanging: mode != Mode::Daemon && api.token.is_some(),
         })
     }
@@ -113,11 +99,9 @@ impl NomadHands {
         outcome
     }
 
-    async fn restart(self: Arc<Self>) -> Result<(), Problem> {
+    async fn restart(&self) -> Result<(), Problem> {
         let Some(command) = &self.settings.restart else { return Ok(()) };
-        // Recorded first: a restart that could not be recorded could repeat without limit.
-        let hands = self.clone();
-        off_thread(move || hands.restarts.save(&LastRestart { at: Stamp::now() })).await?;
+        self.restarts.begin().await?;
         tracing::warn!("restarting the client with {command}");
         let outcome = command.run(RESTART_PATIENCE).await;
         self.meters.restart(outcome.is_ok());

@@ -14,14 +14,10 @@ use crate::target::{Link, Outcome};
 use crate::text::some_of;
 
 pub fn ports(findings: &[(Candidate, Finding)]) -> Link {
-    let (mut answering, mut silent) = (Vec::new(), Vec::new());
-    for (server, finding) in findings {
-        match finding {
-            Finding::Silent(why) => silent.push(format!("{} ({why})", server.address)),
-            _ => answering.push(&server.address),
-        }
-    }
-    Link::ports(&answering, &silent)
+    Link::ports(findings.iter().map(|(server, finding)| match finding {
+        Finding::Silent(why) => (&server.address, Err(why.clone())),
+        _ => (&server.address, Ok(())),
+    }))
 }
 
 pub fn agent(evidence: &Evidence) -> [Link; 2] {

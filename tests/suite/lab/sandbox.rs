@@ -37,6 +37,7 @@ pub fn isolated(folder: &Path) -> Command {
     command
 }
 
+#[expect(clippy::explicit_write)]
 pub fn skip(why: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "a skip is a failure in CI: {why}");
     // Straight to the stream, because the harness hides what a passing test prints.
@@ -74,7 +75,11 @@ fn log_tails(folder: &Path) -> String {
     let tail = |path: PathBuf| {
         let text = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
         let shown = if path.to_string_lossy().contains("/rejoin.") { 15 } else { 3 };
-        let lines: Vec<_> = text.lines().map(|line| format!("{line:.300}\n")).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .filter(|line| !line.contains("asked Consul"))
+            .map(|line| format!("{line:.300}\n"))
+            .collect();
         format!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(shown)..].concat())
     };
     paths.filter(|path| path.extension().is_some_and(|ending| ending == "log")).map(tail).collect()

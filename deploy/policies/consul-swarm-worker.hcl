@@ -1,0 +1,15 @@
+# Consul policy for rejoin on a Swarm worker. It only reads. Change both names if `service` is
+# not "swarm-manager".
+
+service "swarm-manager" {
+  policy = "read"
+}
+
+node_prefix "" {
+  policy = "read"
+}
+
+# Whoever can read the worker token here can join a machine to the swarm.
+key_prefix "rejoin/swarm-manager/" {
+  policy = "read"
+}

@@ -1,0 +1,62 @@
+//! Watches one key.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::StatusCode;
+use serde::Deserialize;
+
+use super::{Consul, Subject, reply};
+use crate::problem::Problem;
+use crate::text::{self, url_part};
+use crate::transport::{Reply, Secret, json};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub name: String,
+    pub datacenter: Option<String>,
+}
+
+/// `None` while the key does not exist.
+pub type Value = Option<Secret>;
+
+#[derive(Deserialize)]
+struct Entry {
+    #[serde(rename = "Value")]
+    value: Option<String>,
+}
+
+/// Encodes a key for a URL, keeping its slashes.
+pub fn url_path(key: &str) -> String {
+    key.split('/').map(|part| url_part(part).to_string()).collect::<Vec<_>>().join("/")
+}
+
+impl Subject for Key {
+    type Value = Value;
+    type Memory = ();
+
+    fn path(&self) -> String {
+        format!("/v1/kv/{}", url_path(&self.name))
+    }
+
+    fn datacenter(&self) -> Option<&str> {
+        self.datacenter.as_deref()
+    }
+
+    async fn read(&self, reply: &Reply, consul: &Consul, (): &mut ()) -> Result<Value, Problem> {
+        // A proxy's 404 has no index, and says nothing about the key.
+        if reply.status == StatusCode::NOT_FOUND && reply::index(reply).is_some() {
+            return Ok(None);
+        }
+        if !reply.status.is_success() {
+            let refusal = consul.refusal(reply.status, &reply.excerpt());
+            return Err(Problem {
+                message: format!("{}, for the key {}", refusal.message, self.name),
+                ..refusal
+            });
+        }
+        let [entry]: [Entry; 1] = json::parse(&reply.body).map_err(|why| consul.bad_reply(why))?;
+        let bytes = BASE64_STANDARD.decode(entry.value.unwrap_or_default()).ok();
+        let value = bytes.and_then(|bytes| text::decode(&bytes).ok());
+        let not_text = || consul.bad_reply(&format!("the key {} does not hold text", self.name));
+        Ok(Some(Secret::new(value.ok_or_else(not_text)?)))
+    }
+}

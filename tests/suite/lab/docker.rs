@@ -1,0 +1,209 @@
+//! Real Docker daemons, each on a host of its own: a network namespace on the lab's bridge.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::consul::Consul;
+use super::rejoin::{BINARY, Rejoin};
+use super::{Lab, Process, run, until};
+
+pub const NEEDS: &[&str] =
+    &["root", "consul", "dockerd", "containerd", "runc", "curl", "nft", "nsenter"];
+/// The lab's own address on the bridge, where Consul listens.
+pub const HUB: &str = "10.77.0.254";
+
+pub struct Host<'a> {
+    lab: &'a Lab,
+    pub name: String,
+    pub ip: String,
+    pub dockerd: Option<Process>,
+}
+
+impl Lab {
+    /// Makes the host `hN` at 10.77.0.N. It has no route off the bridge.
+    pub fn host(&self, number: u8) -> Host<'_> {
+        let (name, ip) = (format!("h{number}"), format!("10.77.0.{number}"));
+        self.sh(&format!(
+            "if ip link add hub type bridge 2>/dev/null; then ip address add {HUB}/24 dev hub; ip link set hub up; fi
+            mkdir {name}; ip netns add {name}
+            ip link add {name} type veth peer name eth0 netns {name}; ip link set {name} master hub up
+            ip -n {name} address add {ip}/24 dev eth0; ip -n {name} link set eth0 up; ip -n {name} link set lo up"
+        ));
+        Host { lab: self, name, ip, dockerd: None }
+    }
+
+    pub fn docker_host(&self, number: u8) -> Host<'_> {
+        let mut host = self.host(number);
+        host.start_docker();
+        host
+    }
+
+    /// Call it after the first `host`.
+    pub fn hub_consul(&self, hcl: &str) -> Consul {
+        Consul::launch(self, HUB, &["-dev"], hcl).ready()
+    }
+}
+
+impl Host<'_> {
+    pub fn path(&self, name: &str) -> String {
+        self.lab.path(&format!("{}/{name}", self.name))
+    }
+
+    /// A command that runs on this host. `ip netns exec` would hide the cgroups from dockerd.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("nsenter");
+        command
+            .arg(format!("--net=/run/netns/{}", self.name))
+            .arg(program)
+            .current_dir(self.path(""));
+        command
+    }
+
+    pub fn start_docker(&mut self) {
+        let settings = json!({
+            "hosts": [format!("unix://{}", self.path("docker.sock"))],
+            "data-root": self.path("data"), "exec-root": self.path("exec"), "pidfile": self.path("pid"),
+            "deprecated-key-path": self.path("key.json"),
+            "iptables": false, "bridge": "none", "storage-driver": "vfs",
+        });
+        std::fs::write(self.path("daemon.json"), settings.to_string()).unwrap();
+        // Its own /run and /opt keep it from finding, or writing to, the machine's containerd.
+        let script = "mount -t tmpfs none /run; mount -t tmpfs none /opt; hostname $0; exec dockerd --config-file daemon.json";
+        let mut command = self.command("unshare");
+        self.dockerd = Some(self.lab.spawn(
+            &self.name,
+            command.args(["--mount", "--uts", "sh", "-ec", script, &self.name]),
+        ));
+        until("dockerd to serve", || !self.state().is_empty());
+    }
+
+    pub fn stop_docker(&mut self) {
+        let mut dockerd = self.dockerd.take().unwrap();
+        dockerd.signal(Signal::TERM);
+        dockerd.exit_code();
+    }
+
+    /// The reply's JSON, or null.
+    pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-sm60",
+            "--unix-socket",
+            &self.path("docker.sock"),
+            "-X",
+            method,
+            &format!("http://localhost{path}"),
+        ]);
+        if !body.is_null() {
+            curl.args(["-HContent-Type: application/json", "-d", &body.to_string()]);
+        }
+        serde_json::from_str(&run(&mut curl).stdout).unwrap_or_default()
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        self.api("GET", path, &Value::Null)
+    }
+
+    fn info(&self, field: &str) -> String {
+        self.get("/info")["Swarm"][field].as_str().unwrap_or_default().to_owned()
+    }
+
+    pub fn state(&self) -> String {
+        self.info("LocalNodeState")
+    }
+
+    pub fn id(&self) -> String {
+        self.info("NodeID")
+    }
+
+    pub fn init(&self) {
+        let spec = json!({"Dispatcher": {"HeartbeatPeriod": 2_000_000_000_u64}});
+        let answer = self.api(
+            "POST",
+            "/swarm/init",
+            &json!({"ListenAddr": "0.0.0.0:2377", "AdvertiseAddr": self.ip, "Spec": spec}),
+        );
+        assert!(answer.is_string(), "{answer}");
+    }
+
+    /// Returns Docker's complaint, or null.
+    pub fn join(&self, manager_ip: &str, token: &str) -> Value {
+        let request = json!({"ListenAddr": "0.0.0.0:2377", "RemoteAddrs": [format!("{manager_ip}:2377")], "JoinToken": token});
+        self.api("POST", "/swarm/join", &request)
+    }
+
+    pub fn leave(&self) {
+        assert_eq!(self.api("POST", "/swarm/leave?force=true", &Value::Null), Value::Null);
+    }
+
+    /// `role` is "Worker" or "Manager".
+    pub fn token(&self, role: &str) -> String {
+        self.get("/swarm")["JoinTokens"][role].as_str().unwrap().to_owned()
+    }
+
+    /// Updates the spec of `/swarm` or of a node, reading it again if it changed meanwhile.
+    pub fn update(&self, path: &str, query: &str, change: impl Fn(&mut Value)) {
+        until("Docker to take the update", || {
+            let mut object = self.get(path);
+            change(&mut object["Spec"]);
+            let url = format!("{path}/update?version={}{query}", object["Version"]["Index"]);
+            self.api("POST", &url, &object["Spec"]).is_null()
+        });
+    }
+
+    pub fn rotate_token(&self) {
+        self.update("/swarm", "&rotateWorkerToken=true", |_| {});
+    }
+
+    pub fn set_role(&self, node: &Host, role: &str) {
+        self.update(&format!("/nodes/{}", node.id()), "", |spec| spec["Role"] = role.into());
+    }
+
+    /// Waits until this manager lists the worker as ready.
+    #[track_caller]
+    pub fn await_ready(&self, worker: &Host) {
+        until("the worker to be ready", || {
+            self.get(&format!("/nodes/{}", worker.id()))["Status"]["State"] == "ready"
+        });
+    }
+
+    /// Silently drops all that this host sends or is sent.
+    pub fn vanish(&self) {
+        let chain =
+            |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; policy drop; }}");
+        let rules = format!("table ip gone {{ {}; {}; }}", chain("input"), chain("output"));
+        run(self.command("nft").arg(rules)).expect_code(0);
+    }
+
+    pub fn reappear(&self) {
+        run(self.command("nft").arg("delete table ip gone")).expect_code(0);
+    }
+
+    /// Starts rejoin here. `more` goes on in `[swarm]`, and may add other sections.
+    pub fn rejoin(&self, more: &str) -> Rejoin {
+        let consul = if more.contains("[consul]") {
+            String::new()
+        } else {
+            format!("consul.address = '{HUB}'")
+        };
+        let config = format!(
+            "listen = '0.0.0.0:4649'\nstate_dir = 'state'\n{consul}\n[swarm]\nsocket = 'docker.sock'\n{more}"
+        );
+        std::fs::write(self.path("rejoin.toml"), config).unwrap();
+        let mut command = self.cli(&["run", "--log-level=debug"]);
+        Rejoin::spawn(
+            self.lab,
+            &format!("rejoin.{}", self.name),
+            &mut command,
+            &format!("{}:4649", self.ip),
+        )
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(BINARY);
+        command.args(arguments).env("REJOIN_CONFIG", "rejoin.toml");
+        command
+    }
+}

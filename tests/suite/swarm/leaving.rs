@@ -1,0 +1,132 @@
+//! Docker says `active` through all of these.
+
+use serde_json::Value;
+
+use super::{Swarm, await_managers_word};
+use crate::lab::docker::NEEDS;
+use crate::lab::{holds_for, lab, until};
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
+    lab(NEEDS, |lab| {
+        let Swarm { manager, worker, rejoin, consul: _consul, publisher: _publisher } =
+            Swarm::joined(lab, "allow_leave = true");
+        let id = worker.id();
+        manager.vanish();
+        rejoin.await_health(503, "swarm: not_joined no_healthy_server");
+        rejoin.await_problem("servers_unreachable", "every manager that this node knows is gone");
+        assert_eq!(worker.state(), "active");
+        manager.reappear();
+        await_managers_word(&rejoin);
+
+        assert_eq!(
+            manager.api("DELETE", &format!("/nodes/{id}?force=true"), &Value::Null),
+            Value::Null
+        );
+        rejoin.await_health(503, "swarm: not_joined node_removed");
+        assert_eq!(worker.state(), "active");
+
+        // Not even for a new swarm, with a rejoin that has restarted.
+        until("the removal to be saved", || {
+            lab.read("h2/state/swarm.membership.json").contains(&id)
+        });
+        drop(rejoin);
+        manager.leave();
+        manager.init();
+        let rejoin = worker.rejoin("allow_leave = true\nremove_after = '1s'");
+        rejoin.await_health(503, "swarm: not_joined node_removed");
+        holds_for(12, "it stays out", || worker.id() == id);
+        worker.leave();
+        await_managers_word(&rejoin);
+    });
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn a_re_created_swarm_is_reported_and_repaired_only_with_allow_leave() {
+    lab(NEEDS, |lab| {
+        let Swarm { manager, worker, rejoin, consul: _consul, publisher: _publisher } =
+            Swarm::joined(lab, "");
+        let id = worker.id();
+        manager.leave();
+        manager.init();
+        rejoin.await_problem("wrong_cluster", "another swarm than the published one");
+        assert_eq!(rejoin.get("/health").code, 503);
+        until("the hint", || {
+            rejoin.target()["problems"][0]["hint"].as_str().unwrap().contains("allow_leave")
+        });
+        holds_for(6, "it does not leave", || worker.id() == id && worker.state() == "active");
+
+        drop(rejoin);
+        let rejoin = worker.rejoin("allow_leave = true\nremove_after = '2s'");
+        await_managers_word(&rejoin);
+        manager.await_ready(&worker);
+        assert_ne!(worker.id(), id);
+        assert_eq!(rejoin.metric("rejoin_restarts_total{result=\"ok\""), 1.0);
+    });
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn a_worker_whose_managers_were_all_replaced_rejoins_and_a_consul_outage_changes_nothing() {
+    lab(NEEDS, |lab| {
+        let Swarm { manager, mut worker, rejoin, consul, publisher } =
+            Swarm::joined(lab, "allow_leave = true");
+        let id = worker.id();
+        drop(consul);
+        rejoin.await_health(429, "swarm: degraded consul_unreachable");
+        assert!(rejoin.target()["evidence"].as_str().unwrap().starts_with("local evidence only"));
+        holds_for(6, "it does not leave", || worker.id() == id);
+        // This Consul knows nothing, so all is registered and published again.
+        let _consul = lab.hub_consul("");
+        await_managers_word(&rejoin);
+
+        // The worker must not learn of the new manager, so it is down while that takes over.
+        worker.stop_docker();
+        let successor = lab.docker_host(3);
+        assert_eq!(successor.join(&manager.ip, &manager.token("Manager")), Value::Null);
+        let _second_publisher = successor.rejoin("publish = true");
+        successor.set_role(&manager, "worker");
+        publisher.await_health(200, "swarm: joined");
+        await_managers_word(&publisher);
+        worker.start_docker();
+        until("a new identity", || ![String::new(), id.clone()].contains(&worker.id()));
+        await_managers_word(&rejoin);
+        successor.await_ready(&worker);
+    });
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn a_manager_in_error_state_keeps_its_raft_data() {
+    lab(NEEDS, |lab| {
+        let (live, mut broken) = (lab.docker_host(1), lab.docker_host(2));
+        let _consul = lab.hub_consul("");
+        live.init();
+        broken.init();
+        let _publisher = live.rejoin("publish = true");
+        broken.stop_docker();
+        // It cannot listen on an address that it does not have.
+        lab.sh("sed -i s/0.0.0.0:2377/10.77.0.99:2377/ h2/data/swarm/docker-state.json");
+        broken.start_docker();
+        until("the error state", || broken.state() == "error");
+        assert_eq!(broken.get("/info")["Swarm"]["ControlAvailable"], false);
+
+        // Even a record of a join of ours does not let it be cleared.
+        lab.write(
+            "h2/state/swarm.membership.json",
+            r#"{"version":1,"started_join":true,"was_manager":false}"#,
+        );
+        let rejoin = broken.rejoin("allow_leave = true\nremove_after = '1s'");
+        until("the refusal", || {
+            rejoin.target()["problems"][0]["hint"]
+                .as_str()
+                .is_some_and(|hint| hint.contains("never leaves"))
+        });
+        holds_for(10, "the data stays", || {
+            lab.exists("h2/data/swarm/raft/wal-v3-encrypted") && broken.state() != "inactive"
+        });
+        assert_eq!(rejoin.get("/health").code, 503);
+    });
+}

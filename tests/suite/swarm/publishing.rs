@@ -1,0 +1,95 @@
+//! Several managers, and several swarms, on one name.
+
+use serde_json::Value;
+
+use super::{Swarm, TOKEN_KEY, await_managers_word};
+use crate::lab::consul::Consul;
+use crate::lab::docker::NEEDS;
+use crate::lab::{holds_for, lab, until};
+
+fn passing(consul: &Consul) -> Vec<String> {
+    let entries = consul.call("GET", "health/service/swarm-manager?passing", "").json();
+    let address = |entry: &Value| entry["Service"]["Address"].as_str().unwrap().to_owned();
+    let mut addresses: Vec<_> = entries.as_array().unwrap().iter().map(address).collect();
+    addresses.sort();
+    addresses
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn managers_come_and_go_without_restarts_or_fights() {
+    lab(NEEDS, |lab| {
+        let Swarm { consul, manager, rejoin, publisher, worker: _worker } = Swarm::joined(lab, "");
+        let second = lab.docker_host(3);
+        assert_eq!(second.join(&manager.ip, &manager.token("Worker")), Value::Null);
+        let second_publisher = second.rejoin("publish = true");
+        await_managers_word(&second_publisher);
+        assert_eq!(passing(&consul), ["10.77.0.1"]);
+
+        manager.set_role(&second, "manager");
+        until("both to be registered", || passing(&consul) == ["10.77.0.1", "10.77.0.3"]);
+        let keys = || consul.call("GET", "kv/rejoin/?recurse", "").body;
+        until("both to be on record", || {
+            consul.call("GET", "kv/rejoin/swarm-manager/cluster?raw", "").body.contains("10.77.0.3")
+        });
+        let settled = keys();
+        holds_for(6, "nothing is written", || keys() == settled);
+
+        consul
+            .call("PUT", &format!("agent/service/deregister/swarm-manager-{}", manager.id()), "")
+            .ok();
+        until("it to register again", || passing(&consul).len() == 2);
+
+        second.vanish();
+        publisher.await_problem("servers_unreachable", "no quorum");
+        rejoin.await_problem("servers_unreachable", "the managers have no quorum");
+        assert_eq!(passing(&consul), [""; 0]);
+        second.reappear();
+        await_managers_word(&rejoin);
+
+        manager.set_role(&second, "worker");
+        until("it to withdraw", || {
+            !consul.call("GET", "agent/services", "").body.contains("10.77.0.3")
+        });
+        until("the first to pass", || passing(&consul) == ["10.77.0.1"]);
+        drop(publisher);
+        until("the check to expire", || passing(&consul).is_empty());
+        rejoin.await_health(429, "swarm: degraded no_healthy_server");
+    });
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn a_second_swarm_gets_the_name_only_when_the_first_is_dead() {
+    lab(NEEDS, |lab| {
+        let (first, second) = (lab.docker_host(1), lab.docker_host(2));
+        let consul = lab.hub_consul("");
+        first.init();
+        second.init();
+        let published = || consul.call("GET", &format!("{TOKEN_KEY}?raw"), "").body;
+        let owner = first.rejoin("publish = true");
+        owner.await_health(200, "swarm: joined");
+        let rival = second.rejoin("publish = true\nremove_after = '2s'");
+        rival.await_health(429, "swarm: degraded wrong_cluster");
+        assert_eq!(passing(&consul), ["10.77.0.1"]);
+
+        // A swarm whose rejoin has died is still alive.
+        drop(owner);
+        until("the check to expire", || passing(&consul).is_empty());
+        let token = first.token("Worker");
+        holds_for(6, "the name stays", || published() == token);
+        first.vanish();
+        until("the name to pass on", || published() == second.token("Worker"));
+        rival.await_health(200, "swarm: joined");
+    });
+}
+
+#[test]
+fn publishing_over_a_unix_socket_is_refused() {
+    lab(&[], |lab| {
+        lab.configure("[consul]\naddress = 'unix:///run/consul.sock'\n[swarm]\npublish = true");
+        lab.rejoin(&["validate"])
+            .expect_code(2)
+            .says(":5: swarm.publish: publishing cannot reach Consul with a unix socket");
+    });
+}
