@@ -67,6 +67,9 @@ impl Backoff {
     }
 }
 
+/// How long after its moment a job may still be waiting for its turn.
+const JUST_DUE: Duration = secs(1);
+
 /// A recurring piece of work, of which at most one run is under way.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
@@ -127,12 +130,14 @@ impl Job {
     }
 
     /// Has a run begin at a random moment within `splay`, and forgets earlier failures. A moment
-    /// already in that span stands, so repeated calls neither starve the job nor bunch a fleet.
+    /// in that span, or one that has just come, stands. So repeated calls neither starve the job
+    /// nor bunch a fleet.
     pub fn hurry_within(&mut self, splay: Duration, clock: &mut Clock) {
         self.attempts = 0;
+        let stands = |due| clock.now <= due + JUST_DUE && due <= clock.now + splay;
         if self.is_running() {
             self.rerun_within = Some(splay);
-        } else if self.due.is_none_or(|due| due <= clock.now || due > clock.now + splay) {
+        } else if !self.due.is_some_and(stands) {
             self.due = Some(clock.now + clock.up_to(splay));
         }
     }
@@ -154,6 +159,30 @@ mod tests {
             let delay = backoff.delay(attempt, &mut Clock::new(Instant::now(), &mut rng));
             prop_assert!((millis(50)..=secs(8)).contains(&delay));
         }
+    }
+
+    #[test]
+    fn a_job_hurried_on_every_turn_still_runs_within_the_splay() {
+        let (mut rng, began) = (Rng::with_seed(1), Instant::now());
+        let mut job = Job::default();
+        let mut turn = |now| {
+            let clock = &mut Clock::new(now, &mut rng);
+            job.hurry_within(secs(10), clock);
+            (job.start(clock), clock.alarm())
+        };
+        let (started, alarm) = turn(began);
+        assert!(!started && alarm.unwrap() <= began + secs(10));
+        assert_eq!(turn(alarm.unwrap() + millis(2)), (true, None));
+    }
+
+    #[test]
+    fn a_job_that_was_due_long_ago_is_splayed_afresh() {
+        let (mut rng, began) = (Rng::with_seed(1), Instant::now());
+        let mut job = Job::default();
+        job.hurry(&mut Clock::new(began, &mut rng));
+        let clock = &mut Clock::new(began + secs(5), &mut rng);
+        job.hurry_within(secs(10), clock);
+        assert!(!job.start(clock));
     }
 
     #[test]
