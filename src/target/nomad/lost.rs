@@ -7,6 +7,9 @@ use super::evidence::Evidence;
 use crate::schedule::{Backoff, Clock, Job, millis, secs};
 use crate::servers::{Endpoint, View};
 
+/// A push may rest on the silence, so it is checked this often. That burdens no live server.
+const SILENCE_LASTS: Duration = secs(1);
+
 #[derive(Debug, Default)]
 pub struct Lost {
     job: Job,
@@ -42,14 +45,20 @@ impl Lost {
         self.job.start(clock).then(|| Action::ProbeKnown(known.to_vec()))
     }
 
-    pub fn probed(&mut self, silent: Option<Vec<Endpoint>>, ttl: Duration, clock: &mut Clock) {
-        // A catalog that spells addresses differently is suspect for ever. The TTL grows with the
-        // fleet, so this keeps the probes as rare as the heartbeats.
-        let backoff = Backoff { first: millis(250), longest: ttl.max(secs(30)) };
-        self.job.retry(backoff, Duration::ZERO, clock);
+    pub fn probed(
+        &mut self,
+        silent: Option<Vec<Endpoint>>,
+        evidence: &Evidence,
+        clock: &mut Clock,
+    ) {
         if silent.as_ref() != self.silent.as_ref().map(|(servers, _)| servers) {
             self.silent = silent.map(|servers| (servers, clock.now));
         }
+        // A catalog that spells addresses differently is suspect for ever. The TTL grows with the
+        // fleet, so this keeps the probes as rare as the heartbeats.
+        let rarely = evidence.last_ttl.max(secs(30));
+        let longest = if self.is_confirmed(evidence) { SILENCE_LASTS } else { rarely };
+        self.job.retry(Backoff { first: millis(250), longest }, Duration::ZERO, clock);
     }
 
     pub fn is_confirmed(&self, evidence: &Evidence) -> bool {

@@ -172,9 +172,7 @@ impl Reconciler for NomadReconciler {
                 }
                 self.evidence.looked(look, clock);
             }
-            Event::ProbedKnown { silent } => {
-                self.lost.probed(silent, self.evidence.last_ttl, clock)
-            }
+            Event::ProbedKnown { silent } => self.lost.probed(silent, &self.evidence, clock),
             Event::Surveyed(findings) => self.rescue.surveyed(findings, splay, clock),
             Event::Pushed(outcome) => {
                 self.rescue.pushed(outcome, clock);
