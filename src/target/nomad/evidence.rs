@@ -173,7 +173,7 @@ impl Evidence {
         }
     }
 
-    fn is_stalled(&self, clock: &mut Clock) -> bool {
+    pub fn is_stalled(&self, clock: &mut Clock) -> bool {
         self.look_job.has_run_for(STALL, clock)
     }
 

@@ -33,6 +33,8 @@ pub struct Synced {
 #[derive(Debug, Default)]
 pub struct Files {
     wanted: Option<Wanted>,
+    /// The list as it was when this rescue last found a fit server.
+    probed_under: Option<ServerSet>,
     started_at: Option<Instant>,
     job: Job,
     pub last: Option<Synced>,
@@ -53,19 +55,35 @@ impl Files {
         {
             return None;
         }
-        // A waiting client takes the first server that it can ping, and one with no leader yet
-        // costs it 15 to 30 s. So it is offered only what has been probed.
-        let offered = match &self.wanted {
-            _ if !rescue.fit().is_empty() => rescue.fit().iter().cloned().collect(),
-            Some(wanted) if rescue.is_undecided() => wanted.offered.clone(),
-            _ => servers.clone(),
-        };
-        let wanted = Wanted { servers: servers.clone(), offered };
+        let wanted = Wanted { servers: servers.clone(), offered: self.offer(servers, rescue) };
         if self.wanted.as_ref() != Some(&wanted) {
             self.job.hurry(clock);
         }
         self.wanted = Some(wanted.clone());
         (scene.may_act && self.job.start(clock)).then_some(Action::Sync(wanted))
+    }
+
+    /// A waiting client takes the first server that it can ping, and one with no leader yet costs
+    /// it 15 to 30 s. So it is offered only what has been probed. An offer stands until there is a
+    /// reason to change it, or a flapping server would rewrite the file with every survey.
+    fn offer(&mut self, servers: &ServerSet, rescue: &Rescue) -> ServerSet {
+        let fit = rescue.fit();
+        if !fit.is_empty() {
+            self.probed_under = Some(servers.clone());
+        } else if !rescue.is_under_way() {
+            self.probed_under = None;
+        }
+        let stands = |offer: &ServerSet| match fit {
+            [] => rescue.is_undecided() || self.probed_under.as_ref() == Some(servers),
+            _ => {
+                offer.addresses().all(|one| fit.contains(one)) && !ips(offer.addresses()).is_empty()
+            }
+        };
+        match &self.wanted {
+            Some(wanted) if stands(&wanted.offered) => wanted.offered.clone(),
+            _ if fit.is_empty() => servers.clone(),
+            _ => fit.iter().cloned().collect(),
+        }
     }
 
     pub fn synced(&mut self, outcome: Synced, clock: &mut Clock) {

@@ -95,6 +95,11 @@ impl Rescue {
         if episode.fit.is_empty() || has_them || !is_current || !evidence.accepts_calls() {
             return None;
         }
+        // A stalled look hides the heartbeats of a client that may have found a server by now.
+        let may_have_one = episode.delivered_at.is_some() || episode.any_answered(known);
+        if may_have_one && evidence.is_stalled(clock) {
+            return None;
+        }
         // Only a server that has never been offered skips the backoff, so flapping cannot.
         if episode.fit.iter().any(|server| !episode.offered.contains(server)) {
             self.push_job.hurry(clock);
@@ -177,6 +182,10 @@ impl Rescue {
         self.episode.as_ref().map_or(&[], |episode| &episode.fit)
     }
 
+    pub fn is_under_way(&self) -> bool {
+        self.episode.is_some()
+    }
+
     /// A server may be about to become fit, or we cannot tell yet.
     pub fn is_undecided(&self) -> bool {
         self.episode.as_ref().is_some_and(|episode| {
@@ -205,6 +214,12 @@ impl Rescue {
 }
 
 impl Episode {
+    fn any_answered(&self, servers: &[Endpoint]) -> bool {
+        self.findings.iter().any(|(server, finding)| {
+            !matches!(finding, Finding::Silent(_)) && servers.contains(&server.address)
+        })
+    }
+
     fn is_eager(&self, now: Instant) -> bool {
         self.hopeful_since.is_some_and(|since| now < since + EAGER_FOR)
     }
