@@ -12,6 +12,7 @@ use crate::command::Command;
 use crate::schedule::secs;
 
 const LONGEST_DURATION: Duration = secs(7 * 24 * 3600);
+const TOO_LONG: &str = "the longest duration is 7 days";
 
 type Read<T> = Result<T, String>;
 
@@ -99,12 +100,25 @@ pub fn duration(text: &str) -> Read<Duration> {
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';
     let splits_number =
         |pair: &[&str]| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit);
-    let parsed = humantime::parse_duration(&text.to_lowercase()).ok();
+    let text = text.to_lowercase();
+    // The parser panics on terms that add up to exactly 2^64 s.
+    if has_overlong_term(&text) {
+        return Err(TOO_LONG.into());
+    }
+    let parsed = humantime::parse_duration(&text).ok();
     match parsed.filter(|_| !words.windows(2).any(splits_number)) {
         Some(span) if span <= LONGEST_DURATION => Ok(span),
-        Some(_) => Err("the longest duration is 7 days".into()),
+        Some(_) => Err(TOO_LONG.into()),
         None => Err("expected a duration, such as \"500ms\", \"30s\" or \"1h 30m\"".into()),
     }
+}
+
+/// A term is one number with its unit.
+fn has_overlong_term(text: &str) -> bool {
+    let same_term = |one: &u8, next: &u8| !one.is_ascii_alphabetic() || next.is_ascii_alphabetic();
+    let spans = (text.as_bytes().chunk_by(same_term))
+        .filter_map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok());
+    spans.max().is_some_and(|span| span > LONGEST_DURATION)
 }
 
 pub fn span(value: &DeValue) -> Read<Duration> {
@@ -188,6 +202,8 @@ mod tests {
             ("1,5s", "expected"),
             ("-1s", "expected"),
             ("8d", "7 days"),
+            ("4d 4d", "7 days"),
+            ("18446744073709551615s1000ms", "7 days"),
             ("", "expected"),
         ];
         for (text, cause) in doubtful {

@@ -40,7 +40,9 @@ impl Location {
         }
         let prefix = prefix.trim_end_matches('/').to_owned();
         let is_path = |path: PathAndQuery| path.as_str() == prefix && path.query().is_none();
-        if !prefix.is_empty() && !prefix.parse().is_ok_and(is_path) {
+        // The parser lets a no-break space through, which nobody can see in the file.
+        let has_space = prefix.contains(char::is_whitespace);
+        if has_space || (!prefix.is_empty() && !prefix.parse().is_ok_and(is_path)) {
             return Err("the part after the host is not a plain URL path".into());
         }
         let (host, port) = match authority.rsplit_once(':') {
@@ -108,6 +110,7 @@ mod tests {
             ("/run/consul.sock", "unix://"),
             ("http://a/b?token=hunter2", "path"),
             ("http://a/b#c", "path"),
+            ("http://a/b\u{a0}/", "path"),
             ("", "host"),
         ];
         for (text, word) in mistakes {
