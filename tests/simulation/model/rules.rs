@@ -1,0 +1,186 @@
+//! The invariants. They judge by what is true in the model, never by what rejoin believes.
+
+use rejoin::observe::status::State;
+use rejoin::problem::Reason;
+use rejoin::target::Proof;
+use rejoin::target::nomad::Action;
+
+use super::agent::SLACK;
+use super::hands::PROBE_PATIENCE;
+use super::world::World;
+use super::{MINUTE, Ms, SECOND};
+
+/// The longest that a local call takes, when nothing holds it up.
+pub const LATENCY: Ms = 10;
+
+// What rejoin knows is always a little old, so no design could keep the rules to the millisecond.
+// These are the only allowances.
+
+/// A client may resume its heartbeats just after the look that a push rests on.
+const LOOK_RACE: Ms = 250 + 2 * LATENCY;
+/// A server may come back during the probe that a push rests on, or in the second after it.
+const PROBE_RACE: Ms = PROBE_PATIENCE + SECOND + 2 * LATENCY;
+/// A look that finds a heartbeat just in time proves a join until the next look.
+const PROOF_OVERHANG: Ms = SECOND + LATENCY;
+/// A client that stopped is found out by the next pulse, and one that restarted by a look after it.
+const DEATH_UNNOTICED: Ms = 4 * SECOND + 2 * LATENCY;
+
+/// Covers a slept-through long poll, `remove_after`, black holes and a new client's backoff.
+const TO_CONVERGE: Ms = 2 * MINUTE;
+/// Adds the wait for `restart_needed` and the restart's splay.
+const TO_CONVERGE_BY_RESTART: Ms = TO_CONVERGE + 3 * MINUTE;
+const MOST_TURNS_A_SECOND: u32 = 200;
+const MOST_CONSUL_REQUESTS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    NoEmptyList,
+    LeaveHealthyAlone,
+    JoinedMeansProven,
+    StillWhilePaused,
+    Converges,
+    RestartsSparingly,
+    Frugal,
+}
+
+#[derive(Debug)]
+pub struct Breach {
+    pub rule: Rule,
+    pub at: Ms,
+    pub what: &'static str,
+}
+
+pub type Checked = Result<(), Breach>;
+
+/// What the rules remember.
+#[derive(Default)]
+pub struct Ledger {
+    provable_until: Ms,
+    second: Ms,
+    turns_this_second: u32,
+}
+
+impl Ledger {
+    pub fn heartbeat(&mut self, at: Ms, ttl: Ms) {
+        self.provable_until = self.provable_until.max(at + ttl + SLACK + PROOF_OVERHANG);
+    }
+
+    pub fn agent_stopped(&mut self, at: Ms) {
+        self.provable_until = self.provable_until.min(at + DEATH_UNNOTICED);
+    }
+}
+
+impl World {
+    fn require(&self, holds: bool, rule: Rule, what: &'static str) -> Checked {
+        if holds { Ok(()) } else { Err(Breach { rule, at: self.elapsed(), what }) }
+    }
+
+    /// It heartbeats in time and knows a server that is up, and neither is news.
+    fn is_plainly_healthy(&self) -> bool {
+        self.agent.process.as_ref().is_some_and(|process| {
+            let up_since = process.known.iter().filter_map(|one| self.cluster.up_since(*one)).min();
+            process.is_in_time(self.now)
+                && self.now > process.in_time_since.max(process.given_list_at) + LOOK_RACE
+                && up_since.is_some_and(|since| self.now > since + PROBE_RACE)
+        })
+    }
+
+    pub(super) fn check_action(&self, action: &Action) -> Checked {
+        use Rule::*;
+        let kind = std::mem::discriminant(action);
+        let is_second = (self.calls.iter())
+            .any(|call| !call.is_abandoned && std::mem::discriminant(&call.action) == kind);
+        self.require(!is_second, Frugal, "began a call while one of its kind was open")?;
+        match action {
+            Action::Pulse | Action::Look | Action::ProbeKnown(_) | Action::Survey { .. } => Ok(()),
+            _ if self.disk.paused => self.require(false, StillWhilePaused, "acted while paused"),
+            Action::Sync(wanted) => {
+                let empties_ip_file = wanted.offered.is_empty() && !self.disk.ip_file.is_empty();
+                let empties = wanted.servers.is_empty() || empties_ip_file;
+                self.require(
+                    !(empties && self.disk.has_a_list()),
+                    NoEmptyList,
+                    "wrote an empty list",
+                )
+            }
+            Action::Push(servers) => {
+                self.require(!servers.is_empty(), NoEmptyList, "pushed an empty list")?;
+                self.require(
+                    !self.is_plainly_healthy(),
+                    LeaveHealthyAlone,
+                    "pushed to a healthy client",
+                )
+            }
+            Action::Restart => {
+                let is_allowed = self.setup.restart_min_interval.is_some_and(|interval| {
+                    self.disk.last_restart.is_none_or(|last| self.now + LATENCY >= last + interval)
+                });
+                self.require(
+                    is_allowed,
+                    RestartsSparingly,
+                    "restarted too soon, or without leave",
+                )?;
+                self.require(
+                    !self.is_plainly_healthy(),
+                    LeaveHealthyAlone,
+                    "restarted a healthy client",
+                )
+            }
+            Action::Wake => Ok(()),
+        }
+    }
+
+    pub(super) fn check_turn(&mut self) -> Checked {
+        let ledger = &mut self.ledger;
+        if self.now / SECOND != ledger.second {
+            (ledger.second, ledger.turns_this_second) = (self.now / SECOND, 0);
+        }
+        ledger.turns_this_second += 1;
+        let is_calm = ledger.turns_this_second <= MOST_TURNS_A_SECOND;
+        let has_evidence = self.now <= ledger.provable_until
+            && self.daemon.as_ref().is_some_and(|daemon| daemon.has_seen_a_heartbeat);
+        let is_honest = has_evidence || !matches!(self.verdict.proof, Proof::Joined);
+        self.require(is_honest, Rule::JoinedMeansProven, "reported joined without evidence")?;
+        self.require(is_calm, Rule::Frugal, "spun in a busy loop")
+    }
+
+    pub(super) fn check_requests(&self, sent: &[Ms]) -> Checked {
+        let earlier = sent.len().checked_sub(MOST_CONSUL_REQUESTS + 1).map(|place| sent[place]);
+        let is_spaced = earlier.is_none_or(|at| sent[sent.len() - 1] > at + 10 * SECOND);
+        self.require(is_spaced, Rule::Frugal, "sent Consul over 40 requests in 10 s")
+    }
+
+    /// The client heartbeats to a live server, rejoin says so, and both files name the live ones.
+    pub fn is_whole(&self) -> bool {
+        let (Some(process), Some(daemon)) = (&self.agent.process, &self.daemon) else {
+            return false;
+        };
+        matches!(self.verdict.state(daemon.tracker.view()), State::Joined)
+            && process.is_in_time(self.now)
+            && !process.rejected
+            && process.known.iter().any(|server| self.cluster.is_up(*server))
+            && process.last_heartbeat >= process.given_list_at
+            && self.disk.drop_in.as_ref() == Some(&self.disk.ip_file)
+            && self.disk.ip_file.len() == self.cluster.live().len()
+            && self.disk.ip_file == self.cluster.live_set()
+    }
+
+    /// Runs until the host is whole. A client that only a restart can help, where none is allowed,
+    /// must be reported as such.
+    pub fn converge(&mut self) -> Checked {
+        let began = self.now;
+        let mut patience = TO_CONVERGE;
+        while !self.is_whole() {
+            if self.agent.is_beyond_rescue(&self.cluster) {
+                patience = TO_CONVERGE_BY_RESTART;
+                let may_restart = self.setup.restart_min_interval.is_some();
+                if !may_restart && self.problem(Reason::RestartNeeded).is_some() {
+                    break;
+                }
+            }
+            self.require(self.now < began + patience, Rule::Converges, "did not converge")?;
+            self.run_for(SECOND)?;
+        }
+        Ok(())
+    }
+}
