@@ -24,7 +24,8 @@ pub struct Call {
     pub is_abandoned: bool,
     /// The client that it was sent to has stopped.
     pub is_cut: bool,
-    has_stalled: bool,
+    /// It has waited, or waits now, on a black hole.
+    pub has_stalled: bool,
     has_pinged: bool,
     /// Known already, and on its way back.
     outcome: Option<Event>,

@@ -14,7 +14,7 @@ use super::{MINUTE, Ms, SECOND};
 pub const LATENCY: Ms = 10;
 
 // What rejoin knows is always a little old, so no design could keep the rules to the millisecond.
-// These are the only allowances.
+// These, and `is_hidden_by_a_black_hole`, are the only allowances.
 
 /// A client may resume its heartbeats just after the look that a push rests on.
 const LOOK_RACE: Ms = 250 + 2 * LATENCY;
@@ -85,6 +85,15 @@ impl World {
         })
     }
 
+    /// Under ACLs, the client's server vanished just after a heartbeat, and the look that would
+    /// have shown that heartbeat hangs on it. From outside, that is the same as a stranded client.
+    fn is_hidden_by_a_black_hole(&self) -> bool {
+        let Some(process) = &self.agent.process else { return false };
+        self.calls.iter().any(|call| {
+            call.action == Action::Look && call.has_stalled && call.began >= process.last_heartbeat
+        })
+    }
+
     pub(super) fn check_action(&self, action: &Action) -> Checked {
         use Rule::*;
         let kind = std::mem::discriminant(action);
@@ -106,7 +115,7 @@ impl World {
             Action::Push(servers) => {
                 self.require(!servers.is_empty(), NoEmptyList, "pushed an empty list")?;
                 self.require(
-                    !self.is_plainly_healthy(),
+                    !self.is_plainly_healthy() || self.is_hidden_by_a_black_hole(),
                     LeaveHealthyAlone,
                     "pushed to a healthy client",
                 )
