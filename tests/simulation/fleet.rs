@@ -6,7 +6,7 @@ use crate::model::fleet::{nomad_ttl, replace_all_servers};
 /// `SIMULATION_HOSTS=N` with `--nocapture` prints the load of a real fleet of that size.
 #[test]
 fn the_splay_never_raises_a_fleets_peak_load() {
-    let hosts = std::env::var("SIMULATION_HOSTS").map_or(50, |count| count.parse().unwrap());
+    let hosts = std::env::var("SIMULATION_HOSTS").map_or(1000, |count| count.parse().unwrap());
     let splayed = replace_all_servers(hosts, nomad_ttl(hosts), None);
     let bunched = replace_all_servers(hosts, nomad_ttl(hosts), Some(0));
     eprintln!("{hosts} hosts\n  default splay: {splayed:?}\n  no splay: {bunched:?}");
