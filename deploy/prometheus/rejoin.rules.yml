@@ -1,0 +1,163 @@
+# Alerts for rejoin. A fleet is the hosts that run one target in one datacenter.
+#
+# Each RejoinFleet alert stands in for per-host alerts while it fires, so keep its `for` shorter
+# than theirs. They yield to the firing alert and not to its condition: otherwise a count that
+# wavers around the threshold would reset both timers, and nothing would ever fire.
+#
+# runbook_url is relative to the repository. docs/monitoring.md says how to prefix it.
+
+groups:
+  - name: rejoin
+    rules:
+      # How many hosts are "many": a quarter of the fleet. At least 3, so that one host of a small
+      # fleet keeps its own alert, and at most 50, so that a large fleet cannot raise hundreds.
+      - record: datacenter_target:rejoin_many_hosts:threshold
+        expr: clamp(count by (datacenter, target) (rejoin_joined) / 4, 3, 50)
+
+      # The reasons that keep Consul's list from reaching the file. The reason is dropped, so that
+      # a change from one to another does not reset an alert's timer.
+      - record: instance_target:rejoin_list_held:max
+        expr: |
+          max without (reason) (
+              rejoin_problem{reason=~"consul_.+"}
+            or rejoin_problem{reason=~"no_such_service|no_matching_instance|no_healthy_server|too_few_servers"}
+            or rejoin_problem{reason=~"value_missing|render_failed|check_failed|write_failed"}
+          )
+
+      - alert: RejoinFleetNotJoined
+        expr: |
+          count by (datacenter, target) (rejoin_joined == 0)
+            >= datacenter_target:rejoin_many_hosts:threshold
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} hosts in {{ $labels.datacenter }} are not joined to {{ $labels.target }}"
+          description: "They are out, or cannot prove that they are in. `rejoin fleet` groups them by reason."
+          runbook_url: docs/runbook.md#rejoinfleetnotjoined
+
+      - alert: RejoinHostNotJoined
+        expr: |
+          rejoin_state{state="not_joined"} == 1
+            unless on (datacenter, target) ALERTS{alertname="RejoinFleetNotJoined", alertstate="firing"}
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.node }} is not joined to {{ $labels.target }}"
+          description: "The agent is down, or out of its cluster. Run `rejoin doctor` on the host."
+          runbook_url: docs/runbook.md#rejoinhostnotjoined
+
+      # Not on the state itself: a host that alternates between unknown and not_joined would then
+      # reset both timers.
+      - alert: RejoinHostUnknown
+        expr: |
+          rejoin_joined == 0
+            unless on (datacenter, node, target) ALERTS{alertname="RejoinHostNotJoined", alertstate="firing"}
+            unless on (datacenter, target) ALERTS{alertname="RejoinFleetNotJoined", alertstate="firing"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} cannot tell whether it is joined to {{ $labels.target }}"
+          description: "The agent is up, but rejoin cannot see the proof. Its token is the usual cause."
+          runbook_url: docs/runbook.md#rejoinhostunknown
+
+      - alert: RejoinFleetListHeld
+        expr: |
+          count by (datacenter, target) (instance_target:rejoin_list_held:max)
+            >= datacenter_target:rejoin_many_hosts:threshold
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} hosts in {{ $labels.datacenter }} cannot update their {{ $labels.target }} servers"
+          description: "They keep their last good list, and will miss a change of servers. Look at Consul first."
+          runbook_url: docs/runbook.md#rejoinfleetlistheld
+
+      - alert: RejoinListHeld
+        expr: |
+          instance_target:rejoin_list_held:max
+            unless on (datacenter, target) ALERTS{alertname="RejoinFleetListHeld", alertstate="firing"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} cannot update its {{ $labels.target }} servers"
+          description: "It keeps its last good list, and will miss a change of servers. Run `rejoin doctor` on the host."
+          runbook_url: docs/runbook.md#rejoinlistheld
+
+      # When more than half of a fleet has one hash, that hash is the median.
+      - alert: RejoinListDiffers
+        expr: |
+          rejoin_servers_hash
+            != on (datacenter, target) group_left ()
+          quantile by (datacenter, target) (0.5, rejoin_servers_hash)
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} has other {{ $labels.target }} servers than its fleet"
+          description: "Compare `rejoin status` and the config with those of another host in {{ $labels.datacenter }}."
+          runbook_url: docs/runbook.md#rejoinlistdiffers
+
+      # `for` is longer than the window, so that a lone failure ages out first.
+      - alert: RejoinReloadsFailing
+        expr: |
+          sum without (result) (increase(rejoin_reloads_total{result="error"}[10m])) > 0
+            unless sum without (result) (increase(rejoin_reloads_total{result="ok"}[10m])) > 0
+            unless on (datacenter, target) ALERTS{alertname="RejoinFleetNotJoined", alertstate="firing"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} cannot apply its servers to {{ $labels.target }}"
+          description: "Every push, join or reload fails. `rejoin status` on the host has the error."
+          runbook_url: docs/runbook.md#rejoinreloadsfailing
+
+      # The rest concern a whole sidecar, so they have no target.
+
+      - alert: RejoinFleetSidecarsDown
+        expr: |
+          count by (datacenter) (up{job="rejoin"} == 0)
+            >= clamp(count by (datacenter) (up{job="rejoin"}) / 4, 3, 50)
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} rejoin sidecars in {{ $labels.datacenter }} do not answer"
+          description: "No other alert can see these hosts. Look for a roll-out, a firewall change or lost machines."
+          runbook_url: docs/runbook.md#rejoinfleetsidecarsdown
+
+      - alert: RejoinSidecarDown
+        expr: |
+          up{job="rejoin"} == 0
+            unless on (datacenter) ALERTS{alertname="RejoinFleetSidecarsDown", alertstate="firing"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "rejoin on {{ $labels.node }} does not answer"
+          description: "Prometheus cannot scrape {{ $labels.instance }}, so no other alert can see this host."
+          runbook_url: docs/runbook.md#rejoinsidecardown
+
+      - alert: RejoinConfigRefused
+        expr: rejoin_config_valid == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "rejoin on {{ $labels.node }} refused its new config"
+          description: "It runs on the old one, and may fail at its next start. Run `rejoin validate` on the host."
+          runbook_url: docs/runbook.md#rejoinconfigrefused
+
+      # A token that may not read the service gets an empty list from Consul, and no error.
+      - alert: RejoinNoHosts
+        expr: absent(up{job="rejoin"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Prometheus finds no rejoin host"
+          description: "No other alert can fire. Check the scrape config's datacenter and token, and the Consul service."
+          runbook_url: docs/runbook.md#rejoinnohosts
