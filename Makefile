@@ -21,6 +21,8 @@ test:
 # The tests that need root, a virtual machine or minutes.
 test-system:
 	-scripts/get-agents $(TOOLS) consul nomad
+	-scripts/get-agents $(TOOLS) prometheus-2.34.0
+	-scripts/get-debs $(TOOLS) prometheus
 	cargo test --locked --test suite -- --ignored --test-threads 8
 
 lint:

@@ -5,6 +5,7 @@ mod commands;
 mod faults;
 mod lab;
 mod locked_consul;
+mod monitoring;
 mod nomad;
 mod scripts;
 mod selection;

@@ -1,0 +1,63 @@
+//! The shipped service definition, Prometheus files, dashboard and their docs.
+
+mod check;
+mod dashboard;
+mod docs;
+mod prometheus;
+mod rules;
+
+use serde_json::Value;
+
+use crate::lab::consul::{ACLS, Consul, Token};
+use crate::lab::{Lab, shipped, until_some};
+use crate::nomad::Cluster;
+
+const RULES: &str = "deploy/prometheus/rejoin.rules.yml";
+
+/// Replaces text that must be there, so that a test notices when a shipped file moves on.
+#[track_caller]
+fn replaced(text: &str, old: &str, new: &str) -> String {
+    assert!(text.contains(old), "{old:?} is not in:\n{text}");
+    text.replace(old, new)
+}
+
+fn service_definition() -> String {
+    replaced(&shipped("deploy/consul/rejoin.hcl"), r#"interval = "10s""#, r#"interval = "1s""#)
+}
+
+fn consul_with_definition(lab: &Lab, hcl: &str) -> Consul {
+    let file = lab.write("consul.d/rejoin.hcl", service_definition());
+    Consul::launch(lab, "127.0.0.1", &["-dev", "-config-file", &file], hcl).ready()
+}
+
+/// A Consul with ACLs that has the service, and a token that may list it. Each step has only its
+/// shipped policy.
+fn locked_consul(lab: &Lab) -> (Consul, Token) {
+    let consul = consul_with_definition(lab, ACLS);
+    let [register, fleet] = ["register", "fleet"]
+        .map(|name| consul.token(&shipped(&format!("deploy/policies/consul-{name}.hcl"))));
+    assert_eq!(consul.call("GET", "health/service/rejoin", "").ok().body.trim(), "[]");
+    let token = format!("token = {:?}", register.secret);
+    let definition = replaced(&service_definition(), r#"# token = "SECRET""#, &token);
+    lab.write("consul.d/rejoin.hcl", definition);
+    consul.call("PUT", "agent/reload", "").ok();
+    (consul, fleet)
+}
+
+/// Waits until the check has this status and these words, in what `listing` gets from Consul.
+#[track_caller]
+fn await_check(listing: impl Fn() -> Value, status: &str, words: &str) {
+    until_some(&format!("the check to be {status} with {words:?}"), || {
+        let checks = listing()[0]["Checks"].as_array()?.clone();
+        let check = checks.into_iter().find(|check| check["ServiceName"] == "rejoin")?;
+        (check["Status"] == status && check["Output"].as_str()?.contains(words)).then_some(())
+    });
+}
+
+/// `/metrics` with a heartbeat and a problem, whose series are otherwise absent.
+fn every_metric(lab: &Lab) -> String {
+    let cluster = Cluster::joined(lab, "");
+    lab.rejoin(&["pause"]).expect_code(0);
+    cluster.rejoin.await_health(429, "nomad: degraded paused");
+    cluster.rejoin.get("/metrics").ok().body
+}
