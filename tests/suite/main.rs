@@ -7,6 +7,7 @@ mod faults;
 mod fleet;
 mod lab;
 mod locked_consul;
+mod monitoring;
 mod nomad;
 mod scripts;
 mod selection;
