@@ -22,7 +22,7 @@ test:
 test-system:
 	-scripts/get-agents $(TOOLS) consul nomad
 	-scripts/get-agents $(TOOLS) prometheus-2.34.0
-	-scripts/get-debs $(TOOLS) prometheus
+	-scripts/get-debs $(TOOLS) prometheus docker.io containerd runc
 	cargo test --locked --test suite -- --ignored --test-threads 8
 
 lint:

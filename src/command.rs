@@ -8,6 +8,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use crate::problem::{Problem, Reason};
+
 /// All that a child inherits. A list of what to remove would miss somebody's secret.
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_RUNTIME_DIR"];
 const OUTPUT_KEPT: usize = 16 << 10;
@@ -33,6 +35,18 @@ pub enum Cause {
     Status(ExitStatus),
     #[error("was killed after {}", humantime::format_duration(*.0))]
     TimedOut(Duration),
+}
+
+impl Failure {
+    /// `redact` sees the output before any of it is cut off or escaped.
+    pub fn problem(
+        &self,
+        reason: Reason,
+        command: &Command,
+        redact: impl Fn(&str) -> String,
+    ) -> Problem {
+        Problem::new(reason, format!("{command} {}", self.cause)).detail(redact(&self.output))
+    }
 }
 
 impl Command {

@@ -33,7 +33,7 @@ reasons! {
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent runs and has servers, and that [consul] address and TLS settings fit it.",
     ConsulDenied "consul_denied"
-        "Put a valid token with the rejoin policy in [consul] token_file. It is picked up without a restart.",
+        "Supply a valid token with the shipped policy. A token_file is reread; a systemd credential needs a restart.",
     ConsulStale "consul_stale"
         "Check that Consul has a leader: consul operator raft list-peers -stale",
     ConsulBadReply "consul_bad_reply"
@@ -57,7 +57,7 @@ reasons! {
     AgentUnreachable "agent_unreachable"
         "Check that the agent runs, and that the address and TLS settings fit it.",
     AgentDenied "agent_denied"
-        "Put a valid token with the rejoin policy in token_file. It is picked up without a restart.",
+        "Supply a valid token with the shipped policy. A token_file is reread; a systemd credential needs a restart.",
     NotAClient "not_a_client"
         "Point [nomad] address at this host's client, or remove [nomad] on a server.",
     NotAManager "not_a_manager"
@@ -76,10 +76,6 @@ reasons! {
         "Run the probe by hand, and look at the agent's log.",
     Paused "paused"
         "Run `rejoin resume`.",
-    NeverRegistered "never_registered"
-        "Look for \"error registering\" in the client's log, and check that its region is the servers' region.",
-    HeartbeatStale "heartbeat_stale"
-        "Look for \"error heartbeating\" in the client's log, and check that the servers have a leader.",
     TokenMissing "token_missing"
         "Run rejoin with publish = true on a manager, or supply token_file.",
     TokenMalformed "token_malformed"
@@ -94,6 +90,10 @@ reasons! {
         "To bring this host back, run `docker swarm leave` on it. rejoin then joins it as a new node.",
     SwarmLocked "swarm_locked"
         "Run `docker swarm unlock` on this host.",
+    NeverRegistered "never_registered"
+        "Look for \"error registering\" in the client's log, and check that its region is the servers' region.",
+    HeartbeatStale "heartbeat_stale"
+        "Look for \"error heartbeating\" in the client's log, and check that the servers have a leader.",
 }
 
 impl fmt::Display for Reason {

@@ -47,6 +47,11 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
     text.ok_or_else(|| io::Error::other("it is broken UTF-16; save it as UTF-8"))
 }
 
+/// The number of the line that holds the byte at `offset`.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
 /// Spells out the characters that could break a line or steer a terminal.
 pub fn escaped(text: &str) -> String {
     let mut line = String::with_capacity(text.len());

@@ -99,7 +99,7 @@ Examples:
         dry_run: bool,
     },
 
-    /// Check the config, offline
+    /// Check the config and its templates, offline
     #[command(after_help = "\
 Examples:
   rejoin validate

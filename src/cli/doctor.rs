@@ -17,6 +17,7 @@ const PATIENCE: Duration = millis(5300);
 
 /// Problems that show only to a process that acts, or that has watched for a while.
 const KNOWN_ONLY_TO_THE_DAEMON: &[Reason] = &[
+    Reason::CheckFailed,
     Reason::WriteFailed,
     Reason::RestartNeeded,
     Reason::ReloadFailed,
@@ -108,11 +109,7 @@ impl TargetReport {
         let remembered = running.into_iter().flat_map(|running| &running.problems);
         let remembered =
             remembered.filter(|problem| KNOWN_ONLY_TO_THE_DAEMON.contains(&problem.reason));
-        let discovered = links.iter().filter_map(|link| match &link.finding {
-            Outcome::Failed(problem) => Some(problem),
-            _ => None,
-        });
-        for problem in discovered.chain(remembered) {
+        for problem in remembered {
             status.add(problem.clone());
         }
         let mut rows: Vec<Row> =

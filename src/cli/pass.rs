@@ -10,7 +10,7 @@ use crate::daemon::DaemonError;
 use crate::observe::board::Board;
 use crate::observe::metrics::Meters;
 use crate::observe::status::Status;
-use crate::target::{self, Context, Inspection, Mode};
+use crate::target::{self, Context, Inspection, Mode, Outcome};
 
 /// Returns an inspection for each target, in the order of the status.
 pub async fn run(config: &Config, mode: Mode) -> Result<(Status, Vec<Inspection>), DaemonError> {
@@ -29,5 +29,13 @@ pub async fn run(config: &Config, mode: Mode) -> Result<(Status, Vec<Inspection>
         passes.push(target::run(target.clone(), context));
     }
     let inspections = join_all(passes).await;
-    Ok((board.status(), inspections))
+    let mut status = board.status();
+    for (target, inspection) in status.targets.iter_mut().zip(&inspections) {
+        for link in &inspection.links {
+            if let Outcome::Failed(problem) = &link.finding {
+                target.add(problem.clone());
+            }
+        }
+    }
+    Ok((status, inspections))
 }

@@ -1,8 +1,9 @@
 //! `rejoin validate`
 
 use super::{Failure, output};
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::target::Kind;
+use crate::target::template::Settings;
 use crate::transport::Client;
 
 pub fn run(config: &Config) -> Result<(), Failure> {
@@ -17,6 +18,14 @@ pub fn run(config: &Config) -> Result<(), Failure> {
         let tls = settings.location.uses_tls().then(|| client.tls.current().err()).flatten();
         let token = client.token().err().map(|error| error.to_string());
         output::warnings(&token.into_iter().chain(tls).collect::<Vec<_>>());
+    }
+    for target in &config.targets {
+        if let Kind::Template(Settings { template, values, file, .. }) = &target.kind {
+            let rehearsal = template.rehearse(&target.policy.selector, values.keys(), &file.path);
+            rehearsal.map_err(|why| {
+                ConfigError::new(&config.origin, format!("template.{}: {why}", target.name))
+            })?;
+        }
     }
     output::say(format_args!("{} is valid.", config.origin));
     output::say(format_args!("consul: {}", config.consul.transport.location));

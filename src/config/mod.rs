@@ -7,6 +7,7 @@ mod nomad;
 mod section;
 mod swarm;
 mod target;
+mod template;
 mod values;
 
 use std::io::ErrorKind;
@@ -18,13 +19,13 @@ pub use section::ConfigError;
 use section::{Document, Section};
 pub use values::{duration, listen_address};
 
-use crate::disk::StateDir;
+use crate::disk::{Destination, StateDir};
 use crate::target::Target;
 use crate::text;
 
 pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
 const LARGEST: u64 = 1 << 20;
-const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad", "swarm"];
+const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad", "swarm", "template"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -79,6 +80,17 @@ impl Config {
         }
         if root.has("swarm") {
             targets.push(swarm::read(&root.section("swarm")?, &consul, &mut warnings)?);
+        }
+        let templates = root.section("template")?;
+        for name in templates.keys() {
+            let target = template::read(&templates, name, environment)?;
+            let file_of = |target: &Target| target.kind.file().map(Destination::real_path);
+            if let Some(other) = targets.iter().find(|other| file_of(other) == file_of(&target)) {
+                return Err(templates
+                    .section(name)?
+                    .error("file", format!("the target {} writes this file too", other.name)));
+            }
+            targets.push(target);
         }
         Ok(Self {
             listen: flags.listen.unwrap_or(listen(&root)?),

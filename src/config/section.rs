@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::values;
-use crate::text::{nearest, one_line};
+use crate::text::{line_at, nearest, one_line};
 
 /// It quotes no line of the file, because a secret may have been put there by mistake.
 #[derive(Debug, thiserror::Error)]
@@ -46,10 +46,6 @@ impl<'a> Document<'a> {
     pub fn root(&self) -> Section<'_> {
         Section { document: self, name: String::new(), table: Some(&self.table), offset: None }
     }
-}
-
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
 /// Names the usual causes, which a TOML parser describes only by their symptoms.

@@ -104,6 +104,37 @@ fn an_error_has_the_file_line_key_and_a_way_out() {
 }
 
 #[test]
+fn a_templates_mistakes_are_named() {
+    let mistakes = [
+        ("check = ['nginx', '-t']", "template.a.check: an argument must hold {file}"),
+        ("reload = 'nginx -s reload'", "template.a.reload: no shell runs it"),
+        ("reload = { signal = 'HUP' }", "template.a.reload: a signal needs both"),
+        ("reload = { signal = 'KILL', pid_file = '/p' }", "template.a.reload.signal: expected HUP"),
+        ("probe = 'localhost:80'", "template.a.probe: expected an http://"),
+        ("values.v = 'hunter2'", "template.a.values.v: expected one of"),
+        (
+            "values.v = { key = 'k' }",
+            "template.a.values.v.key: unknown key; the keys here are file, kv, env",
+        ),
+        ("values.v = { kv = 'a/../b' }", "expected one key"),
+        ("source = 't.j2'", "set either source or contents"),
+        ("[template.nomad]", "is not nomad or swarm"),
+        ("[template.'../b']", "a name has letters"),
+        ("[template.b]", "template.b.service: it is required"),
+        (
+            "[nomad]\nfile = '/etc/./f.json'",
+            "template.a.file: the target nomad writes this file too",
+        ),
+    ];
+    for (line, expected) in mistakes {
+        let error =
+            parse(&format!("[template.a]\nservice = 's'\ncontents = 'x'\nfile = 'f.json'\n{line}"))
+                .unwrap_err();
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{line}: {error}");
+    }
+}
+
+#[test]
 fn deep_nesting_is_refused_without_overflowing_the_stack() {
     assert!(parse(&format!("listen = {}", "[".repeat(500_000))).is_err());
     assert!(parse(&format!("{}b = 1", "a.".repeat(400_000))).is_err());

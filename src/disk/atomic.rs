@@ -70,12 +70,18 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(path: &Path, contents: &[u8], attributes: Attributes) -> io::Result<Self> {
+    /// `ending` goes on the hidden file's name.
+    pub fn new(
+        path: &Path,
+        ending: &str,
+        contents: &[u8],
+        attributes: Attributes,
+    ) -> io::Result<Self> {
         let destination = follow_links(path)?;
         // No agent loads this name, and as it is always the same, a crash leaves at most one.
         let mut name = OsString::from(".");
         name.push(destination.file_name().unwrap_or_default());
-        name.push(".rejoin-new");
+        name.push(ending);
         let folder = folder_of(&destination);
         match fs::remove_file(folder.join(&name)) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),

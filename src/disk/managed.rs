@@ -22,6 +22,17 @@ pub struct Destination {
     pub default_mode: u32,
 }
 
+impl Destination {
+    /// The path with its symlinks resolved, as far as they exist.
+    pub fn real_path(&self) -> PathBuf {
+        let path = follow_links(&self.path).unwrap_or_else(|_| self.path.clone());
+        let folder = fs::canonicalize(folder_of(&path)).ok();
+        folder
+            .zip(path.file_name())
+            .map_or_else(|| path.clone(), |(folder, name)| folder.join(name))
+    }
+}
+
 #[derive(Debug)]
 pub struct ManagedFile {
     destination: Destination,
@@ -105,8 +116,18 @@ impl ManagedFile {
 
     /// Call `is_current` first, which notes the attributes to keep.
     pub fn stage(&self, contents: &[u8]) -> Result<Candidate, WriteError> {
+        self.candidate(".rejoin-new", contents)
+    }
+
+    /// A candidate that is only to be checked, and does not disturb a running daemon's.
+    pub fn stage_trial(&self, contents: &[u8]) -> Result<Candidate, WriteError> {
+        self.candidate(".rejoin-trial", contents)
+    }
+
+    fn candidate(&self, ending: &str, contents: &[u8]) -> Result<Candidate, WriteError> {
         let attributes = self.destination.attributes.or(*lock(&self.last_seen));
-        Candidate::new(self.path(), contents, attributes).map_err(WriteError::at(self.path()))
+        Candidate::new(self.path(), ending, contents, attributes)
+            .map_err(WriteError::at(self.path()))
     }
 
     /// Makes the file hold `contents`, and says whether that took a write.

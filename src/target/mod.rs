@@ -12,6 +12,7 @@ mod probe;
 mod report;
 mod saved;
 pub mod swarm;
+pub mod template;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -40,6 +41,7 @@ pub struct Target {
 pub enum Kind {
     Nomad(nomad::Settings),
     Swarm(swarm::Settings),
+    Template(template::Settings),
 }
 
 impl Kind {
@@ -47,6 +49,7 @@ impl Kind {
         match self {
             Self::Nomad(_) => "nomad",
             Self::Swarm(_) => "swarm",
+            Self::Template(_) => "template",
         }
     }
 
@@ -54,6 +57,7 @@ impl Kind {
         match self {
             Self::Nomad(settings) => Some(&settings.file),
             Self::Swarm(_) => None,
+            Self::Template(settings) => Some(&settings.file),
         }
     }
 }
@@ -135,6 +139,11 @@ pub async fn run(mut target: Target, context: Context) -> Inspection {
             let hands = nomad::NomadHands::new(settings, &context);
             let reconciler = hands.reconciler(target.splay, context.mode);
             let saved = saved.or_else(|| hands.servers_in_drop_in());
+            Box::pin(driver::drive(&target, &context, saved, reconciler, hands)).await
+        }
+        Kind::Template(settings) => {
+            let hands = template::TemplateHands::new(settings, &target, &context);
+            let reconciler = hands.reconciler(target.splay);
             Box::pin(driver::drive(&target, &context, saved, reconciler, hands)).await
         }
         Kind::Swarm(settings) => {

@@ -11,6 +11,11 @@ use crate::servers::Endpoint;
 
 const PATIENCE: Duration = secs(1);
 
+/// For a server whose protocol is unknown, and which need not react to anything.
+pub async fn connects(server: &Endpoint) -> Result<(), String> {
+    patiently(async { TcpStream::connect(server.to_string()).await.map(drop) }).await
+}
+
 /// The kernel of a frozen server still accepts connections. So this closes its own half at once,
 /// and waits for the server to react in any way.
 pub async fn answers(server: &Endpoint) -> Result<(), String> {
@@ -21,10 +26,13 @@ pub async fn answers(server: &Endpoint) -> Result<(), String> {
         }
         std::io::Result::Ok(())
     };
-    match tokio::time::timeout(PATIENCE, exchange).await {
-        Ok(outcome) => outcome.map_err(|error| error.to_string()),
-        Err(_) => Err("no answer in time".into()),
-    }
+    patiently(exchange).await
+}
+
+async fn patiently(exchange: impl Future<Output = std::io::Result<()>>) -> Result<(), String> {
+    let outcome =
+        tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| "no answer in time")?;
+    outcome.map_err(|error| error.to_string())
 }
 
 pub async fn any_answers(servers: &[Endpoint]) -> bool {

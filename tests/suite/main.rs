@@ -13,3 +13,4 @@ mod scripts;
 mod selection;
 mod stored_data;
 mod swarm;
+mod template;

@@ -105,10 +105,7 @@ impl NomadHands {
         tracing::warn!("restarting the client with {command}");
         let outcome = command.run(RESTART_PATIENCE).await;
         self.meters.restart(outcome.is_ok());
-        outcome.map_err(|failure| {
-            let message = format!("the restart command {command} {}", failure.cause);
-            Problem::new(Reason::ReloadFailed, message).detail(failure.output)
-        })
+        outcome.map_err(|failure| failure.problem(Reason::ReloadFailed, command, str::to_owned))
     }
 }
 

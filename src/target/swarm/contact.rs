@@ -1,13 +1,13 @@
 //! Finds a manager that answers, and learns its swarm from the certificate that it shows.
 //!
-//! The certificate is not verified, and nothing is sent. Docker does the verifying when it joins.
+//! The certificate is not verified, and no secret is sent. Docker does the verifying when it joins.
 
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rustls::pki_types::ServerName;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -63,6 +63,9 @@ async fn handshake(
         TlsConnector::from(config).connect(ServerName::try_from("swarm-manager")?, stream).await?;
     let identity =
         stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(Identity::of);
+    // Without HTTP/2's greeting, the manager logs a warning for each probe.
+    let _ = stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await;
     let _ = stream.shutdown().await;
+    let _ = tokio::io::copy(&mut stream.take(4096), &mut tokio::io::sink()).await;
     Ok((by_ip, identity.ok_or("it is not a Swarm manager")?.cluster))
 }

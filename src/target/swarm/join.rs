@@ -55,6 +55,9 @@ impl Join {
         let now_with = (token.clone(), view.revision);
         if self.tried.as_ref() != Some(&now_with) {
             self.job.hurry_within(splay, clock);
+            if self.tried.as_ref().is_some_and(|(last, _)| last != token) {
+                self.problem = None;
+            }
             self.tried = Some(now_with);
         }
         self.is_imminent = false;

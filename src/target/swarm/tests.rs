@@ -10,7 +10,6 @@ use super::node::{Listed, LocalState, Look, ManagerData, Node, Swarm};
 use super::reconciler::{Action, Errand, Event, SwarmReconciler};
 use super::records::{self, Ledger};
 use super::token::JoinToken;
-use super::*;
 use crate::consul::{KvEntry, KvWrite, Observation, kv};
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, millis, secs};
@@ -172,7 +171,7 @@ fn each_guard_alone_prevents_a_leave() {
         ("locked", Case::with(|case| case.node.state = LocalState::Locked)),
     ];
     for (guard, case) in guarded {
-        assert_eq!(case.leaves(), [], "{guard}");
+        assert!(case.leaves().is_empty(), "{guard}");
     }
 }
 

@@ -114,6 +114,7 @@ impl Process {
         let mut known = self.known.clone();
         known.sort_unstable();
         ClientInfo {
+            join: Default::default(),
             heartbeat_age: Duration::from_millis(now - self.last_heartbeat),
             heartbeat_ttl: Duration::from_millis(self.ttl),
             known_servers: known.into_iter().map(|server| cluster.address(server)).collect(),

@@ -74,7 +74,7 @@ fn log_tails(folder: &Path) -> String {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let tail = |path: PathBuf| {
         let text = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
-        let shown = if path.to_string_lossy().contains("/rejoin.") { 15 } else { 3 };
+        let shown = if path.to_string_lossy().contains("/rejoin.") { 8 } else { 2 };
         let lines: Vec<_> = text
             .lines()
             .filter(|line| !line.contains("asked Consul"))

@@ -114,6 +114,7 @@ fn each_bad_token_is_named(lab: &crate::lab::Lab, published: bool) {
             .says(&format!("swarm: not_joined {reason}: "));
     }
     assert!(!lab.read("h2.log").contains("invalid join token"));
+    assert!(!lab.read("h1.log").contains("failed to receive the preface"));
     assert_eq!(rejoin.metric("rejoin_reloads_total") == 0.0, published);
     supply(&format!("\u{feff}{}\r\n", manager.token("Worker")));
     rejoin.await_health(200, "swarm: joined");
@@ -205,13 +206,13 @@ fn a_hung_dockerd_does_not_hold_up_nomad() {
         let (server, _client) = (nomad.server("127.0.0.2"), nomad.client());
         until("Nomad to join", || rejoin.get("/health/nomad").code == 200);
         host.dockerd.as_ref().unwrap().signal(Signal::STOP);
-        until("the hang to show", || {
-            rejoin.get("/health/swarm").body.contains("no answer in time")
-        });
+        let is_hung =
+            || rejoin.get("/status").json()["targets"][1].to_string().contains("no answer in time");
+        until("the hang to show", || is_hung());
         drop(server);
         rejoin.await_problem("heartbeat_stale", "");
         nomad.server("127.0.0.3").await_client();
-        assert!(rejoin.get("/health/swarm").body.contains("no answer in time"));
+        assert!(is_hung());
         assert_eq!(rejoin.get("/live").code, 200);
     });
 }
