@@ -13,6 +13,7 @@ use crate::consul::Consul;
 use crate::disk::{LockError, off_thread};
 use crate::lock;
 use crate::observe::metrics::Meters;
+use crate::observe::notify::Notifier;
 use crate::observe::routes::Routes;
 use crate::observe::server;
 use crate::target::{self, Context, Inspection, Mode, Target};
@@ -50,6 +51,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let notifier = Notifier::start();
     let _lock = config.state_dir.lock()?;
     let listener = TcpListener::bind(config.listen).await;
     let listener = listener.map_err(|error| DaemonError::Listen(config.listen, error))?;
@@ -65,9 +67,10 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
     };
     daemon.apply(config)?;
     tokio::spawn(server::serve(listener, daemon.routes.clone()));
+    notifier.follow(&daemon.routes.board);
     loop {
         tokio::select! {
-            _ = hangup.recv() => daemon.reload(flags.clone()).await?,
+            _ = hangup.recv() => notifier.during_reload(daemon.reload(flags.clone())).await?,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             Some(Err(error)) = daemon.tasks.join_next() => if error.is_panic() {
@@ -75,6 +78,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
             }
         }
     }
+    notifier.stopping();
     tracing::info!("stopping");
     daemon.tasks.shutdown().await;
     Ok(())

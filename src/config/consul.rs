@@ -18,7 +18,8 @@ pub fn read(
     let tls = credentials::tls(section, environment, "CONSUL", skip_verify)?;
     credentials::warn_of_weak_tls(section, &location, &tls, warnings);
     let token_file = Some("CONSUL_HTTP_TOKEN_FILE");
-    let token = credentials::token(section, environment, token_file, "CONSUL_HTTP_TOKEN")?;
+    let token =
+        credentials::token(section, environment, token_file, "CONSUL_HTTP_TOKEN", "consul-token")?;
     let basic_auth = environment.get("CONSUL_HTTP_AUTH").map(|pair| {
         Secret::new(if pair.contains(':') { pair.to_owned() } else { format!("{pair}:") })
     });

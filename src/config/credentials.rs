@@ -1,12 +1,17 @@
 //! The token and TLS keys that `[consul]` and `[nomad]` have in common.
 
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
 use rustls::pki_types::ServerName;
 
 use super::{ConfigError, Environment, Section, values};
+use crate::text;
 use crate::transport::{Location, Secret, SecretSource, TlsSettings};
 
 pub const KEYS: &[&str] = &["token_file", "ca_file", "cert_file", "key_file", "tls_server_name"];
 const TLS_KEYS: [&str; 4] = ["ca_file", "cert_file", "key_file", "tls_server_name"];
+const LONGEST_BLANK: u64 = 1 << 10;
 
 pub fn file_mentions_tls(section: &Section) -> bool {
     TLS_KEYS.iter().any(|key| section.has(key))
@@ -46,18 +51,32 @@ pub fn tls(
     Ok(TlsSettings { ca, identity, server_name, skip_verify })
 }
 
+/// `credential` is the name under which systemd may pass the token. It is the last resort.
 pub fn token(
     section: &Section,
     environment: &Environment,
     file_variable: Option<&str>,
     variable: &str,
+    credential: &str,
 ) -> Result<Option<SecretSource>, ConfigError> {
     let from_environment = file_variable.and_then(|name| environment.path(name));
     if let Some(path) = section.path("token_file")?.or(from_environment) {
         return Ok(Some(SecretSource::File(path)));
     }
     let fixed = environment.get(variable).map(Secret::token).transpose();
-    Ok(fixed.map_err(|why| ConfigError::new(variable, why))?.map(SecretSource::Fixed))
+    let fixed = fixed.map_err(|why| ConfigError::new(variable, why))?.map(SecretSource::Fixed);
+    Ok(fixed.or_else(|| credential_file(environment, credential).map(SecretSource::File)))
+}
+
+/// A blank credential is none: the unit passes one in place of a missing file. One that cannot be
+/// read counts, so that the fault is reported and rejoin does not go on anonymously.
+fn credential_file(environment: &Environment, name: &str) -> Option<PathBuf> {
+    let path = environment.path("CREDENTIALS_DIRECTORY")?.join(name);
+    let is_absent = match text::read(&path, LONGEST_BLANK) {
+        Ok(contents) => contents.trim().is_empty(),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    (!is_absent).then_some(path)
 }
 
 pub fn warn_of_weak_tls(

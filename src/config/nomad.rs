@@ -51,7 +51,7 @@ fn api(
         .and_then(on_this_host)
         .map_err(|why| section.error("address", why))?;
     credentials::warn_of_weak_tls(section, &location, &tls, warnings);
-    let token = credentials::token(section, environment, None, "NOMAD_TOKEN")?;
+    let token = credentials::token(section, environment, None, "NOMAD_TOKEN", "nomad-token")?;
     let token = token.map(|source| ("x-nomad-token", source));
     Ok(transport::Settings { location, tls, token, basic_auth: None, local_only: true })
 }

@@ -77,6 +77,17 @@ impl Board {
         Status { targets, config_error: posted.config_error.clone() }
     }
 
+    /// Waits for a status that is `wanted`. It looks again only when something has changed.
+    pub async fn status_when(&self, wanted: impl Fn(&Status) -> bool) -> Status {
+        let mut changes = self.0.subscribe();
+        loop {
+            let status = self.status();
+            if wanted(&status) || changes.changed().await.is_err() {
+                return status;
+            }
+        }
+    }
+
     /// The first target that has stopped taking turns.
     pub fn stuck_target(&self) -> Option<String> {
         let posted = self.0.borrow();
