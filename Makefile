@@ -1,11 +1,25 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(TARGET)/tools
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
+ASSETS := $(TARGET)/release/assets
 
-.PHONY: build demo test test-system lint
+.PHONY: build deb demo test test-system lint
 
 build:
 	cargo build --locked --release
+
+# Unoptimised and with no compressor of its own, cargo-deb builds in a fraction of the time.
+$(TOOLS)/bin/cargo-deb:
+	CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug --no-default-features \
+		--root $(TOOLS) cargo-deb@3.8.0
+
+deb: build $(TOOLS)/bin/cargo-deb
+	rm -rf $(ASSETS) $(TARGET)/debian
+	cargo run --locked --example manuals -- $(ASSETS)
+	gzip -9n $(ASSETS)/man/*
+	mkdir $(ASSETS)/examples
+	cp -R $(filter-out deploy/debian,$(wildcard deploy/* dashboards)) $(ASSETS)/examples
+	$(TOOLS)/bin/cargo-deb --locked --no-build --no-strip --compress-type xz --compress-system
 
 demo:
 	scripts/get-agents $(TOOLS) consul nomad
@@ -19,8 +33,9 @@ test:
 	cargo test --locked -- --test-threads 14
 
 # The tests that need root, a virtual machine or minutes.
-test-system:
+test-system: deb
 	-scripts/get-agents $(TOOLS) consul nomad
+	-scripts/get-guest $(TOOLS)
 	cargo test --locked --test suite -- --ignored --test-threads 8
 
 lint:

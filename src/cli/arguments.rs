@@ -134,4 +134,14 @@ Examples:
         /// The target's name [default: every target]
         target: Option<String>,
     },
+
+    /// Print a script that completes rejoin's commands in a shell
+    #[command(after_help = "\
+Examples:
+  rejoin completions bash > ~/.local/share/bash-completion/completions/rejoin
+  rejoin completions fish > ~/.config/fish/completions/rejoin.fish")]
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
 }

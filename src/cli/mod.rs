@@ -1,6 +1,7 @@
 //! The commands, one to a file.
 
 mod arguments;
+mod completions;
 mod once;
 mod output;
 mod pass;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
 use clap::Parser;
+pub use completions::definition;
 
 use crate::config::{Config, ConfigError, Flags};
 use crate::daemon::{self, DaemonError};
@@ -61,5 +63,6 @@ async fn dispatch(command: Command, flags: Flags) -> Result<(), Failure> {
         Command::Status { json } => status::run(&flags, json).await,
         Command::Pause { target } => pause::run(&config()?, target.as_deref(), true),
         Command::Resume { target } => pause::run(&config()?, target.as_deref(), false),
+        Command::Completions { shell } => completions::run(shell),
     }
 }
