@@ -6,6 +6,7 @@ mod faults;
 mod lab;
 mod locked_consul;
 mod nomad;
+mod package;
 mod scripts;
 mod selection;
 mod stored_data;
