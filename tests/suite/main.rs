@@ -9,6 +9,7 @@ mod lab;
 mod locked_consul;
 mod monitoring;
 mod nomad;
+mod package;
 mod scripts;
 mod selection;
 mod stored_data;
