@@ -16,6 +16,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use process::{Output, Process, run};
+#[allow(unused_imports, reason = "the benchmark uses them")]
+pub use sandbox::{in_isolation, obstacle};
 pub use sandbox::{lab, skip};
 pub use wait::{holds_for, until, until_some, within};
 

@@ -7,7 +7,11 @@ use serde_json::Value;
 use super::http::{Answer, get};
 use super::{Lab, Output, Process, run, until, within};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_rejoin");
+/// The benchmark is built with this set, to measure the release build without being one.
+pub const BINARY: &str = match option_env!("REJOIN_UNDER_TEST") {
+    Some(path) => path,
+    None => env!("CARGO_BIN_EXE_rejoin"),
+};
 pub const DROP_IN: &str = "nomad.d/00-rejoin.hcl";
 
 pub struct Rejoin {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use tempfile::TempDir;
+
 use super::{Lab, REPOSITORY, run};
 
 const FOLDER_VARIABLE: &str = "LAB_FOLDER";
@@ -12,20 +14,34 @@ const FOLDER_VARIABLE: &str = "LAB_FOLDER";
 /// Runs `test` in isolation, or skips it if one of the programs that it `needs` is missing.
 /// "root" stands for being root on the host.
 pub fn lab(needs: &[&str], test: impl FnOnce(&Lab)) {
-    if let Some(folder) = env::var_os(FOLDER_VARIABLE) {
-        return test(&Lab { folder: folder.into() });
+    if let Some(lab) = Lab::entered() {
+        return test(&lab);
     }
-    if let Some(why) = obstacle(needs) {
-        return skip(&why);
+    match obstacle(needs) {
+        Some(why) => skip(&why),
+        None => drop(in_isolation(
+            &["--exact", &test_name(), "--nocapture", "--include-ignored"],
+            "1 passed",
+        )),
     }
+}
+
+impl Lab {
+    /// The lab, if this process is the one inside it.
+    pub fn entered() -> Option<Self> {
+        env::var_os(FOLDER_VARIABLE).map(|folder| Self { folder: folder.into() })
+    }
+}
+
+/// Runs this program again in a new lab. It must succeed, and print `proof`.
+pub fn in_isolation(arguments: &[&str], proof: &str) -> TempDir {
     let folder = tempfile::Builder::new().prefix("rejoin-").tempdir_in("/tmp").unwrap();
-    let mut command = isolated(folder.path());
-    command.arg(env::current_exe().unwrap());
-    let output = run(command.args(["--exact", &test_name(), "--nocapture", "--include-ignored"]));
-    if output.code != Some(0) || !output.stdout.contains("1 passed") {
+    let output = run(isolated(folder.path()).arg(env::current_exe().unwrap()).args(arguments));
+    if output.code != Some(0) || !output.stdout.contains(proof) {
         let tails = log_tails(folder.path());
         panic!("{tails}\n{}\nIts files are kept in {}", output.stderr, folder.keep().display());
     }
+    folder
 }
 
 /// A command that runs its arguments in new namespaces, with `folder` as the lab.
@@ -58,7 +74,7 @@ fn search_path() -> Vec<PathBuf> {
         .collect()
 }
 
-fn obstacle(needs: &[&str]) -> Option<String> {
+pub fn obstacle(needs: &[&str]) -> Option<String> {
     let is_met = |need: &str| match need {
         "root" => rustix::process::geteuid().is_root(),
         program => search_path().iter().any(|folder| folder.join(program).exists()),
