@@ -7,15 +7,17 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
 
-use crate::config::{Config, ConfigError, Flags};
+use crate::config::{Config, ConfigError, DEFAULT_PATH, Flags, NO_FILE};
 use crate::consul::Consul;
-use crate::disk::{LockError, off_thread};
+use crate::disk::{Lock, LockError, StateDir, off_thread};
 use crate::lock;
 use crate::observe::metrics::Meters;
 use crate::observe::notify::Notifier;
 use crate::observe::routes::Routes;
 use crate::observe::server;
+use crate::schedule::secs;
 use crate::target::{self, Context, Inspection, Mode, Target};
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +54,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let notifier = Notifier::start();
-    let _lock = config.state_dir.lock()?;
+    let mut lock = lock_if_possible(&config.state_dir)?;
     let listener = TcpListener::bind(config.listen).await;
     let listener = listener.map_err(|error| DaemonError::Listen(config.listen, error))?;
     let version = env!("CARGO_PKG_VERSION");
@@ -71,6 +73,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
     loop {
         tokio::select! {
             _ = hangup.recv() => notifier.during_reload(daemon.reload(flags.clone())).await?,
+            () = sleep(secs(2)), if lock.is_none() => lock = lock_if_possible(&daemon.config.state_dir)?,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             Some(Err(error)) = daemon.tasks.join_next() => if error.is_panic() {
@@ -82,6 +85,14 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
     tracing::info!("stopping");
     daemon.tasks.shutdown().await;
     Ok(())
+}
+
+/// A state folder that cannot be written is reported by the targets, and must not stop them.
+fn lock_if_possible(folder: &StateDir) -> Result<Option<Lock>, LockError> {
+    match folder.lock() {
+        Err(LockError::Failed(_)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 impl Daemon {
@@ -107,6 +118,9 @@ impl Daemon {
                 config.origin,
                 "a new listen or state_dir needs a restart",
             ));
+        }
+        if config.origin == NO_FILE && self.config.origin != NO_FILE {
+            return Err(ConfigError::new(DEFAULT_PATH, "it has disappeared"));
         }
         Ok(config)
     }

@@ -9,11 +9,17 @@
     clippy::print_stderr
 )]
 
+mod fleet;
+mod footprint;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/lab/mod.rs"]
 mod lab;
+mod latency;
 mod recovery;
+mod report;
 mod row;
+mod swarm;
+mod watchers;
 
 use std::path::Path;
 
@@ -29,7 +35,15 @@ pub struct Scenario {
 }
 
 fn scenarios() -> impl Iterator<Item = &'static Scenario> {
-    [recovery::SCENARIOS].into_iter().flatten()
+    [
+        recovery::SCENARIOS,
+        latency::SCENARIOS,
+        footprint::SCENARIOS,
+        swarm::SCENARIOS,
+        fleet::SCENARIOS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn main() {
@@ -43,29 +57,31 @@ fn main() {
     }
     let is_chosen =
         |it: &&Scenario| names.is_empty() || names.iter().any(|name| it.name.starts_with(*name));
-    let (patient, busy): (Vec<_>, Vec<_>) =
-        scenarios().filter(is_chosen).partition(|it| it.is_patient);
+    if let Some(why) = lab::obstacle(&["consul", "nomad", "nft"]) {
+        panic!("the benchmark cannot run: {why}");
+    }
+    let without_docker = lab::obstacle(lab::docker::NEEDS).inspect(|why| {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
+        eprintln!("leaving Swarm out: {why}");
+    });
+    let chosen =
+        scenarios().filter(is_chosen).filter(|it| it.name != "swarm" || without_docker.is_none());
+    let (patient, busy): (Vec<_>, Vec<_>) = chosen.partition(|it| it.is_patient);
     let mut rows: Vec<Row> = std::thread::scope(|scope| {
         let runs: Vec<_> = patient.iter().map(|it| scope.spawn(|| run(it, is_short))).collect();
         runs.into_iter().flat_map(|run| run.join().unwrap()).collect()
     });
     rows.extend(busy.iter().flat_map(|scenario| run(scenario, is_short)));
-    for row in rows {
-        println!(
-            "{} | {} | {:.3} {} | {:.3?}",
-            row.measure,
-            row.contender,
-            row.median(),
-            row.unit,
-            row.samples
-        );
-    }
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("rows.json"), serde_json::to_string(&rows).unwrap()).unwrap();
+    std::fs::write(folder.join("performance.svg"), report::plot(&rows)).unwrap();
+    println!("{}\nThe samples and the plot are in {}", report::table(&rows), folder.display());
 }
 
 fn run(scenario: &Scenario, is_short: bool) -> Vec<Row> {
     eprintln!("running {}", scenario.name);
     let folder =
         lab::in_isolation(&[scenario.name, if is_short { "--short" } else { "--full" }], "");
-    serde_json::from_slice(&std::fs::read(Path::new(folder.path()).join("rows.json")).unwrap())
-        .unwrap()
+    serde_json::from_slice(&std::fs::read(folder.path().join("rows.json")).unwrap()).unwrap()
 }

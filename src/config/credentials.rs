@@ -65,13 +65,16 @@ pub fn token(
     }
     let fixed = environment.get(variable).map(Secret::token).transpose();
     let fixed = fixed.map_err(|why| ConfigError::new(variable, why))?.map(SecretSource::Fixed);
-    Ok(fixed.or_else(|| credential_file(environment, credential).map(SecretSource::File)))
+    Ok(fixed.or_else(|| credential_file(section, environment, credential).map(SecretSource::File)))
 }
 
+/// Outside the unit, this reads the files beside the config that the unit would pass.
+///
 /// A blank credential is none: the unit passes one in place of a missing file. One that cannot be
 /// read counts, so that the fault is reported and rejoin does not go on anonymously.
-fn credential_file(environment: &Environment, name: &str) -> Option<PathBuf> {
-    let path = environment.path("CREDENTIALS_DIRECTORY")?.join(name);
+fn credential_file(section: &Section, environment: &Environment, name: &str) -> Option<PathBuf> {
+    let path =
+        environment.path("CREDENTIALS_DIRECTORY").unwrap_or_else(|| section.folder()).join(name);
     let is_absent = match text::read(&path, LONGEST_BLANK) {
         Ok(contents) => contents.trim().is_empty(),
         Err(error) => error.kind() == ErrorKind::NotFound,

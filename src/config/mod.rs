@@ -24,6 +24,8 @@ use crate::target::Target;
 use crate::text;
 
 pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
+/// The `origin` when there is no file. Its folder is still the default one.
+pub const NO_FILE: &str = "/etc/rejoin/rejoin.toml (absent, so the default config)";
 const LARGEST: u64 = 1 << 20;
 const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad", "swarm", "template"];
 
@@ -119,7 +121,7 @@ fn read(flags: &Flags) -> Result<(String, &Path), ConfigError> {
     // A dangling symlink, or a folder that we may not enter, is not the absence of a config.
     let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
     if flags.config.is_none() && is_absent {
-        return Ok(("[nomad]".into(), Path::new("the default config")));
+        return Ok(("[nomad]".into(), Path::new(NO_FILE)));
     }
     let unreadable = |error| ConfigError::new(path.display(), format!("cannot read it: {error}"));
     Ok((text::read(path, LARGEST).map_err(unreadable)?, path))

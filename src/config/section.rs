@@ -132,6 +132,11 @@ impl<'a> Section<'a> {
         read.transpose().map_err(|why| self.error(key, why))
     }
 
+    /// The config file's folder.
+    pub fn folder(&self) -> PathBuf {
+        self.document.path.with_file_name("")
+    }
+
     /// A relative path starts at the config file's folder, so it means the same to every command.
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>, ConfigError> {
         self.get(key, |value| {
@@ -139,7 +144,7 @@ impl<'a> Section<'a> {
             if text.starts_with(['~', '$']) {
                 return Err("~ and variables are not expanded; write the path out".into());
             }
-            let path = self.document.path.with_file_name("").join(text);
+            let path = self.folder().join(text);
             Ok(std::path::absolute(path).map_err(|error| error.to_string())?.components().collect())
         })
     }

@@ -39,6 +39,15 @@ pub enum Spelling {
     Right,
 }
 
+impl Spelling {
+    fn similar(&self) -> Option<String> {
+        match self {
+            Self::Checked { similar, .. } => similar.clone(),
+            Self::Unchecked | Self::Right => None,
+        }
+    }
+}
+
 impl Subject for Service {
     type Value = Catalog;
     type Memory = Spelling;
@@ -66,24 +75,23 @@ impl Subject for Service {
             Spelling::Right => {}
             Spelling::Checked { at, .. } if at.elapsed() < BETWEEN_LISTINGS => {}
             _ => {
-                let similar = Box::pin(self.similar_name(consul)).await;
+                // A listing that fails must not change the message.
+                let similar = Box::pin(self.similar_name(consul))
+                    .await
+                    .unwrap_or_else(|_| spelling.similar());
                 *spelling = Spelling::Checked { at: Instant::now(), similar };
             }
         }
-        let similar_service = match spelling {
-            Spelling::Checked { similar, .. } => similar.clone(),
-            Spelling::Unchecked | Spelling::Right => None,
-        };
-        Ok(Catalog { instances, similar_service })
+        Ok(Catalog { instances, similar_service: spelling.similar() })
     }
 }
 
 impl Service {
-    async fn similar_name(&self, consul: &Consul) -> Option<String> {
-        let names = consul.service_names(self.datacenter()).await.ok()?;
+    async fn similar_name(&self, consul: &Consul) -> Result<Option<String>, Problem> {
+        let names = consul.service_names(self.datacenter()).await?;
         // Nomad's clients register as nomad-client, which is never what was meant.
         let others = names.iter().filter(|name| **name != self.name && !name.ends_with("-client"));
-        nearest(&self.name, others.map(String::as_str)).map(str::to_owned)
+        Ok(nearest(&self.name, others.map(String::as_str)).map(str::to_owned))
     }
 }
 

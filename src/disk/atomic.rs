@@ -5,9 +5,11 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
+use crate::lock;
 use crate::problem::{Problem, Reason};
 
 const MOST_LINKS: usize = 40;
@@ -67,6 +69,29 @@ impl From<WriteError> for Problem {
 pub struct Candidate {
     file: NamedTempFile,
     destination: PathBuf,
+    _claim: Claim,
+}
+
+/// Keeps two writers off one name. A write outlives a target that a reload has stopped.
+struct Claim(PathBuf);
+
+static CLAIMED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+impl Claim {
+    fn new(path: PathBuf) -> io::Result<Self> {
+        let mut claimed = lock(&CLAIMED);
+        if claimed.contains(&path) {
+            return Err(io::Error::other("an earlier write is still under way"));
+        }
+        claimed.push(path.clone());
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock(&CLAIMED).retain(|path| *path != self.0);
+    }
 }
 
 impl Candidate {
@@ -83,7 +108,8 @@ impl Candidate {
         name.push(destination.file_name().unwrap_or_default());
         name.push(ending);
         let folder = folder_of(&destination);
-        match fs::remove_file(folder.join(&name)) {
+        let claim = Claim::new(folder.join(&name))?;
+        match fs::remove_file(&claim.0) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             _ => {}
         }
@@ -103,7 +129,7 @@ impl Candidate {
             fchown(open, wanted.owner, None)?;
         }
         open.sync_all()?;
-        Ok(Self { file, destination })
+        Ok(Self { file, destination, _claim: claim })
     }
 
     pub fn path(&self) -> &Path {

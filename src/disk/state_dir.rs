@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{ManagedFile, WriteError};
+use super::{Destination, ManagedFile, WriteError};
+use crate::text::sha256_hex;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StateDir(PathBuf);
@@ -79,13 +80,15 @@ impl StateDir {
         File::open(&self.0)?.sync_all()
     }
 
-    /// Copies what a target's file held before rejoin first took it over, in case `file` was a
-    /// mistake. Later calls change nothing.
-    pub fn keep_original(&self, target: &str, contents: &[u8]) -> Result<(), WriteError> {
-        let path = self.file(&format!("{target}.original"));
-        if !path.exists() {
+    /// Copies what a file held before rejoin first took it over, in case its path was a mistake.
+    /// The copy of a file that did not exist is empty. Later calls change nothing.
+    pub fn keep_original(&self, target: &str, file: &Destination) -> Result<(), WriteError> {
+        let digest = sha256_hex(file.path.as_os_str().as_encoded_bytes());
+        let copy = self.file(&format!("{target}.{digest:.8}.original"));
+        if !copy.exists() {
+            let contents = ManagedFile::new(file.clone()).read().map_err(WriteError::at(&copy))?;
             self.create()?;
-            ManagedFile::private(path, 0o600).ensure(contents)?;
+            ManagedFile::private(copy, 0o600).ensure(&contents.unwrap_or_default())?;
         }
         Ok(())
     }

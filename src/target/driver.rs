@@ -31,8 +31,10 @@ pub async fn drive<R: Reconciler, H: Hands<R>>(
 ) -> Inspection {
     let hands = Arc::new(hands);
     let observing = target.observe_only || matches!(context.mode, Mode::Inspect { .. });
-    if !observing {
-        saved.keep_original(target, &context.state_dir);
+    if let Some(file) = target.kind.file().filter(|_| !observing)
+        && let Err(error) = context.state_dir.keep_original(&target.name, file)
+    {
+        tracing::warn!("keeping no copy of {}: {error}", file.path.display());
     }
     let pause_mark = context.state_dir.pause_mark(&target.name);
     let mut feed = Feed::new(&target.policy, context, std::mem::take(&mut saved.initial));

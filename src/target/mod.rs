@@ -138,7 +138,7 @@ pub async fn run(mut target: Target, context: Context) -> Inspection {
         Kind::Nomad(settings) => {
             let hands = nomad::NomadHands::new(settings, &context);
             let reconciler = hands.reconciler(target.splay, context.mode);
-            let saved = saved.or_else(|| hands.servers_in_drop_in());
+            let saved = saved.including(&hands.servers_in_drop_in());
             Box::pin(driver::drive(&target, &context, saved, reconciler, hands)).await
         }
         Kind::Template(settings) => {

@@ -53,6 +53,11 @@ impl Verdict {
         Self { proof: Proof::Joined, evidence, ..Self::default() }
     }
 
+    /// For when the proof is still to come, and `awaited` says what it waits for.
+    pub fn pending(awaited: Problem) -> Self {
+        Self { problems: vec![awaited], ..Self::default() }
+    }
+
     pub fn out(problem: Problem) -> Self {
         Self { proof: Proof::Out, problems: vec![problem], ..Self::default() }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use crate::disk::{Format, ManagedFile, StateDir, Store, off_thread};
+use crate::disk::{Format, StateDir, Store, off_thread};
 use crate::problem::Problem;
 use crate::schedule::{Clock, Job, secs};
 use crate::servers::ServerSet;
@@ -46,18 +46,12 @@ impl SavedList {
         }
     }
 
-    /// Supplies a list to start from when none was saved.
-    pub fn or_else(self, recover: impl FnOnce() -> ServerSet) -> Self {
-        if self.initial.is_empty() { Self { initial: recover(), ..self } } else { self }
-    }
-
-    /// A target that has never saved a list may be about to replace somebody else's file.
-    pub fn keep_original(&self, target: &Target, folder: &StateDir) {
-        let Some(file) = target.kind.file().filter(|_| !self.store.exists()) else { return };
-        if let Ok(Some(contents)) = ManagedFile::new(file.clone()).read()
-            && let Err(error) = folder.keep_original(&target.name, &contents)
-        {
-            tracing::warn!("keeping no copy of {}: {error}", file.path.display());
+    /// Also starts from these, which are newer if the last save failed.
+    pub fn including(self, written: &ServerSet) -> Self {
+        let unsaved = written.iter().filter(|server| !self.initial.contains(&server.address));
+        Self {
+            initial: self.initial.iter().chain(unsaved).cloned().collect::<Vec<_>>().into(),
+            ..self
         }
     }
 

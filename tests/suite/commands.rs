@@ -162,7 +162,7 @@ fn the_file_is_restored_and_the_json_log_is_silent_in_between() {
             "127.0.0.1:4649",
         );
         until("the first write", || lab.read(DROP_IN).contains("127.0.0.2"));
-        assert_eq!(lab.read("state/nomad.original"), "# the operator's own file\n");
+        assert_eq!(lab.sh("cat state/nomad.*.original"), "# the operator's own file\n");
         let good = lab.read(DROP_IN);
         for damage in ["echo 'client {' >", "sed -i s/127.0.0.2/127.0.0.9/", "truncate -s 0", "rm"]
         {

@@ -18,6 +18,27 @@ use crate::text::url_part;
 use crate::transport::json::{self, or_default};
 use crate::transport::{Call, Client, Error, Reply, Settings};
 
+/// A client passes a server's refusal of a token on as a 500, with one of these.
+const REFUSAL: &[&str] =
+    &["Permission denied", "token not found", "token expired", "token lookup failed"];
+/// The 500s that show a client to be cut off. Any other says nothing about that.
+const NO_SERVER: &[&str] = &[
+    "no servers",
+    "failed to get conn",
+    "failed to start stream",
+    "EOF",
+    "shutdown",
+    "timeout",
+    "connection",
+    "No cluster leader",
+    "No path to region",
+];
+
+fn mentions(reply: &Reply, phrases: &[&str]) -> bool {
+    let page = reply.excerpt();
+    phrases.iter().any(|phrase| page.contains(phrase))
+}
+
 pub struct Api {
     pub calls: Client,
     /// Has a connection to itself, whose loss tells us that the client may have restarted.
@@ -126,7 +147,7 @@ impl Api {
             client_info(&reply.body).map_or_else(unreadable, Look::Seen)
         } else if let Some(denial) = self.denial(&reply, "agent:read") {
             Look::Denied(denial)
-        } else if reply.status == 500 {
+        } else if reply.status == 500 && mentions(&reply, NO_SERVER) {
             Look::Blocked
         } else {
             Look::Failed(self.unexpected(Reason::AgentUnreachable, &reply))
@@ -158,10 +179,7 @@ impl Api {
     }
 
     fn denial(&self, reply: &Reply, needed: &str) -> Option<Problem> {
-        // Older clients pass on a server's refusal as a 500.
-        let page = reply.excerpt();
-        let refusals = ["Permission denied", "token not found", "token expired"];
-        let is_denied = reply.status == 403 || refusals.iter().any(|words| page.contains(words));
+        let is_denied = reply.status == 403 || mentions(reply, REFUSAL);
         let what = match self.calls.settings.token {
             Some(_) => format!("the token is unknown, or lacks {needed}"),
             None => "ACLs are on, and rejoin has no token".to_owned(),

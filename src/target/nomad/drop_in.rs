@@ -12,6 +12,8 @@ use crate::servers::ServerSet;
 
 const HEADER: &str = "# Written by rejoin, which undoes any edit. To stop it: rejoin pause nomad\n";
 
+const EXEC: &str = "\"exec=/bin/cat ";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Hcl,
@@ -42,7 +44,9 @@ impl DropIn<'_> {
         if self.neighbours.would_be_displaced {
             return match self.syntax {
                 Syntax::Hcl => {
-                    format!("{HEADER}# Empty, because an earlier file sets retry_join.\n")
+                    format!(
+                        "{HEADER}# Empty, because another file has retry settings that a list here would disturb.\n"
+                    )
                 }
                 Syntax::Json => "{}\n".into(),
             };
@@ -75,9 +79,16 @@ impl DropIn<'_> {
     }
 }
 
-/// The servers in a drop-in that we wrote, for when the saved list is lost and Consul is down.
+pub fn is_ours(text: &str) -> bool {
+    text.contains(EXEC) && text.contains("/nomad.ips\"")
+}
+
+/// The servers in a drop-in that we wrote.
 pub fn servers_in(text: &str) -> ServerSet {
-    let ours = text.split_once("\"exec=/bin/cat ").map_or("", |(before, _)| before);
+    // Purging the package removes the exec= entry, and leaves a header that names us.
+    let has_header = text.starts_with("# Left by rejoin");
+    let ours =
+        text.split_once(EXEC).map_or(if has_header { text } else { "" }, |(before, _)| before);
     let quoted = ours.split('"').skip(1).step_by(2);
     quoted.filter_map(|entry| entry.parse().ok()).collect()
 }

@@ -103,7 +103,12 @@ impl NomadHands {
         let Some(command) = &self.settings.restart else { return Ok(()) };
         self.restarts.begin().await?;
         tracing::warn!("restarting the client with {command}");
-        let outcome = command.run(RESTART_PATIENCE).await;
+        // A task of its own, so that a reload of our config cannot end it with Nomad stopped.
+        let detached = command.clone();
+        let Ok(outcome) = tokio::spawn(async move { detached.run(RESTART_PATIENCE).await }).await
+        else {
+            return Ok(());
+        };
         self.meters.restart(outcome.is_ok());
         outcome.map_err(|failure| failure.problem(Reason::ReloadFailed, command, str::to_owned))
     }
@@ -113,12 +118,15 @@ fn ip_lines(servers: &ServerSet) -> String {
     files::ips(servers.addresses()).iter().map(|ip| format!("{ip}\n")).collect()
 }
 
-/// Cloud auto-join entries can hold credentials.
+/// Discovery entries other than our own can hold credentials.
 fn without_credentials(text: &str) -> String {
-    let hide = |line: &str| match line.split_once("provider=") {
-        Some((before, _)) => format!("{before}provider=[redacted]\n"),
-        None => line.to_owned(),
-    };
+    let hide =
+        |line: &str| match ["provider=", "exec="].iter().filter_map(|kind| line.find(kind)).min() {
+            Some(start) if !drop_in::is_ours(line) || line.matches('=').count() > 1 => {
+                format!("{}[redacted]\n", &line[..start])
+            }
+            _ => line.to_owned(),
+        };
     text.split_inclusive('\n').map(hide).collect()
 }
 

@@ -36,8 +36,8 @@ pub fn agent(evidence: &Evidence) -> [Link; 2] {
 /// Whether the running client has our entries. `own_list_in` is what the folder says today.
 pub fn drop_in(config: Option<&JoinConfig>, path: &Path, own_list_in: Option<&str>) -> Link {
     let shadowed = |by: &str| {
-        let hint = "Remove the other retry_join, or move its entries to [nomad] fallback.";
-        Outcome::warning(format!("the retry_join in {by} shadows ours"), hint)
+        let hint = "Remove it, and move any entries to [nomad] fallback.";
+        Outcome::warning(format!("a retry_join or retry_max in {by} shadows ours"), hint)
     };
     let is_ours = |file: &String| Path::new(file).file_name() == path.file_name();
     let finding = match (own_list_in, config) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::Syntax;
+use super::{Syntax, drop_in};
 use crate::text;
 
 const LARGEST: u64 = 4 << 20;
@@ -12,9 +12,9 @@ const LARGEST: u64 = 4 << 20;
 pub struct Neighbours {
     /// Some file mentions `retry_join` or `retry_max`, or could not be read.
     pub mention_retries: bool,
-    /// The file whose `retry_join` the client uses.
+    /// The file whose retry settings keep ours from applying.
     pub own_list_in: Option<String>,
-    /// That file sorts before ours, so a `retry_join` of ours would replace its list.
+    /// A `retry_join` of ours would change what that file means.
     pub would_be_displaced: bool,
 }
 
@@ -25,7 +25,7 @@ impl Neighbours {
         let mut loaded: Vec<_> =
             paths.filter(|path| path != drop_in && Syntax::of(path).is_some()).collect();
         loaded.sort();
-        let mut found = Self::default();
+        let (mut found, mut limit_in) = (Self::default(), None);
         for path in loaded.iter().filter(|path| path.is_file()) {
             let Ok(bytes) = text::read_bytes(path, LARGEST) else {
                 found.mention_retries = true;
@@ -33,15 +33,21 @@ impl Neighbours {
             };
             let text = String::from_utf8_lossy(&bytes);
             let mentions = text.contains("retry_join") || text.contains("retry_max");
-            // The drop-in may be a symlink to a file in this same folder.
-            if !mentions || fs::canonicalize(drop_in).ok() == fs::canonicalize(path).ok() {
+            // This is the drop-in behind a symlink, or one from before `file` was changed.
+            if !mentions || drop_in::is_ours(&text) {
                 continue;
             }
             found.mention_retries = true;
             if sets_client_retry_join(&text) {
                 found.own_list_in = Some(path.display().to_string());
                 found.would_be_displaced = path.as_path() < drop_in;
+            } else if client_sets(&text, |recent, token| recent[1] == "retry_max" && token != "0") {
+                limit_in = Some(path.display().to_string());
             }
+        }
+        // A retry_max without a list does nothing. With ours, it would end the agent.
+        if found.own_list_in.is_none() && limit_in.is_some() {
+            (found.own_list_in, found.would_be_displaced) = (limit_in, true);
         }
         found
     }
@@ -49,6 +55,11 @@ impl Neighbours {
 
 /// Whether HCL or JSON has a non-empty `retry_join` inside `client`, outside comments.
 pub fn sets_client_retry_join(text: &str) -> bool {
+    client_sets(text, |recent, _| recent == ["retry_join", "["])
+}
+
+/// Whether some word inside `client` is wanted, given the two tokens before it.
+fn client_sets(text: &str, is_wanted: impl Fn([&str; 2], &str) -> bool) -> bool {
     let mut blocks = Vec::new();
     let mut recent = ["", ""];
     let mut rest = text;
@@ -62,7 +73,7 @@ pub fn sets_client_retry_join(text: &str) -> bool {
             }
             "}" => drop(blocks.pop()),
             "]" => {}
-            _ if recent == ["retry_join", "["] && blocks.last() == Some(&true) => return true,
+            _ if blocks.last() == Some(&true) && is_wanted(recent, token) => return true,
             _ => {}
         }
         recent = [recent[1], token];
@@ -113,6 +124,18 @@ mod tests {
         for text in others {
             assert!(!sets_client_retry_join(&text), "{text}");
         }
+    }
+
+    #[test]
+    fn a_lone_retry_max_is_not_set_off_and_our_own_old_file_does_not_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let beside = |text: &str| {
+            fs::write(folder.path().join("00-other.hcl"), text).unwrap();
+            Neighbours::of(&folder.path().join("10-rejoin.hcl")).would_be_displaced
+        };
+        assert!(beside("client { server_join { retry_max = 3 } }"));
+        assert!(!beside("client { server_join { retry_max = 0 } }"));
+        assert!(!beside(&LIST.replace("\"a\"", "\"exec=/bin/cat /s/nomad.ips\"")));
     }
 
     #[test]

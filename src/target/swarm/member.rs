@@ -89,7 +89,10 @@ impl Member {
             && match testimony {
                 // Only a fresh word can rule out that this node was removed.
                 Testimony::OtherSwarm => matches!(self.heard, Heard::NoWord | Heard::Word(_)),
-                Testimony::Says(NodeState::Down) => !node.known_managers.iter().any(is_listed),
+                // In an error state Docker lists no managers, which does not mean that they are gone.
+                Testimony::Says(NodeState::Down) => {
+                    !node.known_managers.is_empty() && !node.known_managers.iter().any(is_listed)
+                }
                 _ => false,
             };
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(clock.now));
@@ -117,6 +120,18 @@ impl Member {
         self.contact = Some(contact);
     }
 
+    /// Whether the managers have removed this node, if they say either way.
+    pub fn is_removed(&self, clock: &mut Clock) -> Option<bool> {
+        match &self.heard {
+            Heard::Word(word) => Some(word.state == NodeState::Removed),
+            // The record of a removal can be lost with Consul's state.
+            _ => self
+                .unmentioned_since
+                .filter(|since| clock.reached(*since + WORD_PATIENCE))
+                .map(|_| true),
+        }
+    }
+
     /// Since when the node's own managers have been gone while Consul showed a live swarm.
     pub fn stuck_since(&self) -> Option<Instant> {
         self.stuck_since
@@ -141,12 +156,16 @@ impl Member {
             Testimony::Says(NodeState::Ready) => return Verdict::joined("the managers' word"),
             Testimony::Says(_) => out(Reason::NodeDown, "the managers see this node as down"),
             Testimony::NoQuorum => out(Reason::ServersUnreachable, "the managers have no quorum"),
-            Testimony::Unmentioned
-                if self.unmentioned_since.is_some_and(|at| clock.reached(at + WORD_PATIENCE)) =>
-            {
-                out(Reason::NodeRemoved, "the managers do not list this node")
+            Testimony::Unmentioned => {
+                let problem = Problem::new(
+                    Reason::NeverRegistered,
+                    "the managers have yet to publish this node",
+                );
+                return Verdict::pending(
+                    problem.hint("Wait a minute, then look at `rejoin status` on a manager."),
+                );
             }
-            Testimony::Unmentioned | Testimony::Awaited => return Verdict::default(),
+            Testimony::Awaited => return Verdict::default(),
             Testimony::Unavailable => match self.contact {
                 None => return Verdict::default(),
                 Some(Contact::Reached { .. }) => {
@@ -162,13 +181,17 @@ impl Member {
                 Reason::WrongCluster,
                 "this node's managers now serve another swarm; it was re-created",
             )),
-            Some(Contact::Silent(why)) if testimony != Testimony::OtherSwarm => Some(
-                Problem::new(
-                    Reason::ServersUnreachable,
-                    "every manager that this node knows is gone",
+            Some(Contact::Silent(why))
+                if testimony != Testimony::OtherSwarm && !node.known_managers.is_empty() =>
+            {
+                Some(
+                    Problem::new(
+                        Reason::ServersUnreachable,
+                        "every manager that this node knows is gone",
+                    )
+                    .detail(why),
                 )
-                .detail(why),
-            ),
+            }
             _ => None,
         });
         verdict

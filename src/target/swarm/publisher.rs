@@ -16,6 +16,7 @@ use crate::servers::{Policy, View};
 
 /// Well inside the check's 10 s.
 const RENEWAL: Duration = secs(3);
+const PROBE_LASTS: Duration = secs(10);
 const RETRY: Backoff = Backoff { first: millis(250), longest: secs(3) };
 const MOST_WRITES_IN_A_ROUND: usize = 500;
 
@@ -30,7 +31,8 @@ pub struct Reading {
 #[derive(Debug)]
 struct Rival {
     cluster: Cluster,
-    dead_since: Option<Instant>,
+    /// The first and the last of a run of probes that found it dead.
+    dead: Option<(Instant, Instant)>,
 }
 
 #[derive(Debug)]
@@ -93,19 +95,29 @@ impl Publisher {
             Ok(ledger) => ledger,
             Err(problem) => return self.fail(problem, clock),
         };
-        let owner = ledger.owner();
+        let known = self.rival.take();
+        // A key that is lost must not hand the name of a live swarm to whoever writes first.
+        let owner = ledger
+            .owner()
+            .or_else(|| Some(known.as_ref()?.cluster.clone()))
+            .or_else(|| records::other_passing_swarm(view, &swarm.id));
+        if owner.is_none() && view.current.is_none() {
+            self.round.retry(RETRY, Duration::ZERO, clock);
+            return None;
+        }
         let mut writes = ledger.changes(&self.token_key, swarm, nodes);
         self.claimed = owner.as_ref().filter(|owner| owner.id == swarm.id).map(|_| swarm.clone());
-        let known = self.rival.take();
         if let Some(cluster) = owner.filter(|owner| owner.id != swarm.id) {
             let may_live =
                 view.current.is_none() || records::has_passing_manager(view, &cluster.id);
-            let dead_since = known
+            let is_current = |(_, last): &(Instant, Instant)| clock.now < *last + PROBE_LASTS;
+            let dead = known
                 .filter(|known| known.cluster == cluster && !may_live)
-                .and_then(|known| known.dead_since);
-            if dead_since.is_none_or(|since| clock.now < since + self.policy.remove_after) {
+                .and_then(|known| known.dead)
+                .filter(is_current);
+            if dead.is_none_or(|(first, last)| last < first + self.policy.remove_after) {
                 let (managers, id) = (cluster.managers.clone(), cluster.id.clone());
-                self.rival = Some(Rival { cluster, dead_since });
+                self.rival = Some(Rival { cluster, dead });
                 return Some(Action::Reach { errand: Errand::Rival, managers, cluster: Some(id) });
             }
         }
@@ -211,7 +223,8 @@ impl Publisher {
         self.round.finish(clock.about(secs(1)), clock);
         if let Some(rival) = &mut self.rival {
             let is_dead = !matches!(contact, Contact::Reached { .. });
-            rival.dead_since = is_dead.then(|| rival.dead_since.unwrap_or(clock.now));
+            rival.dead =
+                is_dead.then(|| (rival.dead.map_or(clock.now, |(first, _)| first), clock.now));
         }
     }
 

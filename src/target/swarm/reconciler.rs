@@ -9,9 +9,9 @@ use super::join::Join;
 use super::leave::Leave;
 use super::member::{Heard, Member};
 use super::memory::{Kept, Memory};
-use super::node::{LocalState, Look, Node};
+use super::node::{LocalState, Look, ManagerData, Node};
 use super::publisher::{Publisher, Reading};
-use super::records::{self, NodeState, Publishers, Word};
+use super::records::{self, Publishers};
 use super::supply::Supply;
 use super::token::JoinToken;
 use crate::consul::{KvWrite, Observation, Registration, kv};
@@ -169,7 +169,8 @@ impl SwarmReconciler {
         let may_change = scene.may_act && self.publisher.is_none() && !self.leave.is_running;
         let token = self.supply.fitting(scene.view).and_then(Result::ok).filter(|_| may_change);
         match (node.state, token) {
-            (LocalState::Inactive, Some(token)) => {
+            // Docker clears its swarm folder when a join fails, and that may hold a restored backup.
+            (LocalState::Inactive, Some(token)) if node.manager_data != ManagerData::Present => {
                 let (approach, kept) = (&mut self.approach, &mut self.kept);
                 actions
                     .extend(self.join.plan(token, scene.view, self.splay, approach, kept, clock));
@@ -179,10 +180,16 @@ impl SwarmReconciler {
             }
             _ => self.join.stand_down(),
         }
-        if node.id.is_none() || node.control.is_some() || node.state == LocalState::Locked {
+        if node.id.is_none()
+            || node.control.is_some()
+            || matches!(node.state, LocalState::Locked | LocalState::Inactive)
+        {
             return;
         }
         actions.extend(self.member.plan(node, scene.view, clock));
+        if let Some(is_removed) = self.member.is_removed(clock) {
+            self.kept.memory.removed_as = node.id.clone().filter(|_| is_removed);
+        }
         let memory = &self.kept.memory;
         // A token that the publishers have not vouched for could leave the node in no swarm.
         let could_rejoin = token.is_some() && Publishers::in_view(scene.view).is_some();
@@ -204,7 +211,8 @@ impl SwarmReconciler {
             (LocalState::Inactive, _) if self.publisher.is_some() => {
                 out(Reason::NotAManager, "publish is set, and this host is in no swarm")
             }
-            (_, Some(control)) => match &control.swarm {
+            (LocalState::Inactive, _) if node.manager_data == ManagerData::Present => Verdict::out(Problem::new(Reason::NodeDown, "Docker is in no swarm, but holds a manager's data, which a join could erase").hint("Finish restoring that swarm, or move the swarm folder out of Docker's data folder.")),
+(_, Some(control)) => match &control.swarm {
                 Ok(_) => Verdict::joined("this host is a manager with quorum"),
                 Err(why) => Verdict::out(
                     Problem::new(Reason::ServersUnreachable, "this manager has no quorum")
@@ -322,9 +330,6 @@ impl Reconciler for SwarmReconciler {
             Some(None) => Heard::NoWord,
             None => Heard::Unavailable,
         };
-        if matches!(self.member.heard, Heard::Word(Word { state: NodeState::Removed, .. })) {
-            self.kept.memory.removed_as = self.node().and_then(|node| node.id.clone());
-        }
     }
 
     fn plan(&mut self, scene: Scene, clock: &mut Clock) -> Vec<Action> {
@@ -332,7 +337,8 @@ impl Reconciler for SwarmReconciler {
         if self.look_job.start(clock) {
             actions.push(Action::Look);
         }
-        let is_outside = self.node().is_none_or(|node| node.id.is_none());
+        let is_outside =
+            self.node().is_none_or(|node| node.id.is_none() || node.state == LocalState::Inactive);
         actions.extend(self.supply.plan(is_outside || self.member.stuck_since().is_some(), clock));
         self.plan_for_worker(scene, &mut actions, clock);
         if scene.may_act {

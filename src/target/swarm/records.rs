@@ -171,6 +171,17 @@ pub fn has_passing_manager(view: &View, cluster: &str) -> bool {
         .any(|server| has(server, META_CLUSTER, cluster))
 }
 
+pub fn other_passing_swarm(view: &View, own: &str) -> Option<Cluster> {
+    let passing = || view.current.iter().flat_map(|found| found.healthy.iter());
+    let id = passing().filter_map(|server| server.meta.get(META_CLUSTER)).find(|id| *id != own)?;
+    let managers = passing().filter(|server| has(server, META_CLUSTER, id));
+    Some(Cluster {
+        version: VERSION,
+        id: id.clone(),
+        managers: managers.map(|server| server.address.clone()).collect(),
+    })
+}
+
 /// Whether this swarm's managers say that they have no quorum.
 pub fn has_lost_quorum(view: &View, cluster: &str) -> bool {
     let mut failing = view.current.iter().flat_map(|found| found.failing.iter());

@@ -118,10 +118,13 @@ impl Case {
                     self.new_managers_answer
                 };
                 let reached =
-                    Contact::Reached { listed: managers[0].clone(), by_ip: managers[0].clone() };
+                    |one: &Endpoint| Contact::Reached { listed: one.clone(), by_ip: one.clone() };
                 Event::Reached(
                     errand,
-                    if answers { reached } else { Contact::Silent(String::new()) },
+                    managers
+                        .first()
+                        .filter(|_| answers)
+                        .map_or(Contact::Silent(String::new()), reached),
                 )
             }
             other => panic!("unexpected {other:?}"),
@@ -168,6 +171,20 @@ fn each_guard_alone_prevents_a_leave() {
         ("no live manager", Case::with(|case| case.new_managers_answer = false)),
         ("a rotated token", Case::with(|case| case.token = token('n', 'x'))),
         ("the old swarm's token", Case::with(|case| case.token = token('o', 'w'))),
+        (
+            "Docker lists no managers",
+            Case::with(|case| {
+                (case.node.cluster, case.node.known_managers) = (Some("new".into()), Vec::new());
+                case.word = Observation::Fresh(Some(word("new", "down")));
+            }),
+        ),
+        (
+            "inactive on a manager's data",
+            Case::with(|case| {
+                (case.node.state, case.node.manager_data) =
+                    (LocalState::Inactive, ManagerData::Present)
+            }),
+        ),
         ("locked", Case::with(|case| case.node.state = LocalState::Locked)),
     ];
     for (guard, case) in guarded {

@@ -5,8 +5,10 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 use toml::de::DeTable;
 use yaml_rust2::YamlLoader;
+use yaml_rust2::parser::{Event, Parser};
 
 use crate::text::line_at;
+use crate::transport::json::DEEPEST;
 
 /// An error gives only the place, because a parser's own words can quote a secret.
 pub fn verify(path: &Path, text: &str) -> Result<(), String> {
@@ -18,9 +20,7 @@ pub fn verify(path: &Path, text: &str) -> Result<(), String> {
         "json" => {
             ("JSON", serde_json::from_str::<IgnoredAny>(text).err().map(|error| error.line()))
         }
-        "yaml" | "yml" => {
-            ("YAML", YamlLoader::load_from_str(text).err().map(|error| error.marker().line()))
-        }
+        "yaml" | "yml" => ("YAML", bad_yaml_line(text)),
         "toml" => (
             "TOML",
             DeTable::parse(text)
@@ -30,4 +30,21 @@ pub fn verify(path: &Path, text: &str) -> Result<(), String> {
         _ => return Ok(()),
     };
     bad_line.map_or(Ok(()), |line| Err(format!("line {line} of the output is not valid {format}")))
+}
+
+fn bad_yaml_line(text: &str) -> Option<usize> {
+    // The loader recurses without limit, and a tag can choose the depth.
+    let (mut events, mut depth) = (Parser::new_from_str(text), 0_usize);
+    while let Ok((event, place)) = events.next_token() {
+        match event {
+            Event::SequenceStart(..) | Event::MappingStart(..) if depth == DEEPEST => {
+                return Some(place.line());
+            }
+            Event::SequenceStart(..) | Event::MappingStart(..) => depth += 1,
+            Event::SequenceEnd | Event::MappingEnd => depth = depth.saturating_sub(1),
+            Event::StreamEnd => break,
+            _ => {}
+        }
+    }
+    YamlLoader::load_from_str(text).err().map(|error| error.marker().line())
 }

@@ -40,6 +40,8 @@ pub struct Rendered {
 struct Progress {
     record: Option<Record>,
     may_write: bool,
+    /// We may not write, and the file is not what it should be.
+    is_behind: bool,
     synced: Synced,
 }
 
@@ -82,6 +84,10 @@ impl Installer {
     /// Takes the values out of what a command printed: those in the file, and the latest.
     pub fn redact(&self, text: &str) -> String {
         let cache = lock(&self.cache);
+        if cache.installed.is_none() && cache.rendered.is_none() && !self.settings.values.is_empty()
+        {
+            return "[withheld: it may quote values that rejoin has not read]".into();
+        }
         let latest = cache.rendered.iter().map(|(inputs, _)| &inputs.values);
         let all = latest.chain(cache.installed.iter().map(|installed| &installed.values));
         redact(text, all.flat_map(Values::values))
@@ -93,22 +99,28 @@ impl Installer {
         record: Option<Record>,
         may_write: bool,
     ) -> Synced {
-        let mut progress = Progress { record, may_write, synced: Synced::default() };
+        let mut progress =
+            Progress { record, may_write, is_behind: false, synced: Synced::default() };
         let this = self.clone();
         let (mut progress, staged) = off_thread(move || {
             let staged = this.stage(inputs.as_ref(), &mut progress);
             (progress, staged)
         })
         .await;
-        let mut approved = None;
+        let (mut approved, mut was_refused) = (None, false);
         if let Some((candidate, rendered)) = staged {
             match self.check(candidate.path(), self.settings.timeout).await {
                 Ok(()) => approved = Some((candidate, rendered)),
-                Err(problem) => progress.synced.problems.push(problem),
+                Err(problem) => {
+                    progress.synced.problems.push(problem);
+                    was_refused = true;
+                }
             }
         }
         off_thread(move || {
-            if let Some((candidate, rendered)) = approved {
+            // The last file that passed is still kept in place.
+            let restored = || was_refused.then(|| self.stage(None, &mut progress)).flatten();
+            if let Some((candidate, rendered)) = approved.or_else(restored) {
                 self.install(candidate, rendered, &mut progress);
             }
             self.conclude(progress)
@@ -125,6 +137,10 @@ impl Installer {
         let problems = &mut progress.synced.problems;
         let fresh =
             inputs.and_then(|inputs| self.render(inputs).map_err(|why| problems.push(why)).ok());
+        progress.is_behind = fresh.as_ref().is_some_and(|fresh| {
+            !progress.may_write
+                && progress.record.as_ref().is_none_or(|record| record.sha256 != fresh.sha256)
+        });
         let rendered =
             fresh.or_else(|| lock(&self.cache).installed.clone()).filter(|_| progress.may_write)?;
         let contents = rendered.text.as_bytes();
@@ -183,9 +199,9 @@ impl Installer {
         progress.synced.problems.push(error.into());
     }
 
-    fn conclude(&self, Progress { record, may_write, mut synced }: Progress) -> Synced {
+    fn conclude(&self, Progress { record, may_write, is_behind, mut synced }: Progress) -> Synced {
         if let Some(record) = record {
-            synced.is_intact = self.sha256_on_disk().as_ref() == Some(&record.sha256);
+            synced.is_intact = !is_behind && self.sha256_on_disk().as_ref() == Some(&record.sha256);
             synced.problems.extend(may_write.then(|| self.save(&record).err()).flatten());
         }
         synced

@@ -196,7 +196,10 @@ impl TemplateReconciler {
             Some(Err(_)) => unapplied(Proof::Out),
             // A reload that is only waiting for its turn does not undo the last one.
             Some(Ok(())) => Verdict::joined("the file is written and reloaded; there is no probe"),
-            None => Verdict::default(),
+            None => Verdict::pending(
+                Problem::new(Reason::NeverRegistered, "the first reload is waiting or under way")
+                    .hint("Wait for splay and timeout to pass."),
+            ),
         }
     }
 

@@ -53,6 +53,7 @@ fn mistakes_are_errors_with_their_line_and_without_the_value() {
         ("{\n{{ values.v }}}", "f.json", "line 2 of the output is not valid JSON"),
         ("a: 1\na: {{ values.v }}", "f.yaml", "not valid YAML"),
         ("a: [", "f.YML", "not valid YAML"),
+        ("{{ '- ' * 100000 }}a", "f.yml", "not valid YAML"),
         ("\na = {{ values.v }}", "f.toml", "line 2 of the output is not valid TOML"),
         (
             "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",

@@ -118,12 +118,12 @@ impl Supply {
 }
 
 /// Takes the values out of what a command printed. A checker tends to quote the word at which it
-/// stopped, so each word of a value goes too.
+/// stopped, and our filters escape some characters, so each word of a value goes too.
 pub fn redact<'a>(text: &str, values: impl Iterator<Item = &'a Secret>) -> String {
     let wholes: Vec<&str> = values.map(Secret::expose).collect();
-    let words = wholes
-        .iter()
-        .flat_map(|value| value.split(|c: char| c.is_whitespace() || "\"'\\;{}".contains(c)));
+    let words = wholes.iter().flat_map(|value| {
+        value.split(|c: char| c.is_whitespace() || c.is_control() || "\"'\\;{}$%".contains(c))
+    });
     let mut secrets: Vec<&str> =
         wholes.iter().copied().chain(words.filter(|word| word.len() >= 4)).collect();
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

@@ -67,11 +67,16 @@ fn a_full_or_read_only_state_folder_does_not_hold_up_the_drop_in() {
         assert!(lab.read("state/nomad.servers.json").contains("127.0.0.3"));
 
         drop(rejoin);
-        lab.sh("mount -o remount,bind,ro state");
+        lab.sh("rm state/lock; mount -o remount,bind,ro state");
         replace(&consul, "127.0.0.4");
         let rejoin = Rejoin::start(lab);
         rejoin.await_problem("write_failed", "Read-only");
         lab.await_drop_in(&["127.0.0.4"]);
+
+        // The saved list is now the older one, and must not undo the drop-in.
+        drop((consul, rejoin));
+        Rejoin::start(lab).await_problem("consul_unreachable", "");
+        assert!(lab.drop_in_servers().contains(&"127.0.0.4:4647".into()));
     });
 }
 

@@ -114,6 +114,9 @@ fn a_revoked_token_is_unknown_until_a_new_one_is_saved() {
         cluster.rejoin.await_health(429, "nomad: unknown agent_denied: ");
         assert_eq!(cluster.rejoin.get("/ready").code, 503);
         let fresh = cluster.server.rejoin_token();
+        // Nomad has another kind of answer for a token that is cut short.
+        lab.write("nomad.token", &fresh.secret[..20]);
+        lab.rejoin(&["doctor"]).says("nomad: unknown agent_denied");
         lab.write("nomad.token", &fresh.secret);
         cluster.rejoin.await_health(200, "nomad: joined");
         let shown = lab.read("rejoin.log") + &cluster.rejoin.get("/status").body;

@@ -104,7 +104,9 @@ fn once_joins_a_client_and_its_dry_run_does_not() {
         let nomad = Nomad::new(lab);
         let _consul = Consul::start(lab);
         let (server, _client) = (nomad.server("127.0.0.2"), nomad.client());
-        lab.configure_nomad("fallback = ['provider=aws secret_access_key=hunter2']");
+        lab.configure_nomad(
+            "fallback = ['provider=aws secret_access_key=hunter2', 'exec=find --key hunter2']",
+        );
         until("the server to pass", || {
             lab.rejoin(&["once", "--dry-run"]).stdout.contains("+      \"127.0.0.2:4647\",")
         });
@@ -129,7 +131,7 @@ fn the_operators_own_retry_settings_stay_in_force() {
         let own = "client { server_join { retry_join = [\"127.0.0.99\"], retry_max = 3 } }";
         // Whether their file loads after ours or before it.
         for (name, sign) in
-            [("nomad.d/join.hcl", "127.0.0.2"), ("nomad.d/00-join.hcl", "earlier file")]
+            [("nomad.d/join.hcl", "127.0.0.2"), ("nomad.d/00-join.hcl", "another file")]
         {
             lab.write(name, own);
             until("the drop-in to give way", || {

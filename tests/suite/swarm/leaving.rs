@@ -77,7 +77,10 @@ fn a_worker_whose_managers_were_all_replaced_rejoins_and_a_consul_outage_changes
         drop(consul);
         rejoin.await_health(429, "swarm: degraded consul_unreachable");
         assert!(rejoin.target()["evidence"].as_str().unwrap().starts_with("local evidence only"));
+        manager.vanish();
+        rejoin.await_problem("servers_unreachable", "is gone");
         holds_for(6, "it does not leave", || worker.id() == id);
+        manager.reappear();
         // This Consul knows nothing, so all is registered and published again.
         let _consul = lab.hub_consul("");
         await_managers_word(&rejoin);

@@ -77,6 +77,7 @@ fn a_second_swarm_gets_the_name_only_when_the_first_is_dead() {
         drop(owner);
         until("the check to expire", || passing(&consul).is_empty());
         let token = first.token("Worker");
+        consul.call("DELETE", "kv/rejoin/swarm-manager/cluster", "").ok();
         holds_for(6, "the name stays", || published() == token);
         first.vanish();
         until("the name to pass on", || published() == second.token("Worker"));

@@ -47,7 +47,7 @@ fn start_api_server(lab: &Lab, ip: &str) -> Process {
         --etcd-servers=http://127.0.0.1:2379 --service-cluster-ip-range=10.96.0.0/24
         --tls-cert-file=api.crt --tls-private-key-file=api.key --client-ca-file=ca.crt
         --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
-        --service-account-issuer=https://127.0.0.1 --service-account-key-file=api.key
+        --service-account-issuer=https://127.0.0.1 --service-account-key-file=api.crt
         --service-account-signing-key-file=api.key"
     ))
 }

@@ -136,13 +136,12 @@ fn a_failed_check_keeps_the_file_and_shows_its_message_without_the_secret() {
         list_api_server(&consul, "a", "127.0.0.66");
         rejoin.await_health(429, "t: degraded check_failed");
         until("the log line", || lab.read("rejoin.log").contains("is banned, [redacted]"));
+        lab.remove("out");
+        until("the last good file to be restored", || lab.read("loaded").lines().count() == 2);
         drop(rejoin);
         lab.rejoin(&["doctor"]).expect_code(1).says("failed   check").says("is banned, [redacted]");
         lab.rejoin(&["once", "--dry-run"]).says("+127.0.0.66").says("check_failed");
-        assert_eq!(
-            (lab.read("out").as_str(), lab.read("loaded").as_str()),
-            ("127.0.0.2\n", "127.0.0.2\n")
-        );
+        assert!(lab.read("out") == "127.0.0.2\n" && !lab.read("loaded").contains("66"));
         assert!(!lab.exists(".out.rejoin-trial") && !lab.read("rejoin.log").contains("hunter2"));
     });
 }

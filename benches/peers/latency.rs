@@ -1,0 +1,137 @@
+//! From a write to the catalog to the new file.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::fs::inotify;
+use serde_json::json;
+
+use crate::Scenario;
+use crate::lab::Lab;
+use crate::lab::consul::nomad_service;
+use crate::row::Row;
+use crate::watchers::{Watcher, durable_consul, megabytes, populate};
+
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario { name: "latency", is_patient: false, run: isolated_changes },
+    Scenario { name: "size", is_patient: false, run: growing_service },
+];
+
+const FLOOR: &str = "bare blocking query";
+/// Long enough that each change is an isolated one.
+const REST: Duration = Duration::from_millis(450);
+
+fn milliseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e3
+}
+
+/// Gives one server an address that it has not had, and times `arrival` from just before that.
+fn time_a_change(arrival: impl FnOnce()) -> (String, f64) {
+    let ip = format!("127.2.{}.{}", fastrand::u8(..), fastrand::u8(1..255));
+    let body = json!({"Node": "moving", "Address": "127.9.9.9", "Service": nomad_service(&ip)})
+        .to_string();
+    let request = format!(
+        "PUT /v1/catalog/register HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let mut consul = TcpStream::connect("127.0.0.1:8500").unwrap();
+    sleep(REST);
+    let start = Instant::now();
+    consul.write_all(request.as_bytes()).unwrap();
+    arrival();
+    (ip, milliseconds(start))
+}
+
+fn ask(query: &str) -> TcpStream {
+    let mut consul = TcpStream::connect("127.0.0.1:8500").unwrap();
+    write!(consul, "GET /v1/health/service/nomad?stale{query} HTTP/1.0\r\n\r\n").unwrap();
+    consul
+}
+
+fn floor(trials: usize) -> Vec<f64> {
+    let mut reply = String::new();
+    ask("").read_to_string(&mut reply).unwrap();
+    let trial = |_| {
+        let index = reply.lines().find_map(|line| line.strip_prefix("X-Consul-Index: ")).unwrap();
+        let mut waiting = ask(&format!("&index={index}"));
+        reply.clear();
+        let (ip, took) = time_a_change(|| drop(waiting.read_to_string(&mut reply).unwrap()));
+        assert!(reply.contains(&ip));
+        took
+    };
+    (0..trials).map(trial).collect()
+}
+
+/// The times, and the peak memory. Only one watcher runs at a time, so none slows another.
+fn watched(lab: &Lab, watcher: Watcher, trials: usize) -> (Vec<f64>, f64) {
+    let process = watcher.start(lab);
+    let folder = lab.path(watcher.file().split('/').next().unwrap());
+    let trial = |_| {
+        let renames = inotify::init(inotify::CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&renames, &folder, inotify::WatchFlags::MOVED_TO).unwrap();
+        let (ip, took) =
+            time_a_change(|| assert!(rustix::io::read(&renames, &mut [0; 512]).unwrap() > 0));
+        assert!(lab.read(watcher.file()).contains(&ip));
+        took
+    };
+    ((0..trials).map(trial).collect(), megabytes(&process, "VmHWM"))
+}
+
+/// Of a new small file, after the same rest as a change gets.
+fn fsync(lab: &Lab, trials: usize) -> Vec<f64> {
+    let trial = |number| {
+        sleep(REST);
+        let mut file =
+            File::create(lab.path(&format!("synced-{number}-{}", fastrand::u32(..)))).unwrap();
+        file.write_all(&[b'x'; 300]).unwrap();
+        let start = Instant::now();
+        file.sync_all().unwrap();
+        milliseconds(start)
+    };
+    (0..trials).map(trial).collect()
+}
+
+fn isolated_changes(lab: &Lab, is_short: bool) -> Vec<Row> {
+    let consul = durable_consul(lab);
+    populate(&consul, 0..2);
+    let watchers = Watcher::available();
+    let mut samples = vec![Vec::new(); watchers.len() + 2];
+    // In turns, so that a drift in the machine's speed falls on all alike.
+    let (rounds, trials) = if is_short { (1, 2) } else { (4, 10) };
+    for _ in 0..rounds {
+        let round = watchers.iter().map(|watcher| watched(lab, *watcher, trials).0);
+        let round: Vec<_> = round.chain([floor(trials), fsync(lab, trials)]).collect();
+        samples.iter_mut().zip(round).for_each(|(all, more)| all.extend(more));
+    }
+    let names = watchers.iter().map(|watcher| watcher.name()).chain([FLOOR, "one fsync"]);
+    names
+        .zip(samples)
+        .map(|(name, samples)| Row::new("Catalog write to file, 3 servers", name, "ms", samples))
+        .collect()
+}
+
+fn growing_service(lab: &Lab, is_short: bool) -> Vec<Row> {
+    let consul = durable_consul(lab);
+    let (sizes, trials) =
+        if is_short { (&[10][..], 2) } else { (&[10, 100, 1_000, 10_000][..], 11) };
+    let (mut times, mut peaks, mut registered) = (Vec::new(), Vec::new(), 1);
+    for size in sizes {
+        populate(&consul, std::mem::replace(&mut registered, *size)..*size);
+        let measure = format!("Catalog write to file, {size} instances");
+        for watcher in Watcher::available() {
+            let (samples, peak) = watched(lab, watcher, trials);
+            times.push(Row::new(&measure, watcher.name(), "ms", samples));
+            peaks.push(Row::new(
+                &format!("Peak RSS, {size} instances"),
+                watcher.name(),
+                "MB",
+                vec![peak],
+            ));
+        }
+        times.push(Row::new(&measure, FLOOR, "ms", floor(trials)));
+    }
+    [times, peaks].concat()
+}
