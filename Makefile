@@ -3,10 +3,11 @@ TOOLS := $(TARGET)/tools
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 ASSETS := $(TARGET)/release/assets
 
-.PHONY: build deb demo test test-system lint
+.PHONY: bench build deb demo test test-system lint
 
+# The linker script saves memory. It needs GNU ld or lld, so `cargo install` goes without it.
 build:
-	cargo build --locked --release
+	cargo rustc --locked --release --bin rejoin -- -C link-arg=-Wl,-T,$(CURDIR)/scripts/rare-code.ld
 
 # Unoptimised and with no compressor of its own, cargo-deb builds in a fraction of the time.
 $(TOOLS)/bin/cargo-deb:
@@ -39,6 +40,13 @@ test-system: deb
 		nginx libnginx-mod-stream haproxy
 	-scripts/get-guest $(TOOLS)
 	cargo test --locked --test suite -- --ignored --test-threads 8
+
+# BENCH takes the names of scenarios, and --short to show only that they work. The harness is a
+# debug build, and measures the release build.
+bench: build
+	scripts/get-agents $(TOOLS) consul nomad
+	-scripts/get-debs $(TOOLS) docker.io containerd runc
+	REJOIN_UNDER_TEST=$(TARGET)/release/rejoin cargo test --locked --bench peers -- $(BENCH)
 
 lint:
 	cargo fmt --check

@@ -58,7 +58,7 @@ fn floor(trials: usize) -> Vec<f64> {
         let index = reply.lines().find_map(|line| line.strip_prefix("X-Consul-Index: ")).unwrap();
         let mut waiting = ask(&format!("&index={index}"));
         reply.clear();
-        let (ip, took) = time_a_change(|| drop(waiting.read_to_string(&mut reply).unwrap()));
+        let (ip, took) = time_a_change(|| assert!(waiting.read_to_string(&mut reply).unwrap() > 0));
         assert!(reply.contains(&ip));
         took
     };

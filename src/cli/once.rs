@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use similar::TextDiff;
-
 use super::{Failure, output, pass};
 use crate::config::Config;
 use crate::daemon::DaemonError;
@@ -34,8 +32,9 @@ fn print_diff(Change { path, before, after }: &Change) {
     let path = path.display();
     output::say(format_args!("--- {path}"));
     output::say(format_args!("+++ {path}"));
-    let diff = TextDiff::configure().timeout(secs(2)).diff_lines(before, after);
-    diff.unified_diff().to_string().lines().for_each(output::say);
+    let patch = diffy::create_patch(before, after).to_string();
+    // Its first two lines name the files in its own way.
+    patch.lines().skip(2).for_each(output::say);
     if before == after {
         output::say("(it would be written, with no change that can be shown)");
     }

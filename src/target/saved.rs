@@ -1,13 +1,14 @@
 //! The last good list on disk, so that a host can boot and join while Consul is down.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::Target;
 use crate::disk::{Format, StateDir, Store, off_thread};
 use crate::problem::Problem;
-use crate::schedule::{Clock, Job, secs};
+use crate::schedule::{Clock, Job, millis, secs};
 use crate::servers::ServerSet;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +21,9 @@ impl Format for List {
     const VERSION: u64 = 1;
 }
 
+/// The agent's own file gets the disk first.
+const HEAD_START: Duration = millis(25);
+
 pub type Outcome = Result<ServerSet, Problem>;
 
 pub struct SavedList {
@@ -29,6 +33,7 @@ pub struct SavedList {
     on_disk: ServerSet,
     attempted: ServerSet,
     job: Job,
+    not_before: Option<Instant>,
     pub problem: Option<Problem>,
 }
 
@@ -42,6 +47,7 @@ impl SavedList {
             attempted: on_disk.clone(),
             on_disk,
             job: Job::default(),
+            not_before: None,
             problem: None,
         }
     }
@@ -63,12 +69,18 @@ impl SavedList {
     ) -> Option<impl Future<Output = Outcome> + use<>> {
         if *servers != self.attempted {
             self.job.hurry(clock);
+            self.not_before.get_or_insert(clock.now + HEAD_START);
         }
         self.attempted = servers.clone();
         let is_saved = *servers == self.on_disk && self.problem.is_none() && self.store.exists();
-        if servers.is_empty() || is_saved || !self.job.start(clock) {
+        if servers.is_empty() || is_saved {
+            self.not_before = None;
             return None;
         }
+        if !(self.not_before.is_none_or(|moment| clock.reached(moment)) && self.job.start(clock)) {
+            return None;
+        }
+        self.not_before = None;
         let (store, list) = (self.store.clone(), List { servers: servers.clone() });
         Some(off_thread(move || store.save(&list).map(|()| list.servers)))
     }
@@ -79,6 +91,6 @@ impl SavedList {
     }
 
     pub fn is_saving(&self) -> bool {
-        self.job.is_running()
+        self.job.is_running() || self.not_before.is_some()
     }
 }

@@ -19,8 +19,13 @@ use crate::transport::json::{self, or_default};
 use crate::transport::{Call, Client, Error, Reply, Settings};
 
 /// A client passes a server's refusal of a token on as a 500, with one of these.
-const REFUSAL: &[&str] =
-    &["Permission denied", "token not found", "token expired", "token lookup failed"];
+const REFUSAL: &[&str] = &[
+    "Permission denied",
+    "token not found",
+    "token expired",
+    "token lookup failed",
+    "failed to parse signed token",
+];
 /// The 500s that show a client to be cut off. Any other says nothing about that.
 const NO_SERVER: &[&str] = &[
     "no servers",

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::action::{Action, Errand};
 use super::contact::Contact;
-use super::reconciler::{Action, Errand};
 use super::records::Publishers;
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Backoff, Clock, Job, millis, secs};

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::action::{Action, Event};
 use super::docker::Docker;
 use super::leave::Leave;
 use super::memory::Memory;
 use super::node::Look;
 use super::publisher::Reading;
-use super::reconciler::{Action, Event, SwarmReconciler};
+use super::reconciler::SwarmReconciler;
 use super::token::JoinToken;
 use super::{Settings, contact, records};
 use crate::consul::{Consul, KvWrite, Registration};

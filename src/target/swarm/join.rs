@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use super::action::Action;
 use super::approach::Approach;
 use super::memory::Kept;
 use super::node::Node;
-use super::reconciler::Action;
 use super::token::JoinToken;
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Backoff, Clock, Job, millis, secs};

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::action::Action;
 use super::memory::Memory;
 use super::node::Node;
-use super::reconciler::Action;
 use crate::problem::Problem;
 use crate::schedule::Clock;
 

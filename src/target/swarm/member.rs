@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use super::action::{Action, Errand};
 use super::contact::Contact;
 use super::memory::Memory;
 use super::node::{LocalState, Node};
-use super::reconciler::{Action, Errand};
 use super::records::{self, NodeState, Publishers, Word};
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, Job, secs};
@@ -137,7 +137,7 @@ impl Member {
         self.stuck_since
     }
 
-    pub fn judge(&self, node: &Node, view: &View, memory: &Memory, clock: &mut Clock) -> Verdict {
+    pub fn judge(&self, node: &Node, view: &View, memory: &Memory) -> Verdict {
         let out = |reason, message: &str| Verdict::out(Problem::new(reason, message));
         let testimony = self.testimony(node, view);
         let mut verdict = match testimony {

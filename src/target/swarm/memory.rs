@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::action::Action;
 use super::node::{LocalState, ManagerData, Node};
-use super::reconciler::Action;
 use crate::disk::Format;
 use crate::problem::Problem;
 use crate::schedule::{Clock, Job, secs};

@@ -3,6 +3,7 @@
 //! Docker calls a worker `active` with its managers dead, its swarm re-created and itself removed.
 //! Only a manager knows, so managers publish their word on each node.
 
+mod action;
 mod approach;
 mod contact;
 mod docker;

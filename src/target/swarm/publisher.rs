@@ -5,9 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::action::{Action, Errand};
 use super::contact::Contact;
 use super::node::{Listed, Node, Swarm};
-use super::reconciler::{Action, Errand};
 use super::records::{self, Cluster, Ledger};
 use crate::consul::{KvEntry, Registration};
 use crate::problem::{Problem, Reason};

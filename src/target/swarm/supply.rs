@@ -1,7 +1,7 @@
 //! Where a worker's token comes from, and whether it is fit to use.
 
 use super::Settings;
-use super::reconciler::Action;
+use super::action::Action;
 use super::records::Publishers;
 use super::token::JoinToken;
 use crate::consul::{Observation, kv};

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::action::{Action, Errand, Event};
 use super::contact::Contact;
 use super::leave::Leave;
 use super::memory::Memory;
 use super::node::{Listed, LocalState, Look, ManagerData, Node, Swarm};
-use super::reconciler::{Action, Errand, Event, SwarmReconciler};
+use super::reconciler::SwarmReconciler;
 use super::records::{self, Ledger};
 use super::token::JoinToken;
 use crate::consul::{KvEntry, KvWrite, Observation, kv};

@@ -60,7 +60,7 @@ fn a_full_or_read_only_state_folder_does_not_hold_up_the_drop_in() {
         until("the list to be saved", || lab.exists("state/nomad.servers.json"));
         lab.sh("cat /dev/zero > state/filler || true");
         replace(&consul, "127.0.0.3");
-        rejoin.await_problem("write_failed", "nomad.servers.json");
+        rejoin.await_problem("write_failed", "state/nomad.");
         lab.await_drop_in(&["127.0.0.3"]);
         lab.remove("state/filler");
         rejoin.await_end_of("write_failed");

@@ -12,7 +12,7 @@ use crate::lab::{Lab, REPOSITORY, lab, run, shipped};
 fn the_packaged_config_is_valid_with_and_without_its_commented_keys() {
     lab(&[], |lab| {
         let config = shipped("deploy/rejoin.toml");
-        let is_key = |line: &&str| line.starts_with(char::is_alphabetic);
+        let is_key = |line: &&str| line.starts_with(|c: char| c.is_alphabetic() || c == '[');
         let uncommented =
             config.lines().map(|line| line.strip_prefix('#').filter(is_key).unwrap_or(line));
         for text in [uncommented.collect::<Vec<_>>().join("\n"), config.clone()] {

@@ -208,7 +208,7 @@ fn a_hung_dockerd_does_not_hold_up_nomad() {
         host.dockerd.as_ref().unwrap().signal(Signal::STOP);
         let is_hung =
             || rejoin.get("/status").json()["targets"][1].to_string().contains("no answer in time");
-        until("the hang to show", || is_hung());
+        until("the hang to show", is_hung);
         drop(server);
         rejoin.await_problem("heartbeat_stale", "");
         nomad.server("127.0.0.3").await_client();

@@ -1,76 +1,27 @@
-//! Puts the parts together: what to do on each turn, and what to report.
+//! Puts the parts together: what to do on each turn.
+
+mod verdict;
 
 use std::time::Duration;
 
 use super::Settings;
+use super::action::{Action, Errand, Event};
 use super::approach::Approach;
-use super::contact::Contact;
+
 use super::join::Join;
 use super::leave::Leave;
 use super::member::{Heard, Member};
 use super::memory::{Kept, Memory};
 use super::node::{LocalState, Look, ManagerData, Node};
-use super::publisher::{Publisher, Reading};
+use super::publisher::Publisher;
 use super::records::{self, Publishers};
 use super::supply::Supply;
-use super::token::JoinToken;
-use crate::consul::{KvWrite, Observation, Registration, kv};
-use crate::problem::{Problem, Reason};
+
+use crate::consul::{Observation, kv};
+use crate::problem::Problem;
 use crate::schedule::{Clock, Job, millis, secs};
-use crate::servers::{Endpoint, Policy, View};
-use crate::target::{Proof, Reconciler, Scene, Verdict};
-
-/// Whose managers are being probed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
-    Listed,
-    Known,
-    Rival,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Look,
-    ReadTokenFile,
-    Save(Memory),
-    Reach {
-        errand: Errand,
-        managers: Vec<Endpoint>,
-        cluster: Option<String>,
-    },
-    Join {
-        manager: Endpoint,
-        token: JoinToken,
-    },
-    /// Only if the node still has this ID. With none, it clears an unfinished join.
-    Leave {
-        node_id: Option<String>,
-    },
-    /// Read the published keys, and then Docker.
-    Read,
-    /// In order, stopping at the first that another manager got to first.
-    Write(Vec<KvWrite>),
-    Advertise {
-        registration: Registration,
-        is_registered: bool,
-    },
-    Deregister(String),
-}
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    Looked(Look),
-    TokenFile(Result<JoinToken, Problem>),
-    Saved(Result<Memory, Problem>),
-    Reached(Errand, Contact),
-    Joined(Result<(), Problem>),
-    Cleared(Result<(), Problem>),
-    Left(Result<(), Problem>),
-    Read(Result<Reading, Problem>),
-    Wrote(Result<(), Problem>),
-    Advertised(Result<(), Problem>),
-    Deregistered,
-}
+use crate::servers::{Policy, View};
+use crate::target::{Reconciler, Scene, Verdict};
 
 #[derive(Debug)]
 pub struct SwarmReconciler {
@@ -203,82 +154,6 @@ impl SwarmReconciler {
             }
         }
     }
-
-    fn judge(&self, node: &Node, view: &View, clock: &mut Clock) -> Verdict {
-        let out = |reason, message| Verdict::out(Problem::new(reason, message));
-        match (node.state, &node.control) {
-            (LocalState::Locked, _) => out(Reason::SwarmLocked, "Docker's swarm is locked"),
-            (LocalState::Inactive, _) if self.publisher.is_some() => {
-                out(Reason::NotAManager, "publish is set, and this host is in no swarm")
-            }
-            (LocalState::Inactive, _) if node.manager_data == ManagerData::Present => Verdict::out(Problem::new(Reason::NodeDown, "Docker is in no swarm, but holds a manager's data, which a join could erase").hint("Finish restoring that swarm, or move the swarm folder out of Docker's data folder.")),
-(_, Some(control)) => match &control.swarm {
-                Ok(_) => Verdict::joined("this host is a manager with quorum"),
-                Err(why) => Verdict::out(
-                    Problem::new(Reason::ServersUnreachable, "this manager has no quorum")
-                        .detail(why),
-                ),
-            },
-            _ if node.id.is_none() || node.state == LocalState::Inactive => {
-                self.why_outside(node, view)
-            }
-            _ => self.judge_member(node, view, clock),
-        }
-    }
-
-    fn why_outside(&self, node: &Node, view: &View) -> Verdict {
-        let mut problems: Vec<Problem> = self.supply.obstacles(view).collect();
-        problems.extend(self.join.problem.clone().or(self.approach.problem()));
-        problems.extend(
-            node.is_unfinished_join().then(|| self.join.why_unfinished(node, &self.kept)).flatten(),
-        );
-        if problems.is_empty() && view.problem.is_none() {
-            let problem =
-                Problem::new(Reason::NeverRegistered, "this host has yet to join the swarm");
-            problems.push(
-                problem.hint("Check that the daemon runs, and is not paused or only observing."),
-            );
-        }
-        Verdict { proof: Proof::Out, problems, ..Verdict::default() }
-    }
-
-    fn judge_member(&self, node: &Node, view: &View, clock: &mut Clock) -> Verdict {
-        let mut verdict = self.member.judge(node, view, &self.kept.memory, clock);
-        if self.member.stuck_since().is_some() && self.kept.memory.removed_as != node.id {
-            match (
-                self.leave.bar(node, &self.kept.memory),
-                verdict.problems.iter_mut().min_by_key(|one| one.reason),
-            ) {
-                (Some(bar), Some(first)) => first.hint = bar.to_owned(),
-                _ => verdict
-                    .problems
-                    .extend(self.supply.obstacles(view).chain(self.leave.problem.clone())),
-            }
-        }
-        // Where nobody publishes, the key is not needed.
-        verdict
-            .problems
-            .extend(self.word_problem.clone().filter(|_| Publishers::in_view(view).is_some()));
-        verdict
-    }
-
-    /// Whether a single pass could still learn or mend something.
-    fn has_work(&self, scene: Scene) -> bool {
-        let Some(node) = self.node() else { return false };
-        if let Some(publisher) = &self.publisher {
-            let has_quorum = node.control.as_ref().is_some_and(|control| control.swarm.is_ok());
-            return scene.may_act && has_quorum && !publisher.is_settled();
-        }
-        let could_join = scene.may_act
-            && !scene.view.servers.is_empty()
-            && self.join.problem.is_none()
-            && self.approach.problem().is_none();
-        let is_outside = node.state == LocalState::Inactive;
-        self.join.is_running()
-            || (scene.may_act && !self.kept.is_settled())
-            || (is_outside
-                && self.supply.fitting(scene.view).is_none_or(|token| token.is_ok() && could_join))
-    }
 }
 
 impl Reconciler for SwarmReconciler {
@@ -353,28 +228,7 @@ impl Reconciler for SwarmReconciler {
         actions
     }
 
-    fn verdict(&self, scene: Scene, clock: &mut Clock) -> Verdict {
-        let mut verdict = match &self.look {
-            None => Verdict::default(),
-            Some(Look::Absent(problem)) => Verdict::out(problem.clone()),
-            Some(Look::Hidden(problem)) => {
-                Verdict { proof: Proof::Hidden, ..Verdict::out(problem.clone()) }
-            }
-            Some(Look::Seen(node)) => self.judge(node, scene.view, clock),
-        };
-        if self
-            .node()
-            .is_some_and(|node| node.id.is_some() && node.id == self.kept.memory.made_manager_as)
-        {
-            let message = "the token was a manager token, and made this host a manager";
-            verdict.problems.push(Problem::new(Reason::JoinedAsManager, message));
-        }
-        verdict.problems.extend(self.kept.problem.clone());
-        verdict.problems.extend(self.publisher.iter().flat_map(Publisher::problems));
-        Verdict {
-            prepared: true,
-            settled: verdict.proof != Proof::Pending && !self.has_work(scene),
-            ..verdict
-        }
+    fn verdict(&self, scene: Scene, _: &mut Clock) -> Verdict {
+        self.report(scene)
     }
 }
