@@ -92,6 +92,13 @@ impl<'a> Nomad<'a> {
 
     /// Starts the client on the folder `nomad.d`, and waits for it to serve.
     pub fn client(&self) -> Process {
+        let process = self.launch_client("client", "127.0.0.1", "nomad.d");
+        until("the client to serve", || own_health().code != 0);
+        process
+    }
+
+    /// Starts a client on a config folder, and does not wait for it.
+    pub fn launch_client(&self, name: &str, ip: &str, folder: &str) -> Process {
         let client = r#"client {
               enabled = true
               network_interface = "lo"
@@ -102,16 +109,12 @@ impl<'a> Nomad<'a> {
               }
             }
             plugin "raw_exec" { config { enabled = true } }"#;
-        self.lab.write(
-            "nomad.d/client.hcl",
-            format!("{}\n{client}", self.config("client", "127.0.0.1")),
-        );
+        self.lab
+            .write(&format!("{folder}/client.hcl"), format!("{}\n{client}", self.config(name, ip)));
         // As an ordinary user, the client leaves the host's cgroups alone.
         let mut command = Command::new("unshare");
         command.args(["--map-user=1000", "--map-group=1000", self.program, "agent", "-config"]);
-        let process = self.lab.spawn("client", command.arg(self.lab.path("nomad.d")));
-        until("the client to serve", || own_health().code != 0);
-        process
+        self.lab.spawn(name, command.arg(self.lab.path(folder)))
     }
 
     /// How many pushes the client's own log has.
