@@ -84,9 +84,11 @@ impl NomadReconciler {
         }
     }
 
-    /// The servers stretch the TTL as the fleet grows, from at most 20 s up to 500 clients.
+    /// The TTL is at most 20 s up to 500 clients. Beyond that it holds the fleet to 50 heartbeats a
+    /// second, so a seventh of it holds the fleet to about 500 pushes in the busiest second.
     fn splay(&self) -> Duration {
-        self.fixed_splay.unwrap_or(self.evidence.last_ttl.saturating_sub(secs(20)) / 10)
+        let ttl = self.evidence.last_ttl;
+        self.fixed_splay.unwrap_or(if ttl > secs(20) { ttl / 7 } else { Duration::ZERO })
     }
 
     fn is_stranded(&self, clock: &mut Clock) -> bool {

@@ -11,9 +11,6 @@ use super::faults::replacement;
 use super::world::World;
 use super::{MINUTE, Ms, SECOND, Setup};
 
-/// From the death of the old servers until the new ones pass their checks.
-const OUTAGE: Ms = 10 * SECOND;
-
 #[derive(Debug)]
 pub struct Load {
     /// In the busiest second.
@@ -30,14 +27,20 @@ pub fn nomad_ttl(hosts: u64) -> RangeInclusive<Ms> {
     least..=2 * least
 }
 
-/// With no `splay`, each host derives its own from its TTL.
-pub fn replace_all_servers(hosts: u64, ttl: RangeInclusive<Ms>, splay: Option<Ms>) -> Load {
+/// With no `splay`, each host derives its own from its TTL. The `outage` lasts from the death of
+/// the old servers until the new ones pass their checks.
+pub fn replace_all_servers(
+    hosts: u64,
+    ttl: RangeInclusive<Ms>,
+    splay: Option<Ms>,
+    outage: Ms,
+) -> Load {
     let setup = Setup { ttl, splay, ..Setup::default() };
     let (mut pushes, mut requests, mut slowest_join) = (BTreeMap::new(), BTreeMap::new(), 0);
     for seed in 0..hosts {
         let mut world = World::new(setup.clone(), seed);
         world.run_for(SECOND).unwrap();
-        world.play(replacement(3, Life::Refusing, OUTAGE)).unwrap();
+        world.play(replacement(3, Life::Refusing, outage)).unwrap();
         let replaced_at = world.now;
         let last_heartbeat = |world: &World| world.agent.process.as_ref().unwrap().last_heartbeat;
         while last_heartbeat(&world) < replaced_at {
