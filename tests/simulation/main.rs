@@ -4,6 +4,7 @@
 
 mod fleet;
 mod model;
+mod newcomers;
 mod restarts;
 mod restraint;
 mod sabotage;

@@ -65,6 +65,21 @@ fn a_client_deep_in_its_backoff_is_woken_at_once() {
 }
 
 #[test]
+fn a_stalled_look_causes_no_stream_of_wakes() {
+    let mut wakes = Vec::new();
+    for seed in 0..20 {
+        let mut world = World::new(Setup { acls: true, ..Setup::default() }, seed);
+        world.run_for(SECOND).unwrap();
+        world.play(replacement(3, Life::BlackHole, 90 * SECOND + seed * 500)).unwrap();
+        world.converge().unwrap();
+        wakes.push(world.log.wakes.len());
+    }
+    // Some clients do need many, as their own heartbeat is stuck.
+    wakes.sort_unstable();
+    assert!(wakes[wakes.len() / 2] <= 3, "{wakes:?}");
+}
+
+#[test]
 fn a_server_that_came_back_unnoticed_is_probed_again_before_a_push() {
     for seed in 0..20 {
         let setup = Setup { servers: 1, ttl: 5 * MINUTE..=5 * MINUTE, ..Setup::default() };

@@ -1,5 +1,6 @@
 //! Notices that all of a client's servers are gone, before its heartbeat is overdue.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Action;
@@ -16,12 +17,21 @@ pub struct Lost {
     /// Servers of which none answered, and since when.
     silent: Option<(Vec<Endpoint>, Instant)>,
     was_suspect: bool,
+    /// Registered servers that the client did not know, as of the last change in the catalog.
+    strangers: BTreeSet<Endpoint>,
+    /// A stranger has appeared, and none of the client's servers has answered since.
+    may_be_replaced: bool,
 }
 
 /// Whether Consul says that none of the client's servers is healthy.
 fn is_suspect(known: &[Endpoint], view: &View) -> bool {
     let Some(selection) = &view.current else { return false };
     !known.is_empty() && !known.iter().any(|server| selection.healthy.contains(server))
+}
+
+fn strangers(known: &[Endpoint], view: &View) -> BTreeSet<Endpoint> {
+    let listed = view.current.iter().flat_map(|it| it.healthy.iter().chain(it.failing.iter()));
+    listed.map(|server| &server.address).filter(|one| !known.contains(one)).cloned().collect()
 }
 
 impl Lost {
@@ -34,7 +44,15 @@ impl Lost {
         clock: &mut Clock,
     ) -> Option<Action> {
         let known = evidence.known_servers();
-        let was_suspect = std::mem::replace(&mut self.was_suspect, is_suspect(known, view));
+        if catalog_changed {
+            // A replacement can register well before Consul notices that the old servers are dead.
+            // One answer settles it, so a new server costs a healthy host a single probe.
+            let strangers = strangers(known, view);
+            self.may_be_replaced |= !known.is_empty() && !strangers.is_subset(&self.strangers);
+            self.strangers = strangers;
+        }
+        let is_suspect = self.may_be_replaced || is_suspect(known, view);
+        let was_suspect = std::mem::replace(&mut self.was_suspect, is_suspect);
         if !self.was_suspect {
             self.silent = None;
             return None;
@@ -51,6 +69,7 @@ impl Lost {
         evidence: &Evidence,
         clock: &mut Clock,
     ) {
+        self.may_be_replaced &= silent.is_some();
         if silent.as_ref() != self.silent.as_ref().map(|(servers, _)| servers) {
             self.silent = silent.map(|servers| (servers, clock.now));
         }

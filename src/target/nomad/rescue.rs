@@ -44,6 +44,8 @@ pub struct Rescue {
     /// The client's region, once it has been seen. It outlives a restart of the client.
     region: Option<String>,
     survey_job: Job,
+    /// The catalog has changed since the latest survey began.
+    has_news: bool,
     push_job: Job,
     wake_job: Job,
 }
@@ -70,6 +72,7 @@ impl Rescue {
     }
 
     pub fn survey_again(&mut self, splay: Duration, clock: &mut Clock) {
+        self.has_news = true;
         self.survey_job.hurry_within(splay, clock);
     }
 
@@ -81,6 +84,7 @@ impl Rescue {
 
     pub fn plan_survey(&mut self, scene: Scene, clock: &mut Clock) -> Option<Action> {
         let start = self.episode.is_some() && self.survey_job.start(clock);
+        self.has_news &= !start;
         start.then(|| Action::Survey {
             candidates: survey::candidates(scene.view, clock),
             region: self.region.clone(),
@@ -118,6 +122,10 @@ impl Rescue {
 
     pub fn plan_wake(&mut self, evidence: &Evidence, clock: &mut Clock) -> Option<Action> {
         let episode = self.episode.as_ref().filter(|episode| !episode.fit.is_empty())?;
+        // Each wake that gets through causes a heartbeat, which a stalled look cannot show us.
+        if episode.forwarding_since.is_some() && evidence.is_stalled(clock) {
+            return None;
+        }
         // When ACLs hide the client's list, the exec= entry may have filled it.
         let may_know_one = match evidence.accepts_calls() {
             true => evidence.known_servers().iter().any(|server| episode.fit.contains(server)),
@@ -186,10 +194,14 @@ impl Rescue {
         self.episode.is_some()
     }
 
-    /// A server may be about to become fit, or we cannot tell yet.
+    /// A server may be about to become fit, or we cannot tell yet. Being listed says nothing: a
+    /// starting server registers its service before its checks, and so passes for a moment.
     pub fn is_undecided(&self) -> bool {
         self.episode.as_ref().is_some_and(|episode| {
-            episode.surveyed_at.is_none() || survey::any_leaderless(&episode.findings)
+            self.has_news
+                || self.survey_job.is_running()
+                || episode.surveyed_at.is_none()
+                || survey::any_leaderless(&episode.findings)
         })
     }
 

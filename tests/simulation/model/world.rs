@@ -29,6 +29,9 @@ pub struct Log {
     pub writes: Vec<Ms>,
     pub pushes: Vec<Ms>,
     pub looks: Vec<Ms>,
+    pub wakes: Vec<Ms>,
+    /// Of the servers that the client knows.
+    pub probes: Vec<Ms>,
     pub restarts: Vec<Ms>,
     /// Each with the number of requests that reached a live server.
     pub surveys: Vec<(Ms, usize)>,
@@ -178,6 +181,8 @@ impl World {
             match action {
                 Action::Push(_) => self.log.pushes.push(self.now),
                 Action::Look => self.log.looks.push(self.now),
+                Action::Wake => self.log.wakes.push(self.now),
+                Action::ProbeKnown(_) => self.log.probes.push(self.now),
                 _ => {}
             }
             let due = self.now + self.rng.u64(1..LATENCY / 2);
