@@ -47,6 +47,12 @@ bench: build
 	scripts/get-agents $(TOOLS) consul nomad
 	-scripts/get-debs $(TOOLS) docker.io containerd runc
 	REJOIN_UNDER_TEST=$(TARGET)/release/rejoin cargo test --locked --bench peers -- $(BENCH)
+ifeq ($(BENCH),)
+	for hosts in 500 1000 3000 10000; do \
+		SIMULATION_HOSTS=$$hosts cargo test --locked --quiet --test simulation -- \
+			--nocapture the_splay_holds_a_fleet || exit 1; \
+	done
+endif
 
 lint:
 	cargo fmt --check
