@@ -5,9 +5,13 @@ ASSETS := $(TARGET)/release/assets
 
 .PHONY: bench build deb demo test test-system lint
 
-# The linker script saves memory. It needs GNU ld or lld, so `cargo install` goes without it.
+# Both flags save memory. They need a fitting linker and C library, so `cargo install` goes
+# without them.
+HAS_RELR := $(shell grep -ls GLIBC_ABI_DT_RELR "$$(cc -print-file-name=libc.so.6)")
+LINK_FLAGS := -Wl,-T,$(CURDIR)/scripts/rare-code.ld $(if $(HAS_RELR),-zpack-relative-relocs)
+
 build:
-	cargo rustc --locked --release --bin rejoin -- -C link-arg=-Wl,-T,$(CURDIR)/scripts/rare-code.ld
+	cargo rustc --locked --release --bin rejoin -- $(addprefix -Clink-arg=,$(LINK_FLAGS))
 
 # Unoptimised and with no compressor of its own, cargo-deb builds in a fraction of the time.
 $(TOOLS)/bin/cargo-deb:

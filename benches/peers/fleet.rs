@@ -21,7 +21,8 @@ pub const SCENARIOS: &[Scenario] = &[Scenario { name: "fleet", is_patient: false
 fn stand_in(stream: &TcpStream) {
     let stats =
         json!({"heartbeat_ttl": "30s", "last_heartbeat": "1ms", "known_servers": "127.1.0.1:4647"});
-    let body = json!({"client": {"ok": true, "message": "ok"}, "config": {"Region": "global"}, "stats": {"client": stats}}).to_string();
+    let (health, config) = (json!({"ok": true, "message": "ok"}), json!({"Region": "global"}));
+    let body = json!({"client": health, "config": config, "stats": {"client": stats}}).to_string();
     let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     let ends_of_requests =
         BufReader::new(stream).lines().map_while(Result::ok).filter(String::is_empty);

@@ -21,6 +21,7 @@ mod row;
 mod swarm;
 mod watchers;
 
+use std::fs;
 use std::path::Path;
 
 use lab::Lab;
@@ -67,21 +68,26 @@ fn main() {
     let chosen =
         scenarios().filter(is_chosen).filter(|it| it.name != "swarm" || without_docker.is_none());
     let (patient, busy): (Vec<_>, Vec<_>) = chosen.partition(|it| it.is_patient);
-    let mut rows: Vec<Row> = std::thread::scope(|scope| {
-        let runs: Vec<_> = patient.iter().map(|it| scope.spawn(|| run(it, is_short))).collect();
-        runs.into_iter().flat_map(|run| run.join().unwrap()).collect()
+    let form = if is_short { "--short" } else { "--full" };
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench").join(&form[2..]);
+    fs::create_dir_all(&folder).unwrap();
+    let samples_of = |scenario: &Scenario| folder.join(format!("{}.json", scenario.name));
+    let run = |scenario: &Scenario| {
+        eprintln!("running {}", scenario.name);
+        let lab = lab::in_isolation(&[scenario.name, form], "");
+        fs::copy(lab.path().join("rows.json"), samples_of(scenario)).unwrap();
+    };
+    std::thread::scope(|scope| {
+        for scenario in patient {
+            scope.spawn(|| run(scenario));
+        }
     });
-    rows.extend(busy.iter().flat_map(|scenario| run(scenario, is_short)));
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
-    std::fs::create_dir_all(&folder).unwrap();
-    std::fs::write(folder.join("rows.json"), serde_json::to_string(&rows).unwrap()).unwrap();
-    std::fs::write(folder.join("performance.svg"), report::plot(&rows)).unwrap();
-    println!("{}\nThe samples and the plot are in {}", report::table(&rows), folder.display());
-}
+    busy.into_iter().for_each(run);
 
-fn run(scenario: &Scenario, is_short: bool) -> Vec<Row> {
-    eprintln!("running {}", scenario.name);
-    let folder =
-        lab::in_isolation(&[scenario.name, if is_short { "--short" } else { "--full" }], "");
-    serde_json::from_slice(&std::fs::read(folder.path().join("rows.json")).unwrap()).unwrap()
+    // A scenario that was not chosen keeps its last samples.
+    let saved = scenarios().filter_map(|scenario| fs::read(samples_of(scenario)).ok());
+    let rows: Vec<Row> =
+        saved.flat_map(|json| serde_json::from_slice::<Vec<Row>>(&json).unwrap()).collect();
+    fs::write(folder.join("performance.svg"), report::plot(&rows)).unwrap();
+    println!("{}\nThe samples and the plot are in {}", report::table(&rows), folder.display());
 }

@@ -42,7 +42,7 @@ impl Watcher {
 
     /// Returns when it has written its file.
     pub fn start(self, lab: &Lab) -> Process {
-        lab.sh(&format!("mkdir -p watch template; rm -f {}", self.file()));
+        lab.sh(&format!("mkdir -p watch template; rm -rf state {}", self.file()));
         let mut command = match self {
             Self::Rejoin => {
                 // Like its peers, it then drops a server at once.

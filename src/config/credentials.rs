@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rustls::pki_types::ServerName;
 
 use super::{ConfigError, Environment, Section, values};
-use crate::text;
+use crate::disk::read_text;
 use crate::transport::{Location, Secret, SecretSource, TlsSettings};
 
 pub const KEYS: &[&str] = &["token_file", "ca_file", "cert_file", "key_file", "tls_server_name"];
@@ -75,7 +75,7 @@ pub fn token(
 fn credential_file(section: &Section, environment: &Environment, name: &str) -> Option<PathBuf> {
     let path =
         environment.path("CREDENTIALS_DIRECTORY").unwrap_or_else(|| section.folder()).join(name);
-    let is_absent = match text::read(&path, LONGEST_BLANK) {
+    let is_absent = match read_text(&path, LONGEST_BLANK) {
         Ok(contents) => contents.trim().is_empty(),
         Err(error) => error.kind() == ErrorKind::NotFound,
     };

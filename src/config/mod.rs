@@ -19,9 +19,8 @@ pub use section::ConfigError;
 use section::{Document, Section};
 pub use values::{duration, listen_address};
 
-use crate::disk::{Destination, StateDir};
+use crate::disk::{Destination, StateDir, read_text};
 use crate::target::Target;
-use crate::text;
 
 pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
 /// The `origin` when there is no file. Its folder is still the default one.
@@ -124,7 +123,7 @@ fn read(flags: &Flags) -> Result<(String, &Path), ConfigError> {
         return Ok(("[nomad]".into(), Path::new(NO_FILE)));
     }
     let unreadable = |error| ConfigError::new(path.display(), format!("cannot read it: {error}"));
-    Ok((text::read(path, LARGEST).map_err(unreadable)?, path))
+    Ok((read_text(path, LARGEST).map_err(unreadable)?, path))
 }
 
 fn listen(root: &Section) -> Result<SocketAddr, ConfigError> {

@@ -8,11 +8,11 @@ use toml::de::DeValue;
 
 use super::{ConfigError, Environment, Section, target, values};
 use crate::command::Command;
+use crate::disk::read_text;
 use crate::schedule::{millis, secs};
 use crate::servers::Selector;
 use crate::target::template::{Probe, Reload, Settings, Template, ValueSource};
 use crate::target::{Kind, Target};
-use crate::text;
 use crate::transport::{Location, Secret};
 
 pub const KEYS: &[&str] = &[
@@ -80,7 +80,7 @@ fn template(section: &Section, name: &str) -> Result<Template, ConfigError> {
                 (
                     "source",
                     path.display().to_string(),
-                    text::read(&path, super::LARGEST).map_err(unreadable)?,
+                    read_text(&path, super::LARGEST).map_err(unreadable)?,
                 )
             }
             (None, Some(contents)) => ("contents", format!("template.{name}.contents"), contents),

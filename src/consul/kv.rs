@@ -5,8 +5,9 @@ use hyper::StatusCode;
 use serde::Deserialize;
 
 use super::{Consul, Subject, reply};
+use crate::disk::decode;
 use crate::problem::Problem;
-use crate::text::{self, url_part};
+use crate::text::url_part;
 use crate::transport::{Reply, Secret, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ impl Subject for Key {
         }
         let [entry]: [Entry; 1] = json::parse(&reply.body).map_err(|why| consul.bad_reply(why))?;
         let bytes = BASE64_STANDARD.decode(entry.value.unwrap_or_default()).ok();
-        let value = bytes.and_then(|bytes| text::decode(&bytes).ok());
+        let value = bytes.and_then(|bytes| decode(&bytes).ok());
         let not_text = || consul.bad_reply(&format!("the key {} does not hold text", self.name));
         Ok(Some(Secret::new(value.ok_or_else(not_text)?)))
     }

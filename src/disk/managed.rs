@@ -9,8 +9,8 @@ use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, s
 use rustix::io::Errno;
 
 use super::atomic::{folder_of, follow_links};
-use super::{Attributes, Candidate, WriteError};
-use crate::{lock, text};
+use super::{Attributes, Candidate, WriteError, read_bytes};
+use crate::lock;
 
 const LARGEST: u64 = 64 << 20;
 
@@ -58,7 +58,7 @@ impl ManagedFile {
 
     /// What the file holds, if it exists.
     pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
-        self.inspect()?.map(|_| text::read_bytes(&follow_links(self.path())?, LARGEST)).transpose()
+        self.inspect()?.map(|_| read_bytes(&follow_links(self.path())?, LARGEST)).transpose()
     }
 
     fn inspect(&self) -> io::Result<Option<fs::Metadata>> {
@@ -79,7 +79,7 @@ impl ManagedFile {
         *lock(&self.last_seen) = found;
         Ok(self.destination.attributes.or(found) == found
             && file.len() == contents.len() as u64
-            && text::read_bytes(self.path(), file.len()).is_ok_and(|held| held == contents))
+            && read_bytes(self.path(), file.len()).is_ok_and(|held| held == contents))
     }
 
     /// Finds, without writing, what would keep even root from replacing the file.

@@ -2,12 +2,14 @@
 
 mod atomic;
 mod managed;
+mod read;
 mod state_dir;
 mod store;
 mod uptime;
 
 pub use atomic::{Attributes, Candidate, WriteError};
 pub use managed::{Destination, ManagedFile};
+pub use read::{decode, read_bytes, read_text};
 pub use state_dir::{Lock, LockError, StateDir};
 pub use store::{Format, Store};
 pub use uptime::Stamp;

@@ -5,7 +5,8 @@ use std::sync::Mutex;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{lock, text};
+use crate::disk::read_text;
+use crate::lock;
 
 const LONGEST_FILE: u64 = 64 << 10;
 
@@ -69,7 +70,7 @@ impl Token {
             SecretSource::Fixed(secret) => return Ok(secret.clone()),
             SecretSource::File(path) => path,
         };
-        let read = text::read(path, LONGEST_FILE).map_err(|error| error.to_string());
+        let read = read_text(path, LONGEST_FILE).map_err(|error| error.to_string());
         let mut last_good = lock(&self.last_good);
         match read.and_then(|text| Ok(Secret::token(&text)?)) {
             Ok(secret) => Ok(last_good.insert(secret).clone()),

@@ -14,7 +14,8 @@ use rustls::{
     WantsVerifier,
 };
 
-use crate::{lock, text};
+use crate::disk::read_text;
+use crate::lock;
 
 const LONGEST_FILE: u64 = 4 << 20;
 
@@ -108,7 +109,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    text::read(path, LONGEST_FILE).map_err(|error| unusable(path, error))
+    read_text(path, LONGEST_FILE).map_err(|error| unusable(path, error))
 }
 
 fn unusable(path: &Path, why: impl Display) -> String {

@@ -11,7 +11,8 @@ use crate::servers::{Endpoint, ServerSet};
 use crate::target::Scene;
 
 /// How often the files are compared with what they should hold.
-const PERIOD: Duration = secs(2);
+const PERIOD: Duration = secs(4);
+const RETRY: Duration = secs(2);
 /// At a first start, the drop-in waits this long for Consul, so that it is written once.
 const FIRST_ANSWER: Duration = millis(250);
 
@@ -87,7 +88,8 @@ impl Files {
     }
 
     pub fn synced(&mut self, outcome: Synced, clock: &mut Clock) {
-        self.job.finish(clock.about(PERIOD), clock);
+        self.job
+            .finish(clock.about(if outcome.problems.is_empty() { PERIOD } else { RETRY }), clock);
         self.last = Some(outcome);
     }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{Syntax, drop_in};
-use crate::text;
+use crate::disk::read_bytes;
 
 const LARGEST: u64 = 4 << 20;
 
@@ -27,7 +27,7 @@ impl Neighbours {
         loaded.sort();
         let (mut found, mut limit_in) = (Self::default(), None);
         for path in loaded.iter().filter(|path| path.is_file()) {
-            let Ok(bytes) = text::read_bytes(path, LARGEST) else {
+            let Ok(bytes) = read_bytes(path, LARGEST) else {
                 found.mention_retries = true;
                 continue;
             };

@@ -61,7 +61,7 @@ struct SwarmEntry {
     tokens: WorkerToken,
 }
 
-/// The manager token beside it is never read.
+/// The manager token beside it is not kept.
 #[derive(Deserialize)]
 struct WorkerToken {
     #[serde(rename = "Worker")]

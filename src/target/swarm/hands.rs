@@ -14,13 +14,12 @@ use super::reconciler::SwarmReconciler;
 use super::token::JoinToken;
 use super::{Settings, contact, records};
 use crate::consul::{Consul, KvWrite, Registration};
-use crate::disk::{Store, off_thread};
+use crate::disk::{Store, off_thread, read_text};
 use crate::observe::metrics::Meters;
 use crate::problem::{Problem, Reason};
 use crate::servers::{Endpoint, View};
 use crate::target::cooldown::Cooldown;
 use crate::target::{Context, Hands, Inspection, Link, Mode, Target};
-use crate::text;
 
 pub struct SwarmHands {
     settings: Settings,
@@ -67,7 +66,7 @@ impl SwarmHands {
             Problem::new(Reason::TokenMissing, format!("cannot read {}: {error}", path.display()))
         };
         JoinToken::parse(
-            &text::read(&path, 1 << 20).map_err(unreadable)?,
+            &read_text(&path, 1 << 20).map_err(unreadable)?,
             &path.display().to_string(),
         )
     }

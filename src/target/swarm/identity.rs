@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::node::ManagerData;
-use crate::text;
+use crate::disk::read_bytes;
 
 /// The last byte of each field's object identifier.
 const COMMON_NAME: u8 = 3;
@@ -47,7 +47,7 @@ fn subject_field(subject: &[u8], kind: u8) -> Option<&str> {
 
 pub fn on_disk(docker_root: &Path) -> (Option<Identity>, ManagerData) {
     let swarm = docker_root.join("swarm");
-    let pem = text::read_bytes(&swarm.join("certificates/swarm-node.crt"), 1 << 20).ok();
+    let pem = read_bytes(&swarm.join("certificates/swarm-node.crt"), 1 << 20).ok();
     let identity = pem.and_then(|pem| Identity::of(&CertificateDer::from_pem_slice(&pem).ok()?));
     let data = match swarm.join("raft").symlink_metadata() {
         _ if identity.as_ref().is_some_and(|identity| identity.is_manager) => ManagerData::Present,

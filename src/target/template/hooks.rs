@@ -6,8 +6,8 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::command::Command;
+use crate::disk::read_text;
 use crate::problem::{Problem, Reason};
-use crate::text;
 use crate::transport::{Call, Client, Location};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +44,7 @@ impl Reload {
 }
 
 fn send(signal: Signal, pid_file: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    let text = text::read(pid_file, 4096)?;
+    let text = read_text(pid_file, 4096)?;
     let number = text.lines().next().and_then(|line| line.trim().parse().ok());
     // 0 and below would signal whole groups, and 1 is init.
     let pid =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::consul::{Observation, kv};
+use crate::disk::read_text;
 use crate::problem::{Problem, Reason};
 use crate::text;
 use crate::transport::Secret;
@@ -30,7 +31,7 @@ fn tidy(text: Option<&str>, place: impl std::fmt::Display) -> Reading {
 }
 
 pub fn read_file(path: &Path) -> Reading {
-    let text = text::read(path, 1 << 20)
+    let text = read_text(path, 1 << 20)
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     tidy(Some(&text), path.display())
 }

@@ -41,8 +41,14 @@ impl SwarmReconciler {
             (LocalState::Inactive, _) if self.publisher.is_some() => {
                 out(Reason::NotAManager, "publish is set, and this host is in no swarm")
             }
-            (LocalState::Inactive, _) if node.manager_data == ManagerData::Present => Verdict::out(Problem::new(Reason::NodeDown, "Docker is in no swarm, but holds a manager's data, which a join could erase").hint("Finish restoring that swarm, or move the swarm folder out of Docker's data folder.")),
-(_, Some(control)) => match &control.swarm {
+            (LocalState::Inactive, _) if node.manager_data == ManagerData::Present => {
+                let message =
+                    "Docker is in no swarm, but holds a manager's data that a join could erase";
+                let hint =
+                    "Finish restoring that swarm, or move the swarm folder out of Docker's data.";
+                Verdict::out(Problem::new(Reason::NodeDown, message).hint(hint))
+            }
+            (_, Some(control)) => match &control.swarm {
                 Ok(_) => Verdict::joined("this host is a manager with quorum"),
                 Err(why) => Verdict::out(
                     Problem::new(Reason::ServersUnreachable, "this manager has no quorum")
