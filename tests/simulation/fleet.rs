@@ -24,8 +24,8 @@ fn a_long_ttl_spreads_the_pushes() {
     assert_eq!(bunched.peak_pushes, 100);
     assert!(splayed.peak_pushes <= 15, "{splayed:?}");
     assert!(splayed.peak_survey_requests * 5 < bunched.peak_survey_requests, "{splayed:?}");
-    // The longest TTL is 400 s, for a splay of 57 s before the probe and again before the survey.
-    assert!((28 * SECOND..=115 * SECOND).contains(&splayed.slowest_join), "{splayed:?}");
+    // The longest TTL is 400 s, for a splay of 67 s before the probe and again before the survey.
+    assert!((33 * SECOND..=134 * SECOND).contains(&splayed.slowest_join), "{splayed:?}");
 }
 
 #[test]

@@ -85,10 +85,10 @@ impl NomadReconciler {
     }
 
     /// The TTL is at most 20 s up to 500 clients. Beyond that it holds the fleet to 50 heartbeats a
-    /// second, so a seventh of it holds the fleet to about 500 pushes in the busiest second.
+    /// second, so a sixth of it holds the fleet to at most 500 pushes in the busiest second.
     fn splay(&self) -> Duration {
         let ttl = self.evidence.last_ttl;
-        self.fixed_splay.unwrap_or(if ttl > secs(20) { ttl / 7 } else { Duration::ZERO })
+        self.fixed_splay.unwrap_or(if ttl > secs(20) { ttl / 6 } else { Duration::ZERO })
     }
 
     fn is_stranded(&self, clock: &mut Clock) -> bool {
