@@ -1,5 +1,7 @@
 //! When only a restart can help.
 
+use std::time::Instant;
+
 use super::{AGENTS, Cluster};
 use crate::lab::consul::Consul;
 use crate::lab::nomad::{ACLS, Nomad};
@@ -59,6 +61,15 @@ fn a_shadowed_exec_entry_is_named_when_acls_block_the_push() {
 fn a_client_whose_servers_lost_their_state_needs_a_restart() {
     lab(AGENTS, |lab| {
         let mut cluster = Cluster::joined(lab, "");
+        // For its first seconds a client has fingerprints to send, and registering those would cure it.
+        let mut last_change = (0, Instant::now());
+        until("the client to stop registering", || {
+            let count = lab.read("client.log").matches("node registration complete").count();
+            if count != last_change.0 {
+                last_change = (count, Instant::now());
+            }
+            last_change.1.elapsed().as_secs() >= 20
+        });
         cluster.server.process.kill();
         lab.sh("rm -r server");
         let server = cluster.nomad.server("127.0.0.2");
