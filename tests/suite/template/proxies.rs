@@ -91,11 +91,12 @@ fn haproxy_takes_fifty_changes() {
     lab(&["root", "consul", "haproxy"], |lab| {
         let consul = Consul::start(lab);
         list_api_server(&consul, "b", "127.0.1.1");
+        // HAProxy ignores a signal during a reload, so this keeps the recipe's own interval.
         use_recipe(
             lab,
             "kubelet-haproxy",
             "haproxy.cfg.j2",
-            &[("user haproxy", "user root"), (PROBE, BRISK)],
+            &[("user haproxy", "user root"), (PROBE, "remove_after = 0")],
         );
         let rejoin = Rejoin::start(lab);
         until("the config", || lab.exists("etc/haproxy/haproxy.cfg"));
