@@ -1,10 +1,11 @@
-//! Keeps destructive steps apart, across restarts of rejoin too.
+//! Records the last destructive step, so that its ration outlives a restart of rejoin.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::Ration;
 use crate::disk::{Format, Stamp, StateDir, Store, off_thread};
 use crate::problem::Problem;
 
@@ -25,11 +26,12 @@ impl Cooldown {
         Self(Arc::new(Store::new(folder, target)))
     }
 
-    /// The earliest time for the next step, if there has been one.
-    pub fn ends_at(&self, interval: Duration) -> Option<Instant> {
+    /// With no `min_interval`, it allows no step.
+    pub fn ration(&self, min_interval: Option<Duration>) -> Ration {
         // An unreadable record may be of a step a moment ago.
         let age = || self.0.load().map_or(Duration::ZERO, |last| last.at.age_at(&Stamp::now()));
-        self.0.exists().then(|| Instant::now() + interval.saturating_sub(age()))
+        let left = min_interval.filter(|_| self.0.exists()).map(|all| all.saturating_sub(age()));
+        Ration::new(min_interval, left.map(|left| Instant::now() + left))
     }
 
     /// Call this first: a step that could not be recorded could repeat without limit.

@@ -9,6 +9,7 @@ mod feed;
 mod inspection;
 pub mod nomad;
 mod probe;
+mod ration;
 mod report;
 mod saved;
 pub mod swarm;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use inspection::{Change, Inspection, Link, Outcome};
+pub use ration::Ration;
 pub use report::{Heartbeat, Proof, Verdict};
 
 use crate::consul::{Consul, Observation, kv};

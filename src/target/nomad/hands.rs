@@ -56,8 +56,7 @@ impl NomadHands {
         let may_restart = restart.is_some() && mode == Mode::Daemon;
         NomadReconciler::new(Options {
             splay,
-            restart_min_interval: may_restart.then_some(*interval),
-            restart_not_before: self.restarts.ends_at(*interval),
+            restarts: self.restarts.ration(may_restart.then_some(*interval)),
             avoid_hanging: mode != Mode::Daemon && api.token.is_some(),
         })
     }

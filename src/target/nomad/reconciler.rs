@@ -1,6 +1,6 @@
 //! Puts the parts together: what to do on each turn, and what to report.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::evidence::{Evidence, Look, Pulse, Standing};
 use super::files::{Files, Synced, Wanted};
@@ -11,7 +11,7 @@ use super::survey::{Candidate, Finding};
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, secs};
 use crate::servers::Endpoint;
-use crate::target::{Proof, Reconciler, Scene, Verdict};
+use crate::target::{Proof, Ration, Reconciler, Scene, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -52,9 +52,7 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub splay: Option<Duration>,
-    /// Absent when the client must not be restarted.
-    pub restart_min_interval: Option<Duration>,
-    pub restart_not_before: Option<Instant>,
+    pub restarts: Ration,
     /// A process that is about to exit must not leave a call hanging inside Nomad.
     pub avoid_hanging: bool,
 }
@@ -79,7 +77,7 @@ impl NomadReconciler {
             files: Files::default(),
             lost: Lost::default(),
             rescue: Rescue::default(),
-            restart: Restart::new(options.restart_min_interval, options.restart_not_before),
+            restart: Restart::new(options.restarts),
             last_scene: (0, true),
         }
     }

@@ -7,6 +7,7 @@ use super::files;
 use super::rescue::Rescue;
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, secs};
+use crate::target::Ration;
 
 /// How long a client that can reach a leader gets to heartbeat.
 const HEARTBEAT_PATIENCE: Duration = secs(120);
@@ -18,10 +19,7 @@ const LEAST_SPLAY: Duration = secs(60);
 
 #[derive(Debug, Default)]
 pub struct Restart {
-    /// Absent when there is no command.
-    min_interval: Option<Duration>,
-    not_before: Option<Instant>,
-    due: Option<Instant>,
+    ration: Ration,
     running: bool,
     /// Since when there have been fit servers that ACLs kept us from pushing.
     blocked_since: Option<Instant>,
@@ -30,8 +28,8 @@ pub struct Restart {
 }
 
 impl Restart {
-    pub fn new(min_interval: Option<Duration>, not_before: Option<Instant>) -> Self {
-        Self { min_interval, not_before, ..Self::default() }
+    pub fn new(ration: Ration) -> Self {
+        Self { ration, ..Self::default() }
     }
 
     pub fn assess(
@@ -65,24 +63,19 @@ impl Restart {
             blocked("has no effect: the client has not loaded it, or is older than Nomad 1.7")
         };
         if self.need.is_none() {
-            (self.due, self.error) = (None, None);
+            self.error = None;
         }
     }
 
     /// Whether to run the command now. `would_join` says that a restarted client finds a server.
     pub fn plan(&mut self, would_join: bool, splay: Duration, clock: &mut Clock) -> bool {
-        let Some(min_interval) = self.min_interval else { return false };
-        let may = self.need.is_some() && would_join && !self.running;
-        if !may || !self.not_before.is_none_or(|moment| clock.reached(moment)) {
-            self.due = None;
-            return false;
+        let is_wanted = self.need.is_some() && would_join && !self.running;
+        let is_due = self.ration.is_due(is_wanted, splay.max(LEAST_SPLAY), clock);
+        if is_due {
+            self.running = true;
+            self.ration.spend(clock.now);
         }
-        let due = *self.due.get_or_insert_with(|| clock.now + clock.up_to(splay.max(LEAST_SPLAY)));
-        self.running = clock.reached(due);
-        if self.running {
-            self.not_before = Some(clock.now + min_interval);
-        }
-        self.running
+        is_due
     }
 
     pub fn finished(&mut self, outcome: Result<(), Problem>) {

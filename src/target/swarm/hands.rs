@@ -50,7 +50,7 @@ impl SwarmHands {
         let memory = self.store.load().unwrap_or(unreadable);
         let interval = self.settings.leave_min_interval;
         let may_leave = self.settings.allow_leave && !matches!(mode, Mode::Once { .. });
-        let leave = Leave::new(may_leave.then_some(interval), self.leaves.ends_at(interval));
+        let leave = Leave::new(self.leaves.ration(may_leave.then_some(interval)));
         SwarmReconciler::new(
             &self.settings,
             &target.policy,

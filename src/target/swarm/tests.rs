@@ -15,7 +15,7 @@ use crate::consul::{KvEntry, KvWrite, Observation, kv};
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, millis, secs};
 use crate::servers::{Endpoint, Policy, Selection, Selector, Server, ServerSet, View};
-use crate::target::{Reconciler, Scene};
+use crate::target::{Ration, Reconciler, Scene};
 use crate::transport::Secret;
 
 fn token(ca: char, secret: char) -> JoinToken {
@@ -82,7 +82,8 @@ impl Case {
             datacenters: Vec::new(),
             remove_after: secs(30),
         };
-        let leave = Leave::new(self.allow_leave.then_some(settings.leave_min_interval), None);
+        let interval = self.allow_leave.then_some(settings.leave_min_interval);
+        let leave = Leave::new(Ration::new(interval, None));
         let mut reconciler =
             SwarmReconciler::new(settings, &policy, secs(0), self.memory.clone(), leave);
         let (start, mut rng, mut leaves) =

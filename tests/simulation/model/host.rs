@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rejoin::servers::{Policy, Selector, ServerSet, Tracker};
+use rejoin::target::Ration;
 use rejoin::target::Reconciler;
 use rejoin::target::nomad::{Action, Event, NomadReconciler, Options};
 
@@ -65,10 +66,10 @@ impl Daemon {
             _ => &disk.saved,
         };
         let interval = setup.restart_min_interval;
+        let not_before = disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap));
         let options = Options {
             splay: setup.splay.map(Duration::from_millis),
-            restart_min_interval: interval.map(Duration::from_millis),
-            restart_not_before: disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap)),
+            restarts: Ration::new(interval.map(Duration::from_millis), not_before),
             avoid_hanging: false,
         };
         Self {

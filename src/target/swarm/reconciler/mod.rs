@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::Settings;
 use super::action::{Action, Errand, Event};
 use super::approach::Approach;
-
 use super::join::Join;
 use super::leave::Leave;
 use super::member::{Heard, Member};
@@ -16,7 +15,6 @@ use super::node::{LocalState, Look, ManagerData, Node};
 use super::publisher::Publisher;
 use super::records::{self, Publishers};
 use super::supply::Supply;
-
 use crate::consul::{Observation, kv};
 use crate::problem::Problem;
 use crate::schedule::{Clock, Job, millis, secs};
