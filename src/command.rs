@@ -20,45 +20,24 @@ pub struct Command {
     pub arguments: Vec<String>,
 }
 
-#[derive(Debug)]
-pub struct Failure {
-    pub cause: Cause,
-    /// The start of what it printed, on both streams.
-    pub output: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Cause {
-    #[error("could not start: {0}")]
-    Start(#[from] std::io::Error),
-    #[error("failed ({0})")]
-    Status(ExitStatus),
-    #[error("was killed after {}", humantime::format_duration(*.0))]
-    TimedOut(Duration),
-}
-
-impl Failure {
-    /// `redact` sees the output before any of it is cut off or escaped.
-    pub fn problem(
-        &self,
-        reason: Reason,
-        command: &Command,
-        redact: impl Fn(&str) -> String,
-    ) -> Problem {
-        Problem::new(reason, format!("{command} {}", self.cause)).detail(redact(&self.output))
-    }
-}
-
 impl Command {
-    pub async fn run(&self, limit: Duration) -> Result<(), Failure> {
+    /// A failure has `reason`, and as its detail the start of what the command printed on both
+    /// streams. `redact` sees that before it is cut to a line or escaped.
+    pub async fn run(
+        &self,
+        limit: Duration,
+        reason: Reason,
+        redact: impl Fn(&str) -> String,
+    ) -> Result<(), Problem> {
         let mut output = Vec::new();
         let cause = match tokio::time::timeout(limit, self.wait(&mut output)).await {
             Ok(Ok(status)) if status.success() => return Ok(()),
-            Ok(Ok(status)) => Cause::Status(status),
-            Ok(Err(error)) => Cause::Start(error),
-            Err(_) => Cause::TimedOut(limit),
+            Ok(Ok(status)) => format!("failed ({status})"),
+            Ok(Err(error)) => format!("could not start: {error}"),
+            Err(_) => format!("was killed after {}", humantime::format_duration(limit)),
         };
-        Err(Failure { cause, output: String::from_utf8_lossy(&output).into_owned() })
+        let detail = redact(&String::from_utf8_lossy(&output));
+        Err(Problem::new(reason, format!("{self} {cause}")).detail(detail))
     }
 
     async fn wait(&self, output: &mut Vec<u8>) -> std::io::Result<ExitStatus> {
@@ -117,26 +96,33 @@ impl Drop for Group {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::OnceCell;
+
     use super::*;
     use crate::schedule::secs;
 
-    fn shell(script: &str) -> Command {
-        Command { program: "sh".into(), arguments: vec!["-c".into(), script.into()] }
+    /// The message of a script's failure, and the output that was kept.
+    async fn fail(script: &str) -> (String, String) {
+        let shell = Command { program: "sh".into(), arguments: vec!["-c".into(), script.into()] };
+        let output = OnceCell::new();
+        let keep = |text: &str| output.get_or_init(|| text.to_owned()).clone();
+        let problem = shell.run(secs(60), Reason::CheckFailed, keep).await.unwrap_err();
+        (problem.message, output.into_inner().unwrap())
     }
 
     #[tokio::test]
     async fn a_failure_carries_the_start_of_both_streams() {
         let script = "echo out; echo err >&2; head -c 1000000 /dev/zero; exit 3";
-        let failure = shell(script).run(secs(60)).await.unwrap_err();
-        assert_eq!(failure.cause.to_string(), "failed (exit status: 3)");
-        assert!(failure.output.starts_with("out\nerr\n"));
-        assert_eq!(failure.output.len(), OUTPUT_KEPT);
+        let (message, output) = fail(script).await;
+        assert_eq!(message, "`sh` failed (exit status: 3)");
+        assert!(output.starts_with("out\nerr\n"));
+        assert_eq!(output.len(), OUTPUT_KEPT);
     }
 
     #[tokio::test]
     async fn a_child_inherits_almost_nothing() {
-        let failure = shell("env; false").run(secs(60)).await.unwrap_err();
-        assert!(failure.output.contains("PATH="));
-        assert!(std::env::var("CARGO_PKG_NAME").is_ok() && !failure.output.contains("CARGO_PKG"));
+        let (_, output) = fail("env; false").await;
+        assert!(output.contains("PATH="));
+        assert!(std::env::var("CARGO_PKG_NAME").is_ok() && !output.contains("CARGO_PKG"));
     }
 }

@@ -103,13 +103,12 @@ impl NomadHands {
         self.restarts.begin().await?;
         tracing::warn!("restarting the client with {command}");
         // A task of its own, so that a reload of our config cannot end it with Nomad stopped.
-        let detached = command.clone();
-        let Ok(outcome) = tokio::spawn(async move { detached.run(RESTART_PATIENCE).await }).await
-        else {
-            return Ok(());
-        };
+        let command = command.clone();
+        let run =
+            async move { command.run(RESTART_PATIENCE, Reason::ReloadFailed, str::to_owned).await };
+        let Ok(outcome) = tokio::spawn(run).await else { return Ok(()) };
         self.meters.restart(outcome.is_ok());
-        outcome.map_err(|failure| failure.problem(Reason::ReloadFailed, command, str::to_owned))
+        outcome
     }
 }
 

@@ -70,7 +70,7 @@ impl Case {
     fn leaves(self) -> Vec<u64> {
         let config = crate::config::Config::parse(
             "[swarm]",
-            "x".as_ref(),
+            &crate::config::Origin::Defaults,
             &Default::default(),
             &Default::default(),
         );

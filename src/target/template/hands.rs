@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::action::{Action, Event, Inputs};
 use super::installer::Installer;
-use super::reconciler::{Action, Event, Inputs, TemplateReconciler};
+use super::reconciler::TemplateReconciler;
 use super::{Settings, values};
 use crate::disk::off_thread;
 use crate::observe::metrics::Meters;

@@ -29,10 +29,7 @@ impl Reload {
         redact: impl Fn(&str) -> String,
     ) -> Result<(), Problem> {
         match self {
-            Self::Command(command) => command
-                .run(limit)
-                .await
-                .map_err(|failure| failure.problem(Reason::ReloadFailed, command, redact)),
+            Self::Command(command) => command.run(limit, Reason::ReloadFailed, redact).await,
             Self::Signal { signal, pid_file } => send(*signal, pid_file).map_err(|why| {
                 Problem::new(
                     Reason::ReloadFailed,
@@ -59,12 +56,7 @@ impl Probe {
         redact: impl Fn(&str) -> String,
     ) -> Result<(), Problem> {
         let (origin, path) = match self {
-            Self::Command(command) => {
-                return command
-                    .run(limit)
-                    .await
-                    .map_err(|failure| failure.problem(Reason::ProbeFailed, command, redact));
-            }
+            Self::Command(command) => return command.run(limit, Reason::ProbeFailed, redact).await,
             Self::Http { origin, path } => (origin, path),
         };
         // The message leaves out the path, whose query may hold a token.

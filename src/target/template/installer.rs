@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Settings;
-use super::reconciler::{Inputs, Record, Synced};
+use super::action::{Inputs, Record, Synced};
 use super::values::{Values, redact};
 use crate::command::Command;
 use crate::disk::{Candidate, ManagedFile, StateDir, Store, WriteError, off_thread};
@@ -161,9 +161,7 @@ impl Installer {
         let arguments =
             check.arguments.iter().map(|word| word.replace("{file}", &candidate.to_string_lossy()));
         let check = Command { program: check.program.clone(), arguments: arguments.collect() };
-        check.run(limit).await.map_err(|failure| {
-            failure.problem(Reason::CheckFailed, &check, |text| self.redact(text))
-        })
+        check.run(limit, Reason::CheckFailed, |text| self.redact(text)).await
     }
 
     fn install(&self, candidate: Candidate, rendered: Arc<Rendered>, progress: &mut Progress) {

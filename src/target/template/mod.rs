@@ -1,11 +1,13 @@
 //! Keeps any agent joined, through a rendered file, a check, a reload and a probe.
 
+mod action;
 mod format;
 mod hands;
 mod hooks;
 mod installer;
 mod quote;
 mod reconciler;
+mod reloads;
 mod render;
 #[cfg(test)]
 mod tests;

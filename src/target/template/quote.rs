@@ -37,7 +37,8 @@ pub fn print(output: &mut Output, _: &mut State, value: &Value) -> Result<(), Er
     }
     let text = value.to_string();
     if !value.is_safe() && text.contains(|c| is_unprintable(c) || "\"'`\\;{}#$&|<>".contains(c)) {
-        let advice = "a value holds a line break, a quote or other syntax; add a filter: json, yaml, toml, hcl, shell or safe";
+        let advice = "a value holds a line break, a quote or other syntax; \
+            add a filter: json, yaml, toml, hcl, shell or safe";
         return Err(Error::new(OWN_ERROR, advice));
     }
     Ok(output.write_str(&text)?)

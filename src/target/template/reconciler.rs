@@ -3,80 +3,27 @@
 //! What is wanted, what is written and what the agent has loaded are tracked apart, so a reload
 //! stays owed until it has succeeded.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::Settings;
-use super::values::{Reading, Supply, Values};
+use super::action::{Action, Event, Inputs, Record, Synced};
+use super::reloads::Reloads;
+use super::values::Supply;
 use crate::consul::{Observation, kv};
-use crate::disk::Format;
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Backoff, Clock, Job, millis, secs};
-use crate::servers::{ServerSet, View};
+use crate::servers::View;
 use crate::target::{Proof, Reconciler, Scene, Verdict};
 
 const SYNC_PERIOD: Duration = secs(2);
 const VALUE_FILE_PERIOD: Duration = secs(1);
 const RECHECK: Backoff = Backoff { first: secs(2), longest: secs(30) };
-const RELOAD_RETRY: Backoff = Backoff { first: millis(500), longest: secs(30) };
 /// How long an agent's start is held up for Consul's first answer.
 const FIRST_ANSWER: Duration = secs(1);
-
-/// The last file that we installed, or were about to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
-    pub sha256: String,
-    pub reloaded: bool,
-}
-
-impl Format for Record {
-    const KIND: &str = "applied";
-    const VERSION: u64 = 1;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Inputs {
-    pub servers: ServerSet,
-    pub values: Values,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    ReadValues(Vec<(String, PathBuf)>),
-    /// Bring the file up to date with `inputs`, if there are any, and the saved record with ours.
-    Sync {
-        inputs: Option<Inputs>,
-        record: Option<Record>,
-        may_write: bool,
-    },
-    Reload,
-    Probe,
-}
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    Values(Vec<(String, Reading)>),
-    Synced(Synced),
-    Reloaded(Result<(), Problem>),
-    Probed(Result<(), Problem>),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Synced {
-    /// Set when the file has contents that the agent may not have loaded.
-    pub new_record: Option<Record>,
-    /// The file on disk is the one on record.
-    pub is_intact: bool,
-    pub problems: Vec<Problem>,
-}
 
 #[derive(Debug)]
 pub struct TemplateReconciler {
     has_reload: bool,
-    splay: Duration,
-    reload_min_interval: Duration,
     /// Absent when there is no probe.
     probe_interval: Option<Duration>,
     started_at: Option<Instant>,
@@ -86,22 +33,16 @@ pub struct TemplateReconciler {
     sync_job: Job,
     synced: Option<Synced>,
     record: Option<Record>,
-    reload_job: Job,
-    reload_not_before: Option<Instant>,
-    /// The file changed after the reload under way began.
-    reload_is_outdated: bool,
-    /// How the last reload ended, in this process or an earlier one.
-    reloaded: Option<Result<(), Problem>>,
+    reloads: Reloads,
     probe_job: Job,
     probed: Option<Result<(), Problem>>,
 }
 
 impl TemplateReconciler {
     pub fn new(settings: &Settings, splay: Duration, record: Option<Record>) -> Self {
+        let was_reloaded = record.as_ref().is_some_and(|record| record.reloaded);
         Self {
             has_reload: settings.reload.is_some(),
-            splay,
-            reload_min_interval: settings.reload_min_interval,
             probe_interval: settings.probe.as_ref().map(|_| settings.probe_interval),
             started_at: None,
             supply: Supply::new(&settings.values),
@@ -109,11 +50,8 @@ impl TemplateReconciler {
             inputs: None,
             sync_job: Job::default(),
             synced: None,
-            reloaded: record.as_ref().filter(|record| record.reloaded).map(|_| Ok(())),
             record,
-            reload_job: Job::default(),
-            reload_not_before: None,
-            reload_is_outdated: false,
+            reloads: Reloads::new(splay, settings.reload_min_interval, was_reloaded),
             probe_job: Job::default(),
             probed: None,
         }
@@ -145,40 +83,30 @@ impl TemplateReconciler {
         }
         if let Some(record) = synced.new_record.take() {
             self.record = Some(record);
-            self.reload_is_outdated = self.reload_job.is_running();
-            self.reload_job.hurry_within(self.splay, clock);
+            self.reloads.file_changed(clock);
         }
         self.synced = Some(synced);
     }
 
     fn reloaded(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
-        self.reload_not_before = Some(clock.now + self.reload_min_interval);
-        let is_outdated = std::mem::take(&mut self.reload_is_outdated);
         if outcome.is_ok() {
-            // Set beyond the splay, so that the next change draws a delay of its own.
-            self.reload_job.finish(self.splay + secs(365 * 86_400), clock);
-            if let Some(record) = self.record.as_mut().filter(|_| !is_outdated) {
-                record.reloaded = true;
-            }
             self.sync_job.hurry(clock);
             self.probe_job.hurry(clock);
-        } else {
-            self.reload_job.retry(RELOAD_RETRY, Duration::ZERO, clock);
         }
-        self.reloaded = Some(outcome);
+        if self.reloads.ended(outcome, clock)
+            && let Some(record) = &mut self.record
+        {
+            record.reloaded = true;
+        }
     }
 
     /// With no probe, joined means written and reloaded.
     fn without_probe(&self, scene: Scene) -> Verdict {
         let unapplied = |proof| Verdict { proof, ..Verdict::default() };
-        match &self.reloaded {
-            _ if self.synced.is_none()
-                || (self.sync_job.is_running()
-                    && !self.is_intact()
-                    && !self.has_problem(scene)) =>
-            {
-                Verdict::default()
-            }
+        let awaits_file =
+            self.sync_job.is_running() && !self.is_intact() && !self.has_problem(scene);
+        match &self.reloads.last {
+            _ if self.synced.is_none() || awaits_file => Verdict::default(),
             _ if !scene.may_act && (!self.is_intact() || self.owes_reload()) => Verdict {
                 proof: Proof::Hidden,
                 ..Verdict::out(
@@ -209,8 +137,7 @@ impl TemplateReconciler {
 
     fn problems(&self) -> impl Iterator<Item = Problem> {
         let of_file = self.synced.iter().flat_map(|synced| synced.problems.clone());
-        let of_reload = self.reloaded.clone().and_then(Result::err);
-        self.supply.problems().chain(of_file).chain(of_reload)
+        self.supply.problems().chain(of_file).chain(self.reloads.problem())
     }
 }
 
@@ -272,11 +199,7 @@ impl Reconciler for TemplateReconciler {
                 may_write: scene.may_act,
             });
         }
-        let may_reload = scene.may_act && self.owes_reload();
-        if may_reload
-            && self.reload_not_before.is_none_or(|moment| clock.reached(moment))
-            && self.reload_job.start(clock)
-        {
+        if scene.may_act && self.owes_reload() && self.reloads.start(clock) {
             actions.push(Action::Reload);
         }
         if self.probe_interval.is_some() && self.probe_job.start(clock) {
@@ -294,14 +217,13 @@ impl Reconciler for TemplateReconciler {
         };
         verdict.problems.splice(..0, self.problems());
         let is_synced = self.synced.is_some() && !self.sync_job.is_running();
-        let awaits_reload =
-            scene.may_act && self.owes_reload() && !matches!(self.reloaded, Some(Err(_)));
+        let awaits_reload = scene.may_act && self.owes_reload() && self.reloads.problem().is_none();
         let has_waited = self.started_at.is_some_and(|start| clock.reached(start + FIRST_ANSWER));
         Verdict {
             prepared: self.synced.is_some() || (has_waited && !self.sync_job.is_running()),
             settled: is_synced
                 && !awaits_reload
-                && !self.reload_job.is_running()
+                && !self.reloads.is_running()
                 && !self.probe_job.is_running(),
             ..verdict
         }

@@ -7,10 +7,11 @@ use std::time::Instant;
 use proptest::{prop_assert_eq, proptest};
 use serde_json::json;
 
-use super::reconciler::{Action, Event, Record, Synced, TemplateReconciler};
+use super::action::{Action, Event, Record, Synced};
+use super::reconciler::TemplateReconciler;
 use super::values::{Values, redact};
 use super::*;
-use crate::config::Config;
+use crate::config::{Config, Origin};
 use crate::problem::{Problem, Reason};
 use crate::schedule::{Clock, millis, secs};
 use crate::servers::{Endpoint, Selector, Server, ServerSet, View};
@@ -134,7 +135,7 @@ fn reloads(settings: &str, changes: &[u64], mut failures: usize, seed: u64) -> V
         "[template.t]\nservice = 's'\nfile = '/f'\ncontents = 'x'\nreload = ['r']\n{settings}"
     );
     let config =
-        Config::parse(&text, Path::new("x"), &Default::default(), &Default::default()).unwrap();
+        Config::parse(&text, &Origin::Defaults, &Default::default(), &Default::default()).unwrap();
     let Kind::Template(template) = &config.targets[0].kind else { unreachable!() };
     let mut reconciler =
         TemplateReconciler::new(template, config.targets[0].splay.unwrap_or_default(), None);
