@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
-use crate::config::{Config, ConfigError, DEFAULT_PATH, Flags, NO_FILE};
+use crate::config::{Config, ConfigError, DEFAULT_PATH, Flags, Origin};
 use crate::consul::Consul;
 use crate::disk::{Lock, LockError, StateDir, off_thread};
 use crate::lock;
@@ -58,7 +58,7 @@ pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
     let listener = TcpListener::bind(config.listen).await;
     let listener = listener.map_err(|error| DaemonError::Listen(config.listen, error))?;
     let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(version, listen = %config.listen, config = config.origin, "started");
+    tracing::info!(version, listen = %config.listen, config = %config.origin, "started");
 
     let mut daemon = Daemon {
         consul: Arc::new(Consul::new(config.consul.clone())),
@@ -119,7 +119,7 @@ impl Daemon {
                 "a new listen or state_dir needs a restart",
             ));
         }
-        if config.origin == NO_FILE && self.config.origin != NO_FILE {
+        if config.origin == Origin::Defaults && self.config.origin != Origin::Defaults {
             return Err(ConfigError::new(DEFAULT_PATH, "it has disappeared"));
         }
         Ok(config)

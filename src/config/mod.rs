@@ -4,27 +4,25 @@ mod consul;
 mod credentials;
 mod environment;
 mod nomad;
+mod origin;
 mod section;
 mod swarm;
 mod target;
 mod template;
 mod values;
 
-use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use environment::Environment;
+pub use origin::{DEFAULT_PATH, Origin};
 pub use section::ConfigError;
 use section::{Document, Section};
 pub use values::{duration, listen_address};
 
-use crate::disk::{Destination, StateDir, read_text};
+use crate::disk::{Destination, StateDir};
 use crate::target::Target;
 
-pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
-/// The `origin` when there is no file. Its folder is still the default one.
-pub const NO_FILE: &str = "/etc/rejoin/rejoin.toml (absent, so the default config)";
 const LARGEST: u64 = 1 << 20;
 const KEYS: &[&str] = &["listen", "state_dir", "consul", "nomad", "swarm", "template"];
 
@@ -36,8 +34,7 @@ pub struct Config {
     pub targets: Vec<Target>,
     /// Settings that work, but perhaps not as meant.
     pub warnings: Vec<String>,
-    /// The file that was read, or a note that there was none.
-    pub origin: String,
+    pub origin: Origin,
 }
 
 /// What the command line says. It beats the file.
@@ -50,23 +47,24 @@ pub struct Flags {
 
 impl Config {
     pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
-        let (text, path) = read(flags)?;
-        Self::parse(&text, path, flags, &Environment::of_process())
+        let origin = Origin::find(flags.config.as_deref());
+        Self::parse(&origin.read()?, &origin, flags, &Environment::of_process())
     }
 
     /// Reads only `listen`, so that the daemon can be asked while the rest of its file is wrong.
     pub fn load_listen(flags: &Flags) -> Result<SocketAddr, ConfigError> {
-        let (text, path) = read(flags)?;
-        flags.listen.map_or_else(|| listen(&Document::parse(&text, path)?.root()), Ok)
+        let origin = Origin::find(flags.config.as_deref());
+        let text = origin.read()?;
+        flags.listen.map_or_else(|| listen(&Document::parse(&text, &origin)?.root()), Ok)
     }
 
     pub fn parse(
         text: &str,
-        path: &Path,
+        origin: &Origin,
         flags: &Flags,
         environment: &Environment,
     ) -> Result<Self, ConfigError> {
-        let document = Document::parse(text, path)?;
+        let document = Document::parse(text, origin)?;
         let root = document.root();
         root.allow(&[KEYS])?;
         let state_dir = root.path("state_dir")?;
@@ -99,7 +97,7 @@ impl Config {
             consul,
             targets,
             warnings,
-            origin: path.display().to_string(),
+            origin: origin.clone(),
         })
     }
 
@@ -113,17 +111,6 @@ impl Config {
         }
         Ok(self)
     }
-}
-
-fn read(flags: &Flags) -> Result<(String, &Path), ConfigError> {
-    let path = flags.config.as_deref().unwrap_or(Path::new(DEFAULT_PATH));
-    // A dangling symlink, or a folder that we may not enter, is not the absence of a config.
-    let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    if flags.config.is_none() && is_absent {
-        return Ok(("[nomad]".into(), Path::new(NO_FILE)));
-    }
-    let unreadable = |error| ConfigError::new(path.display(), format!("cannot read it: {error}"));
-    Ok((read_text(path, LARGEST).map_err(unreadable)?, path))
 }
 
 fn listen(root: &Section) -> Result<SocketAddr, ConfigError> {

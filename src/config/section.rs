@@ -1,12 +1,12 @@
 //! Walks a TOML document, so that every error has its file, line and key.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::values;
+use super::{Origin, values};
 use crate::text::{line_at, nearest, one_line};
 
 /// It quotes no line of the file, because a secret may have been put there by mistake.
@@ -26,18 +26,18 @@ impl ConfigError {
 
 pub struct Document<'a> {
     text: &'a str,
-    path: &'a Path,
+    origin: &'a Origin,
     table: DeTable<'a>,
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(text: &'a str, path: &'a Path) -> Result<Self, ConfigError> {
+    pub fn parse(text: &'a str, origin: &'a Origin) -> Result<Self, ConfigError> {
         match DeTable::parse(text) {
-            Ok(table) => Ok(Self { text, path, table: table.into_inner() }),
+            Ok(table) => Ok(Self { text, origin, table: table.into_inner() }),
             Err(error) => {
                 let number = line_at(text, error.span().map_or(0, |span| span.start));
                 let line = text.lines().nth(number - 1).unwrap_or_default();
-                let place = format!("{}:{number}", path.display());
+                let place = format!("{origin}:{number}");
                 Err(ConfigError::new(place, explain_syntax(error.message(), line)))
             }
         }
@@ -102,11 +102,11 @@ impl<'a> Section<'a> {
 
     /// An error at the key's line, or at the section's if the key is absent.
     pub fn error(&self, key: &str, message: impl Display) -> ConfigError {
-        let Document { text, path, .. } = self.document;
+        let Document { text, origin, .. } = self.document;
         let offset = self.value(key).map(|value| value.span().start).or(self.offset);
         let line = offset.map(|offset| format!(":{}", line_at(text, offset))).unwrap_or_default();
         let key = one_line(&self.full_name(key), 100);
-        ConfigError::new(format!("{}{line}", path.display()), format!("{key}: {message}"))
+        ConfigError::new(format!("{origin}{line}"), format!("{key}: {message}"))
     }
 
     /// Refuses any other key. Call it first: a misspelt key explains a missing one.
@@ -134,7 +134,7 @@ impl<'a> Section<'a> {
 
     /// The config file's folder.
     pub fn folder(&self) -> PathBuf {
-        self.document.path.with_file_name("")
+        self.document.origin.folder()
     }
 
     /// A relative path starts at the config file's folder, so it means the same to every command.

@@ -5,8 +5,8 @@ use crate::transport::{Secret, SecretSource};
 
 fn parse_with(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
     let environment = variables.iter().copied().collect();
-    Config::parse(text, Path::new("/etc/r.toml"), &Flags::default(), &environment)
-        .map_err(|error| error.to_string())
+    let origin = Origin::File("/etc/r.toml".into());
+    Config::parse(text, &origin, &Flags::default(), &environment).map_err(|error| error.to_string())
 }
 
 fn parse(text: &str) -> Result<Config, String> {
@@ -151,7 +151,7 @@ fn a_flag_beats_the_file_which_beats_the_environment() {
 
     let flags = Flags { listen: "[::1]:9".parse().ok(), ..Flags::default() };
     let config =
-        Config::parse("listen = '0.0.0.0:1'", Path::new("x"), &flags, &Environment::default());
+        Config::parse("listen = '0.0.0.0:1'", &Origin::Defaults, &flags, &Environment::default());
     assert_eq!(Some(config.unwrap().listen), flags.listen);
 }
 

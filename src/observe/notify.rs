@@ -118,18 +118,17 @@ async fn feed_watchdog(board: Board, limit: Duration, feed: impl Fn()) {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
-    use std::path::Path;
     use std::time::Instant;
 
     use tokio::time::timeout;
 
     use super::*;
-    use crate::config::{Config, Environment, Flags};
+    use crate::config::{Config, Environment, Flags, Origin};
     use crate::problem::{Problem, Reason};
 
     fn board() -> Board {
         let (flags, environment) = (Flags::default(), Environment::default());
-        let config = Config::parse("[nomad]", Path::new("/r.toml"), &flags, &environment).unwrap();
+        let config = Config::parse("[nomad]", &Origin::Defaults, &flags, &environment).unwrap();
         let board = Board::default();
         board.set_targets(&config.targets);
         board
