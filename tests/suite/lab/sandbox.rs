@@ -46,7 +46,9 @@ pub fn in_isolation(arguments: &[&str], proof: &str) -> TempDir {
 
 /// A command that runs its arguments in new namespaces, with `folder` as the lab.
 pub fn isolated(folder: &Path) -> Command {
-    let mut command = Command::new(format!("{REPOSITORY}/scripts/isolate"));
+    // Run in the background or under nohup, we inherit ignored signals, which no script can trap.
+    let mut command = Command::new("env");
+    command.arg("--default-signal").arg(format!("{REPOSITORY}/scripts/isolate"));
     command.env_clear().env("PATH", env::join_paths(search_path()).unwrap());
     command.env(FOLDER_VARIABLE, folder).env("HOME", folder).env("CHECKPOINT_DISABLE", "1");
     command.current_dir(folder);
