@@ -9,7 +9,7 @@ use crate::lab::consul::Consul;
 use crate::lab::fake::{Fake, reply};
 use crate::lab::http::get;
 use crate::lab::rejoin::Rejoin;
-use crate::lab::{Lab, Process, lab, until};
+use crate::lab::{Lab, Process, REPOSITORY, holds_for, lab, run, until};
 
 const PROBE: &str = "probe = [\"/usr/lib/rejoin/kubelet-lease\"]";
 const BRISK: &str = "remove_after = 0\nreload_min_interval = '500ms'";
@@ -85,23 +85,68 @@ fn nginx_takes_fifty_changes_and_never_gets_a_bad_file() {
     });
 }
 
+const HAPROXY: &[&str] = &["root", "consul", "haproxy", "pgrep"];
+const HAPROXY_CONFIG: &str = "etc/haproxy/haproxy.cfg";
+
+/// Sets the HAProxy recipe up with `global` added to that section, and starts both programs.
+fn start_haproxy(lab: &Lab, global: &str) -> (Rejoin, Process) {
+    let (user, helpers) = (format!("user root\n{global}"), format!("{REPOSITORY}/deploy/recipes"));
+    let changes = [("user haproxy", &*user), (PROBE, BRISK), ("/usr/lib/rejoin", &helpers)];
+    use_recipe(lab, "kubelet-haproxy", "haproxy.cfg.j2", &changes);
+    let rejoin = Rejoin::start(lab);
+    until("the config", || lab.exists(HAPROXY_CONFIG));
+    let mut command = Command::new("haproxy");
+    command.args(["-W", "-f", HAPROXY_CONFIG, "-p", "/run/haproxy.pid"]).env("IS_LIVE", "1");
+    (rejoin, lab.spawn("haproxy", &mut command))
+}
+
 #[test]
 #[ignore = "needs HAProxy: make test-system"]
 fn haproxy_takes_fifty_changes() {
-    lab(&["root", "consul", "haproxy"], |lab| {
+    lab(HAPROXY, |lab| {
         let consul = Consul::start(lab);
         list_api_server(&consul, "b", "127.0.1.1");
-        // HAProxy ignores a signal during a reload, so this keeps the recipe's own interval.
-        use_recipe(
-            lab,
-            "kubelet-haproxy",
-            "haproxy.cfg.j2",
-            &[("user haproxy", "user root"), (PROBE, "remove_after = 0")],
-        );
-        let rejoin = Rejoin::start(lab);
-        until("the config", || lab.exists("etc/haproxy/haproxy.cfg"));
-        let arguments = ["-W", "-f", "etc/haproxy/haproxy.cfg", "-p", "/run/haproxy.pid"];
-        let _haproxy = lab.spawn("haproxy", Command::new("haproxy").args(arguments));
+        let (rejoin, _haproxy) = start_haproxy(lab, "");
         fifty_changes(&consul, &rejoin);
+    });
+}
+
+#[test]
+#[ignore = "needs HAProxy: make test-system"]
+fn a_change_during_a_slow_haproxy_reload_is_not_lost() {
+    lab(HAPROXY, |lab| {
+        let consul = Consul::start(lab);
+        list_api_server(&consul, "a", "127.0.1.1");
+        // It holds HAProxy, but not the check, while it is reading its config.
+        let hold = "while os.getenv('IS_LIVE') and os.rename('hold', 'hold') do io.open('held', 'w'):close() end";
+        lab.write("hold.lua", hold);
+        let (rejoin, _haproxy) = start_haproxy(lab, &format!("lua-load {}", lab.path("hold.lua")));
+        rejoin.await_health(200, "api-proxy: joined");
+
+        lab.write("hold", "");
+        list_api_server(&consul, "a", "127.0.1.2");
+        until("the reload to start", || lab.exists("held"));
+        let _last = Fake::start("127.0.1.3:6443", |_, stream| reply(stream, 200, "", "last"));
+        list_api_server(&consul, "a", "127.0.1.3");
+        until("the last list", || lab.read(HAPROXY_CONFIG).contains("127.0.1.3"));
+        let reloads = || rejoin.metric("rejoin_reloads_total{result=\"ok\"");
+        let before = reloads();
+        holds_for(2, "no reload counts as done", || reloads() == before);
+        lab.remove("hold");
+        until("traffic to reach the last server", || get("127.0.0.1:6443/").body == "last");
+    });
+}
+
+#[test]
+fn the_haproxy_helper_signals_no_other_process() {
+    lab(&[], |lab| {
+        let mut other = lab.spawn("other", Command::new("sh").args(["-c", "sleep 600; :"]));
+        for contents in [format!("{}\n", other.id()), "-1\n".into(), "self\n".into()] {
+            let helper = format!("{REPOSITORY}/deploy/recipes/haproxy-reload");
+            run(Command::new(helper).arg(lab.write("pid", contents)))
+                .expect_code(1)
+                .says("does not name a running HAProxy");
+        }
+        assert!(other.is_running());
     });
 }
