@@ -6,3 +6,4 @@ mod files;
 mod guest;
 mod installed;
 mod notify;
+mod recipes;
