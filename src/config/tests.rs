@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use super::*;
 use crate::schedule::secs;
 use crate::target::{Kind, nomad::Settings};
@@ -186,4 +188,23 @@ fn tls_settings_imply_https_when_there_is_no_scheme() {
     assert!(config.consul.transport.location.uses_tls());
     assert!(nomad_of(&config).api.location.uses_tls());
     assert_eq!(config.consul.wait, secs(55));
+}
+
+#[test]
+fn the_reference_lists_exactly_the_keys_of_each_section() {
+    let page = include_str!("../../docs/configuration.md");
+    let sections: [(&str, &[&[&str]]); 6] = [
+        ("Top level", &[&["listen", "state_dir"]]),
+        ("`[consul]`", &[consul::KEYS, credentials::KEYS]),
+        ("Every target", &[target::KEYS]),
+        ("`[nomad]`", &[nomad::KEYS, credentials::KEYS, &["service"]]),
+        ("`[swarm]`", &[swarm::KEYS, &["service"]]),
+        ("`[template.NAME]`", &[template::KEYS, &["service"]]),
+    ];
+    for (heading, keys) in sections {
+        let text = page.split("\n## ").find(|text| text.starts_with(heading)).unwrap();
+        let first_cells = text.lines().filter_map(|row| row.strip_prefix('|')?.split('|').next());
+        let listed = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+        assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(keys.concat()), "{heading}");
+    }
 }

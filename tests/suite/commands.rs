@@ -149,6 +149,22 @@ fn sighup_reloads_a_valid_config_only_and_sigterm_leaves_the_files() {
 }
 
 #[test]
+fn a_reload_does_not_take_a_vanished_file_for_the_default_config() {
+    lab(&[], |lab| {
+        lab.sh(
+            "mount -t tmpfs none /etc; mkdir /etc/rejoin; echo [swarm] > /etc/rejoin/rejoin.toml",
+        );
+        let mut command = lab.command(&["run", "--state-dir", "state"]);
+        let rejoin =
+            Rejoin::spawn(lab, "rejoin", command.env_remove("REJOIN_CONFIG"), "127.0.0.1:4649");
+        lab.sh("rm /etc/rejoin/rejoin.toml");
+        rejoin.process.signal(Signal::HUP);
+        until("the refusal", || rejoin.get("/status").body.contains("it has disappeared"));
+        assert_eq!(rejoin.target()["name"], "swarm");
+    });
+}
+
+#[test]
 fn the_file_is_restored_and_the_json_log_is_silent_in_between() {
     lab(&["consul"], |lab| {
         let consul = Consul::start(lab);

@@ -60,6 +60,17 @@ fn a_credential_is_the_token_when_nothing_else_names_one() {
 }
 
 #[test]
+fn outside_the_unit_the_credential_beside_the_config_is_the_token() {
+    lab(&[], |lab| {
+        let consul = Fake::start("127.0.0.1:8500", steady(catalog(["127.0.0.2"])));
+        lab.configure_nomad("");
+        lab.write("consul-token", "beside\n");
+        lab.rejoin(&["doctor"]).says("it was not refused");
+        assert_eq!(token_sent(&consul, 0, "/v1/health").unwrap(), "beside");
+    });
+}
+
+#[test]
 fn a_malformed_credential_is_reported_and_not_passed_over() {
     lab(&[], |lab| {
         lab.configure_nomad("");

@@ -6,7 +6,7 @@ use super::guest::built;
 use crate::lab::fake::{Fake, catalog, steady};
 use crate::lab::nomad::Nomad;
 use crate::lab::rejoin::{BINARY, DROP_IN, Rejoin};
-use crate::lab::{Lab, REPOSITORY, lab, run, shipped};
+use crate::lab::{Lab, REPOSITORY, lab, run, shipped, until};
 
 #[test]
 fn the_packaged_config_is_valid_with_and_without_its_commented_keys() {
@@ -106,6 +106,17 @@ fn after_a_purge_nomad_starts_even_if_no_server_was_ever_known() {
         purge(lab);
         assert!(lab.read(DROP_IN).contains("retry_join = [\n    ]"));
         assert!(Nomad::new(lab).client().is_running());
+    });
+}
+
+#[test]
+fn a_reinstall_with_consul_down_keeps_the_list_that_a_purge_left() {
+    lab(&[], |lab| {
+        run_and_stop(lab, &["127.0.0.2"]);
+        purge(lab);
+        let _rejoin = Rejoin::nomad(lab, "[consul]\naddress = '127.0.0.1:1'");
+        until("the exec= entry", || lab.read(DROP_IN).contains("exec="));
+        assert_eq!(lab.drop_in_servers(), ["127.0.0.2:4647"]);
     });
 }
 

@@ -168,3 +168,34 @@ fn an_http_probe_decides_and_a_paused_target_owes_its_reload() {
         assert!(!lab.read("rejoin.log").contains("hunter2"));
     });
 }
+
+#[test]
+fn an_observed_file_that_falls_behind_the_list_proves_nothing() {
+    lab(&["consul"], |lab| {
+        let consul = listing(lab);
+        let rejoin = start(lab, "");
+        until("the record", || lab.read("state/t.applied.json").contains("true"));
+        drop(rejoin);
+        let rejoin = start(lab, "observe_only = true");
+        rejoin.await_health(200, "t: joined");
+        list_api_server(&consul, "a", "127.0.0.3");
+        rejoin.await_health(429, "t: unknown reload_failed: rejoin has not applied the file");
+        assert_eq!([lab.read("out"), lab.read("loaded")], ["127.0.0.2\n"; 2]);
+    });
+}
+
+#[test]
+fn what_a_command_prints_is_withheld_until_the_values_are_known() {
+    lab(&["consul"], |lab| {
+        let _consul = listing(lab);
+        let rejoin = start(
+            lab,
+            "values.v = { file = 'secret' }\nprobe = ['sh', '-c', 'echo hunter2; false']",
+        );
+        let detail = || rejoin.await_problem("probe_failed", "")["detail"].to_string();
+        assert!(detail().contains("[withheld"));
+        lab.write("secret", "hunter2");
+        until("the redacted output", || detail().contains("[redacted]"));
+        assert!(!lab.read("rejoin.log").contains("hunter2"));
+    });
+}
