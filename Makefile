@@ -61,4 +61,4 @@ endif
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck $$(git grep -lE '^#!.*(/|env )(ba)?sh$$' -- ':!*.md' ':!*.rs')
+	shellcheck $$(grep -rlE '^#!.*(/|env )(ba)?sh$$' .ci deploy scripts)
