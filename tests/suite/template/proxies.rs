@@ -61,7 +61,8 @@ fn fifty_changes(consul: &Consul, rejoin: &Rejoin) {
         is_over.store(true, Ordering::Relaxed);
         assert!(traffic.into_iter().all(|sender| sender.join().unwrap() > 50));
     });
-    assert!(rejoin.metric("rejoin_reloads_total{result=\"ok\"") >= 50.0);
+    // The last one serves a moment before it is counted.
+    until("fifty reloads", || rejoin.metric("rejoin_reloads_total{result=\"ok\"") >= 50.0);
 }
 
 #[test]
