@@ -61,4 +61,5 @@ endif
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck $$(grep -rlE '^#!.*(/|env )(ba)?sh$$' .ci deploy scripts)
+	shellcheck $$(grep -rlE '^#!.*(/|env )(ba)?sh$$' --exclude='*.md' --exclude='*.rs' \
+		.ci $(filter-out target $(notdir $(TARGET)),$(wildcard *)))
