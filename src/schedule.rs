@@ -106,19 +106,26 @@ impl Job {
     /// Ends a run that went well, and sets the next.
     pub fn finish(&mut self, next_in: Duration, clock: &mut Clock) {
         self.attempts = 0;
-        self.rest(next_in, clock);
+        self.rest(Some(next_in), clock);
+    }
+
+    /// Ends a run that went well, and sets no next one, so that `hurry_within` draws afresh. The
+    /// job counts as due until then, so start it only when there is work.
+    pub fn finish_unscheduled(&mut self, clock: &mut Clock) {
+        self.attempts = 0;
+        self.rest(None, clock);
     }
 
     /// Ends a run that must be tried again, later each time.
     pub fn retry(&mut self, backoff: Backoff, splay: Duration, clock: &mut Clock) {
         let delay = backoff.delay(self.attempts, clock) + clock.up_to(splay);
         self.attempts = self.attempts.saturating_add(1);
-        self.rest(delay, clock);
+        self.rest(Some(delay), clock);
     }
 
-    fn rest(&mut self, delay: Duration, clock: &mut Clock) {
+    fn rest(&mut self, delay: Option<Duration>, clock: &mut Clock) {
         self.running_since = None;
-        self.due = Some(clock.now + delay);
+        self.due = delay.map(|delay| clock.now + delay);
         if let Some(splay) = self.rerun_within.take() {
             self.hurry_within(splay, clock);
         }

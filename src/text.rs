@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 /// The number of the line that holds the byte at `offset`.
-pub fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+pub fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+    1 + text.as_ref().iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
 /// Spells out the characters that could break a line or steer a terminal.

@@ -18,10 +18,14 @@ pub enum Origin {
 
 impl Origin {
     pub fn find(named: Option<&Path>) -> Self {
-        let path = named.unwrap_or(Path::new(DEFAULT_PATH));
+        if let Some(path) = named {
+            return Self::File(path.to_owned());
+        }
         // A dangling symlink, or a folder that we may not enter, is not the absence of a config.
-        let is_absent = path.symlink_metadata().is_err_and(|why| why.kind() == ErrorKind::NotFound);
-        if named.is_none() && is_absent { Self::Defaults } else { Self::File(path.to_owned()) }
+        match Path::new(DEFAULT_PATH).symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Self::Defaults,
+            _ => Self::File(DEFAULT_PATH.into()),
+        }
     }
 
     pub fn read(&self) -> Result<String, ConfigError> {

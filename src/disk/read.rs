@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::text::line_at;
+
 /// Reads a file that a person may have saved with any editor. Refuses one over `limit` bytes.
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     decode(&read_bytes(path, limit)?)
@@ -33,8 +35,7 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
 
 fn utf8(bytes: &[u8]) -> io::Result<String> {
     str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        let valid = bytes.iter().take(error.valid_up_to());
-        let line = 1 + valid.filter(|byte| **byte == b'\n').count();
+        let line = line_at(bytes, error.valid_up_to());
         io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
     })
 }

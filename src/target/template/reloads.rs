@@ -40,11 +40,7 @@ impl Reloads {
         let (succeeded, is_outdated) = (outcome.is_ok(), std::mem::take(&mut self.is_outdated));
         self.last = Some(outcome);
         if succeeded {
-            // Nothing stays scheduled, so that each change draws a delay of its own.
-            self.job = Job::default();
-            if is_outdated {
-                self.file_changed(clock);
-            }
+            self.job.finish_unscheduled(clock);
         } else {
             self.job.retry(RETRY, Duration::ZERO, clock);
         }

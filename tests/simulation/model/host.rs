@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use rejoin::servers::{Policy, Selector, ServerSet, Tracker};
-use rejoin::target::Ration;
-use rejoin::target::Reconciler;
 use rejoin::target::nomad::{Action, Event, NomadReconciler, Options};
+use rejoin::target::{Ration, Reconciler};
 
 use super::cluster::Cluster;
 use super::consul::Watch;
