@@ -10,6 +10,7 @@ mod locked_consul;
 mod monitoring;
 mod nomad;
 mod package;
+mod released;
 mod scripts;
 mod selection;
 mod stored_data;
