@@ -31,15 +31,16 @@ demo:
 	cargo build --locked
 	@$(WITH_TOOLS) scripts/demo $(TARGET)/debug/rejoin
 
-# Without the agents, the tests that need them say so and skip. The tests mostly wait, so many
-# run at once.
+# The tests mostly wait, so many run at once. Only those on the older Nomad may skip.
 test:
-	-scripts/get-agents $(TOOLS) consul nomad nomad-1.3.14
+	scripts/get-agents $(TOOLS) consul nomad
+	-scripts/get-agents $(TOOLS) nomad-1.3.14
 	cargo test --locked -- --test-threads 14
 
 # The tests that need root, a virtual machine or minutes.
 test-system: deb
-	-scripts/get-agents $(TOOLS) consul nomad prometheus-2.34.0 etcd kubelet kube-apiserver
+	scripts/get-agents $(TOOLS) consul nomad
+	-scripts/get-agents $(TOOLS) prometheus-2.34.0 etcd kubelet kube-apiserver
 	-scripts/get-debs $(TOOLS) prometheus docker.io containerd runc \
 		nginx libnginx-mod-stream haproxy
 	-scripts/get-guest $(TOOLS)

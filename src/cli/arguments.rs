@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::config::{self, Flags};
-use crate::observe::logging::LogFormat;
+use crate::config::values;
+use crate::daemon::Flags;
+use crate::telemetry::logging::LogFormat;
 
 /// Keeps this host's agents joined to the servers that Consul lists, and proves it
 #[derive(Debug, Parser)]
@@ -38,7 +39,7 @@ pub struct Global {
     #[arg(long, short, global = true, env = "REJOIN_CONFIG", value_name = "PATH")]
     config: Option<PathBuf>,
     /// The daemon's HTTP address, in place of `listen`
-    #[arg(long, global = true, value_name = "IP:PORT", value_parser = config::listen_address)]
+    #[arg(long, global = true, value_name = "IP:PORT", value_parser = values::listen_address)]
     listen: Option<SocketAddr>,
     /// The state folder, in place of `state_dir`
     #[arg(long, global = true, value_name = "PATH")]
@@ -126,7 +127,7 @@ Examples:
   rejoin wait --timeout 90s || rejoin doctor")]
     Wait {
         /// Exit 1, with the reason, after this long
-        #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = config::duration)]
+        #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = values::duration)]
         timeout: Duration,
     },
 

@@ -1,6 +1,8 @@
 //! `rejoin completions`
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use clap::CommandFactory;
 use clap_complete::Shell;

@@ -4,16 +4,17 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::output::{self, Colour};
+use super::output::{
+    Colour, {self},
+};
 use super::{Failure, pass, status};
-use crate::config::{Config, Flags};
-use crate::observe::status::{Status, TargetStatus};
-use crate::problem::{Problem, Reason};
-use crate::schedule::millis;
-use crate::target::{Link, Mode, Outcome};
+use crate::daemon::{Config, Flags};
+use crate::engine::{Diagnostic, Finding, Mode};
+use crate::model::time::millis;
+use crate::model::{Problem, Reason, Status, TargetStatus};
 
 /// Just over the time-outs for Consul and the agent. Inspection and exit fit in the rest of 10 s.
-const PATIENCE: Duration = millis(5300);
+const TIMEOUT: Duration = millis(5300);
 
 /// Problems that show only to a process that acts, or that has watched for a while.
 const KNOWN_ONLY_TO_THE_DAEMON: &[Reason] = &[
@@ -58,7 +59,7 @@ struct Row {
 }
 
 pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let config = match Config::load(flags).and_then(Config::with_targets) {
         Ok(config) => config,
         Err(error) => {
@@ -66,7 +67,7 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
             let row = Row {
                 result: Grade::Failed,
                 hint,
-                ..Row::new("config", Outcome::Ok(error.to_string()))
+                ..Row::new("config", Finding::Ok(error.to_string()))
             };
             Report { links: vec![row], targets: Vec::new() }.print(as_json);
             return Err(error.into());
@@ -80,7 +81,7 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
     let report = Report {
         links: vec![config_row(&config)],
         targets: targets
-            .map(|(status, found)| TargetReport::new(status, found.links, &daemon))
+            .map(|(status, found)| TargetReport::new(status, found.diagnostics, &daemon))
             .collect(),
     };
     report.print(as_json);
@@ -94,16 +95,20 @@ fn config_row(config: &Config) -> Row {
     Row::new(
         "config",
         match config.warnings.is_empty() {
-            true => Outcome::Ok(format!("{} is valid", config.origin)),
+            true => Finding::Ok(format!("{} is valid", config.origin)),
             false => {
-                Outcome::warning(config.warnings.join("; "), "Correct it, unless that is meant.")
+                Finding::warning(config.warnings.join("; "), "Correct it, unless that is meant.")
             }
         },
     )
 }
 
 impl TargetReport {
-    fn new(mut status: TargetStatus, links: Vec<Link>, daemon: &Result<Status, String>) -> Self {
+    fn new(
+        mut status: TargetStatus,
+        links: Vec<Diagnostic>,
+        daemon: &Result<Status, String>,
+    ) -> Self {
         let running =
             daemon.iter().flat_map(|all| &all.targets).find(|one| one.name == status.name);
         let remembered = running.into_iter().flat_map(|running| &running.problems);
@@ -116,13 +121,13 @@ impl TargetReport {
             links.into_iter().map(|link| Row::of(link, &status.problems)).collect();
         let paused = status.problems.iter().find(|problem| problem.reason == Reason::Paused);
         let finding = match (paused, daemon) {
-            (Some(paused), _) => Outcome::warning("this target is paused", &paused.hint),
+            (Some(paused), _) => Finding::warning("this target is paused", &paused.hint),
             (None, Ok(Status { config_error: Some(error), .. })) => {
-                Outcome::warning(format!("it refused its last reload: {error}"), "Reload it again.")
+                Finding::warning(format!("it refused its last reload: {error}"), "Reload it again.")
             }
-            (None, Ok(_)) if running.is_some() => Outcome::Ok("it is running".into()),
-            (None, Ok(_)) => Outcome::warning("it runs without this target", "Reload it."),
-            (None, Err(why)) => Outcome::warning(why, "Start it: systemctl start rejoin"),
+            (None, Ok(_)) if running.is_some() => Finding::Ok("it is running".into()),
+            (None, Ok(_)) => Finding::warning("it runs without this target", "Reload it."),
+            (None, Err(why)) => Finding::warning(why, "Start it: systemctl start rejoin"),
         };
         rows.push(Row::new("daemon", finding));
         Self { status, links: rows }
@@ -130,18 +135,18 @@ impl TargetReport {
 }
 
 impl Row {
-    fn of(link: Link, problems: &[Problem]) -> Self {
+    fn of(link: Diagnostic, problems: &[Problem]) -> Self {
         let problem = problems.iter().find(|problem| link.reasons.contains(&problem.reason));
         Self::new(
             link.name,
             match (link.finding, problem) {
-                (own @ Outcome::Failed(_), _) | (own, None) => own,
-                (_, Some(problem)) => Outcome::Failed(problem.clone()),
+                (own @ Finding::Failed(_), _) | (own, None) => own,
+                (_, Some(problem)) => Finding::Failed(problem.clone()),
             },
         )
     }
 
-    fn new(name: &'static str, finding: Outcome) -> Self {
+    fn new(name: &'static str, finding: Finding) -> Self {
         let row = |result, evidence, hint| Self {
             name,
             result,
@@ -151,10 +156,10 @@ impl Row {
             hint,
         };
         match finding {
-            Outcome::Ok(evidence) => row(Grade::Ok, evidence, None),
-            Outcome::Skipped => row(Grade::Skipped, String::new(), None),
-            Outcome::Warning { evidence, hint } => row(Grade::Warning, evidence, Some(hint)),
-            Outcome::Failed(Problem { reason, message, hint, detail }) => {
+            Finding::Ok(evidence) => row(Grade::Ok, evidence, None),
+            Finding::Skipped => row(Grade::Skipped, String::new(), None),
+            Finding::Warning { evidence, hint } => row(Grade::Warning, evidence, Some(hint)),
+            Finding::Failed(Problem { reason, message, hint, detail }) => {
                 Self { reason: Some(reason), detail, ..row(Grade::Failed, message, Some(hint)) }
             }
         }

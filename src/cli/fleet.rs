@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Failure, output};
-use crate::config::Config;
 use crate::consul::Consul;
 use crate::consul::fleet::HostState;
-use crate::observe::status::State;
-use crate::text::some_of;
+use crate::daemon::Config;
+use crate::model::State;
+use crate::model::text::some_of;
 
 #[derive(Serialize)]
 struct Summary<'a> {

@@ -18,10 +18,11 @@ use arguments::{Arguments, Command};
 use clap::Parser;
 pub use completions::definition;
 
-use crate::config::{Config, ConfigError, Flags};
-use crate::daemon::{self, DaemonError};
-use crate::observe::logging;
-use crate::schedule::secs;
+use crate::config::ConfigError;
+use crate::daemon;
+use crate::daemon::{Config, DaemonError, Flags};
+use crate::model::time::secs;
+use crate::telemetry::logging;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {

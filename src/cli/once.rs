@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use super::{Failure, output, pass};
-use crate::config::Config;
-use crate::daemon::DaemonError;
-use crate::schedule::secs;
-use crate::target::{Change, Mode};
+use crate::daemon::{Config, DaemonError};
+use crate::engine::{FileChange, Mode};
+use crate::model::time::secs;
 
-const PATIENCE: Duration = secs(15);
+const TIMEOUT: Duration = secs(15);
 
 pub async fn run(config: &Config, dry_run: bool) -> Result<(), Failure> {
     output::warnings(&config.warnings);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mode = if dry_run { Mode::Inspect { deadline } } else { Mode::Once { deadline } };
     let _lock =
         (!dry_run).then(|| config.state_dir.lock()).transpose().map_err(DaemonError::from)?;
@@ -28,7 +27,7 @@ pub async fn run(config: &Config, dry_run: bool) -> Result<(), Failure> {
     output::readiness(&status)
 }
 
-fn print_diff(Change { path, before, after }: &Change) {
+fn print_diff(FileChange { path, before, after }: &FileChange) {
     let path = path.display();
     output::say(format_args!("--- {path}"));
     output::say(format_args!("+++ {path}"));

@@ -1,13 +1,15 @@
 //! Prints for people. A closed pipe is not an error, and text cannot steer the terminal.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
 
 use serde::Serialize;
 
 use super::Failure;
-use crate::observe::status::{State, Status, TargetStatus};
-use crate::text::{escaped, some_of};
+use crate::model::text::{escaped, some_of};
+use crate::model::{State, Status, TargetStatus};
 
 pub fn say(line: impl Display) {
     let _ = writeln!(io::stdout(), "{}", escaped(&line.to_string()));

@@ -4,10 +4,10 @@
 //! no daemon.
 
 use super::{Failure, output};
-use crate::config::Config;
+use crate::daemon::Config;
 
 pub fn run(config: &Config, only: Option<&str>, paused: bool) -> Result<(), Failure> {
-    let mut names: Vec<&str> = config.targets.iter().map(|target| target.name.as_str()).collect();
+    let mut names: Vec<&str> = config.targets.iter().map(|target| target.name()).collect();
     match only {
         Some(name) if names.contains(&name) => names = vec![name],
         Some(name) => {

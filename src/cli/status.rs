@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Failure, output};
-use crate::config::{Config, Flags};
-use crate::observe::status::Status;
-use crate::transport::{Call, Client, Location, json};
+use crate::daemon::{Config, Flags};
+use crate::model::Status;
+use crate::system::http::{Call, Client, Location, json};
 
 pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
     let (status, verbatim) = ask(Config::load_listen(flags)?).await.map_err(Failure::Other)?;

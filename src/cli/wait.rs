@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::{Failure, output, status};
-use crate::config::{Config, Flags};
-use crate::schedule::millis;
+use crate::daemon::{Config, Flags};
+use crate::model::time::millis;
 
 const PERIOD: Duration = millis(100);
 
-pub async fn run(flags: &Flags, patience: Duration) -> Result<(), Failure> {
+pub async fn run(flags: &Flags, limit: Duration) -> Result<(), Failure> {
     let listen = Config::load_listen(flags)?;
     let mut awaited = format!("no daemon has answered on {listen}");
     let mut hint = None;
@@ -34,10 +34,10 @@ pub async fn run(flags: &Flags, patience: Duration) -> Result<(), Failure> {
         }
     };
     // Even a time-out of zero gets one answer.
-    let Ok(status) = timeout(patience.max(PERIOD), watching).await else {
+    let Ok(status) = timeout(limit.max(PERIOD), watching).await else {
         let next = hint.map(|hint| format!(" (next: {hint})")).unwrap_or_default();
-        let patience = humantime::format_duration(patience);
-        return Err(Failure::Other(format!("not ready after {patience}: {awaited}{next}")));
+        let limit = humantime::format_duration(limit);
+        return Err(Failure::Other(format!("not ready after {limit}: {awaited}{next}")));
     };
     status.targets.iter().for_each(output::say);
     Ok(())

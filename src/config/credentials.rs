@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use rustls::pki_types::ServerName;
 
 use super::{ConfigError, Environment, Section, values};
-use crate::disk::read_text;
-use crate::transport::{Location, Secret, SecretSource, TlsSettings};
+use crate::model::Secret;
+use crate::system::files::read_text;
+use crate::system::http::{Location, TokenSource};
+use crate::system::tls::TlsSettings;
 
 pub const KEYS: &[&str] = &["token_file", "ca_file", "cert_file", "key_file", "tls_server_name"];
 const TLS_KEYS: [&str; 4] = ["ca_file", "cert_file", "key_file", "tls_server_name"];
-const LONGEST_BLANK: u64 = 1 << 10;
+const MAX_BLANK_BYTES: u64 = 1 << 10;
 
 pub fn file_mentions_tls(section: &Section) -> bool {
     TLS_KEYS.iter().any(|key| section.has(key))
@@ -58,14 +60,14 @@ pub fn token(
     file_variable: Option<&str>,
     variable: &str,
     credential: &str,
-) -> Result<Option<SecretSource>, ConfigError> {
+) -> Result<Option<TokenSource>, ConfigError> {
     let from_environment = file_variable.and_then(|name| environment.path(name));
     if let Some(path) = section.path("token_file")?.or(from_environment) {
-        return Ok(Some(SecretSource::File(path)));
+        return Ok(Some(TokenSource::File(path)));
     }
     let fixed = environment.get(variable).map(Secret::token).transpose();
-    let fixed = fixed.map_err(|why| ConfigError::new(variable, why))?.map(SecretSource::Fixed);
-    Ok(fixed.or_else(|| credential_file(section, environment, credential).map(SecretSource::File)))
+    let fixed = fixed.map_err(|why| ConfigError::new(variable, why))?.map(TokenSource::Fixed);
+    Ok(fixed.or_else(|| credential_file(section, environment, credential).map(TokenSource::File)))
 }
 
 /// Outside the unit, this reads the files beside the config that the unit would pass.
@@ -75,7 +77,7 @@ pub fn token(
 fn credential_file(section: &Section, environment: &Environment, name: &str) -> Option<PathBuf> {
     let path =
         environment.path("CREDENTIALS_DIRECTORY").unwrap_or_else(|| section.folder()).join(name);
-    let is_absent = match read_text(&path, LONGEST_BLANK) {
+    let is_absent = match read_text(&path, MAX_BLANK_BYTES) {
         Ok(contents) => contents.trim().is_empty(),
         Err(error) => error.kind() == ErrorKind::NotFound,
     };

@@ -4,8 +4,8 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{ConfigError, LARGEST};
-use crate::disk::read_text;
+use super::{ConfigError, MAX_FILE_BYTES};
+use crate::system::files::read_text;
 
 pub const DEFAULT_PATH: &str = "/etc/rejoin/rejoin.toml";
 
@@ -30,7 +30,7 @@ impl Origin {
 
     pub fn read(&self) -> Result<String, ConfigError> {
         let Self::File(path) = self else { return Ok("[nomad]".into()) };
-        read_text(path, LARGEST)
+        read_text(path, MAX_FILE_BYTES)
             .map_err(|error| ConfigError::new(self, format!("cannot read it: {error}")))
     }
 

@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Origin, values};
-use crate::text::{line_at, nearest, one_line};
+use crate::model::text::{line_at, nearest, one_line};
 
 /// It quotes no line of the file, because a secret may have been put there by mistake.
 #[derive(Debug, thiserror::Error)]
@@ -90,6 +90,11 @@ impl<'a> Section<'a> {
 
     fn full_name(&self, key: &str) -> String {
         if self.name.is_empty() { key.to_owned() } else { format!("{}.{key}", self.name) }
+    }
+
+    /// With its parents, as in `template.proxy`.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn has(&self, key: &str) -> bool {

@@ -8,10 +8,10 @@ use std::time::Duration;
 use nix::unistd::{Group, User};
 use toml::de::DeValue;
 
-use crate::command::Command;
-use crate::schedule::secs;
+use crate::model::time::secs;
+use crate::system::command::Command;
 
-const LONGEST_DURATION: Duration = secs(7 * 24 * 3600);
+const MAX_DURATION: Duration = secs(7 * 24 * 3600);
 const TOO_LONG: &str = "the longest duration is 7 days";
 
 type Read<T> = Result<T, String>;
@@ -107,7 +107,7 @@ pub fn duration(text: &str) -> Read<Duration> {
     }
     let parsed = humantime::parse_duration(&text).ok();
     match parsed.filter(|_| !words.windows(2).any(splits_number)) {
-        Some(span) if span <= LONGEST_DURATION => Ok(span),
+        Some(span) if span <= MAX_DURATION => Ok(span),
         Some(_) => Err(TOO_LONG.into()),
         None => Err("expected a duration, such as \"500ms\", \"30s\" or \"1h 30m\"".into()),
     }
@@ -118,7 +118,7 @@ fn has_overlong_term(text: &str) -> bool {
     let same_term = |one: &u8, next: &u8| !one.is_ascii_alphabetic() || next.is_ascii_alphabetic();
     let spans = (text.as_bytes().chunk_by(same_term))
         .filter_map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok());
-    spans.max().is_some_and(|span| span > LONGEST_DURATION)
+    spans.max().is_some_and(|span| span > MAX_DURATION)
 }
 
 pub fn span(value: &DeValue) -> Read<Duration> {
@@ -134,9 +134,9 @@ pub fn span_within(range: RangeInclusive<Duration>) -> impl Fn(&DeValue) -> Read
     }
 }
 
-/// The least time between destructive steps.
-pub fn cooldown(value: &DeValue) -> Read<Duration> {
-    span_within(secs(60)..=LONGEST_DURATION)(value)
+/// The least time between two restarts or leaves.
+pub fn disruption_interval(value: &DeValue) -> Read<Duration> {
+    span_within(secs(60)..=MAX_DURATION)(value)
 }
 
 pub fn kv_key(value: &DeValue) -> Read<String> {
@@ -238,7 +238,7 @@ mod tests {
 
         #[test]
         fn no_duration_can_overflow_a_clock(text in "([0-9]{1,21}(\\.[0-9]{1,21})? ?(ns|ms|s|h|y) ?){1,3}") {
-            prop_assert!(!duration(&text).is_ok_and(|span| span > LONGEST_DURATION));
+            prop_assert!(!duration(&text).is_ok_and(|span| span > MAX_DURATION));
         }
     }
 }

@@ -1,20 +1,20 @@
-//! Decides when a standing query asks next, and from which index. It does no I/O.
+//! Decides when a watch asks next, and from which index. It does no I/O.
 
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
-use crate::schedule::{Backoff, Clock, millis, secs};
+use crate::model::time::{Backoff, Clock, millis, secs};
 
 /// At most `BURST + 10 s / SPACING` = 37 requests fit in any 10 s, which leaves room for the
 /// listing behind a hint. After a quiet spell, `BURST` requests go without delay.
 const BURST: u32 = 12;
 const SPACING: Duration = millis(400);
-const RETRY: Backoff = Backoff { first: millis(250), longest: secs(8) };
+const RETRY: Backoff = Backoff { first: millis(250), max: secs(8) };
 /// Without an index there is nothing to block on.
 const POLL: Duration = secs(2);
 
 #[derive(Clone, Copy, Debug)]
-pub enum Outcome {
+pub enum QueryOutcome {
     Fresh { index: Option<NonZeroU64> },
     Stale,
     Failed,
@@ -26,12 +26,12 @@ pub struct Cursor {
     failures: u32,
     not_before: Instant,
     /// When the requests so far would have ended, had they been evenly spaced.
-    paid_up_at: Instant,
+    spaced_until: Instant,
 }
 
 impl Cursor {
     pub fn new(now: Instant) -> Self {
-        Self { index: None, failures: 0, not_before: now, paid_up_at: now }
+        Self { index: None, failures: 0, not_before: now, spaced_until: now }
     }
 
     /// The index to block on. With none, the next request returns at once.
@@ -41,21 +41,22 @@ impl Cursor {
 
     /// How long to wait before the next request.
     pub fn delay(&self, now: Instant) -> Duration {
-        let debt = self.paid_up_at.saturating_duration_since(now);
-        debt.saturating_sub(SPACING * (BURST - 1))
+        let ahead = self.spaced_until.saturating_duration_since(now);
+        ahead
+            .saturating_sub(SPACING * (BURST - 1))
             .max(self.not_before.saturating_duration_since(now))
     }
 
     pub fn sent(&mut self, now: Instant) {
-        self.paid_up_at = self.paid_up_at.max(now) + SPACING;
+        self.spaced_until = self.spaced_until.max(now) + SPACING;
     }
 
     /// Takes in how a request ended, and says whether that is worth telling anyone. A failed long
     /// poll is not: proxies cut them short, so only the plain request that follows can tell.
-    pub fn ended(&mut self, outcome: Outcome, clock: &mut Clock) -> bool {
+    pub fn ended(&mut self, outcome: QueryOutcome, clock: &mut Clock) -> bool {
         let blocked_on = self.index.take();
         match outcome {
-            Outcome::Fresh { index } => {
+            QueryOutcome::Fresh { index } => {
                 self.failures = 0;
                 // A query on an index from before a fall would sleep through changes.
                 self.index = index.filter(|_| index >= blocked_on);
@@ -63,11 +64,11 @@ impl Cursor {
                     self.not_before = clock.now + clock.about(POLL);
                 }
             }
-            Outcome::Failed if blocked_on.is_some() => {
+            QueryOutcome::Failed if blocked_on.is_some() => {
                 self.not_before = clock.now + clock.up_to(RETRY.first);
                 return false;
             }
-            Outcome::Stale | Outcome::Failed => {
+            QueryOutcome::Stale | QueryOutcome::Failed => {
                 self.not_before = clock.now + RETRY.delay(self.failures, clock);
                 self.failures = self.failures.saturating_add(1);
             }
@@ -82,12 +83,17 @@ mod tests {
 
     use super::*;
 
-    fn fresh(index: u64) -> Outcome {
-        Outcome::Fresh { index: NonZeroU64::new(index) }
+    fn fresh(index: u64) -> QueryOutcome {
+        QueryOutcome::Fresh { index: NonZeroU64::new(index) }
     }
 
     /// Sends a request as soon as allowed. It ends as `outcome` after `took`.
-    fn round(cursor: &mut Cursor, now: &mut Instant, outcome: Outcome, took: Duration) -> bool {
+    fn round(
+        cursor: &mut Cursor,
+        now: &mut Instant,
+        outcome: QueryOutcome,
+        took: Duration,
+    ) -> bool {
         *now += cursor.delay(*now);
         cursor.sent(*now);
         *now += took;
@@ -96,12 +102,12 @@ mod tests {
 
     #[test]
     fn the_index_is_dropped_after_a_fall_a_zero_or_any_trouble() {
-        for upset in [fresh(4), fresh(0), Outcome::Stale, Outcome::Failed] {
+        for trouble in [fresh(4), fresh(0), QueryOutcome::Stale, QueryOutcome::Failed] {
             let mut now = Instant::now();
             let mut cursor = Cursor::new(now);
             round(&mut cursor, &mut now, fresh(9), secs(0));
             assert_eq!(cursor.index(), NonZeroU64::new(9));
-            round(&mut cursor, &mut now, upset, secs(0));
+            round(&mut cursor, &mut now, trouble, secs(0));
             assert_eq!(cursor.index(), None);
         }
     }
@@ -111,8 +117,8 @@ mod tests {
         let mut now = Instant::now();
         let mut cursor = Cursor::new(now);
         round(&mut cursor, &mut now, fresh(9), secs(0));
-        assert!(!round(&mut cursor, &mut now, Outcome::Failed, secs(30)));
-        assert!(round(&mut cursor, &mut now, Outcome::Failed, secs(0)));
+        assert!(!round(&mut cursor, &mut now, QueryOutcome::Failed, secs(30)));
+        assert!(round(&mut cursor, &mut now, QueryOutcome::Failed, secs(0)));
     }
 
     #[test]
@@ -139,8 +145,8 @@ mod tests {
             let mut sent = Vec::new();
             for (step, (kind, took)) in (5..).zip(script) {
                 let outcome = match kind {
-                    0 => Outcome::Failed,
-                    1 => Outcome::Stale,
+                    0 => QueryOutcome::Failed,
+                    1 => QueryOutcome::Stale,
                     2 => fresh(0),
                     3 => fresh(1),
                     _ => fresh(step),

@@ -4,13 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::health::check_health;
 use super::{Consul, reply};
-use crate::observe::status::State;
-use crate::problem::Problem;
-use crate::schedule::secs;
-use crate::servers::Health;
-use crate::text::{one_line, url_part};
-use crate::transport::Call;
-use crate::transport::json::{self, or_default};
+use crate::model::text::{one_line, url_part};
+use crate::model::time::secs;
+use crate::model::{Health, Problem, State};
+use crate::system::http::json::or_default;
+use crate::system::http::{Call, json};
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct HostState {
@@ -59,7 +57,7 @@ impl Consul {
     ) -> Result<(Vec<HostState>, Option<Problem>), Problem> {
         let path =
             format!("/v1/health/service/{}?stale{}", url_part(service), self.scope(datacenter));
-        let call = Call { limit: reply::LARGEST, ..Call::get(path).within(secs(60)) };
+        let call = Call { limit: reply::MAX_BYTES, ..Call::get(path).within(secs(60)) };
         let reply = self.client.call(call).await.map_err(|error| self.unreachable(&error))?;
         if !reply.status.is_success() {
             return Err(self.refusal(reply.status, &reply.excerpt()));

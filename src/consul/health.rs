@@ -9,15 +9,14 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde::de::{Deserializer, SeqAccess, Visitor};
 
-use super::{Consul, Subject};
-use crate::problem::Problem;
-use crate::schedule::secs;
-use crate::servers::{Address, Catalog, Health, Instance, TaggedAddress};
-use crate::text::{nearest, url_part};
-use crate::transport::Reply;
-use crate::transport::json::{self, or_default};
+use super::{Consul, Query};
+use crate::model::text::{nearest, url_part};
+use crate::model::time::secs;
+use crate::model::{Address, Catalog, Health, Instance, Problem, TaggedAddress};
+use crate::system::http::json::or_default;
+use crate::system::http::{Reply, json};
 
-pub const MOST_INSTANCES: usize = 50_000;
+pub const MAX_INSTANCES: usize = 50_000;
 const BETWEEN_LISTINGS: Duration = secs(30);
 
 /// Tags and health are filtered here and not by Consul, so that a message can say what was there.
@@ -27,6 +26,7 @@ pub struct Service {
     pub datacenter: Option<String>,
 }
 
+/// What is known about a service's name, for the "did you mean" hint.
 #[derive(Default)]
 pub enum Spelling {
     #[default]
@@ -48,9 +48,9 @@ impl Spelling {
     }
 }
 
-impl Subject for Service {
+impl Query for Service {
     type Value = Catalog;
-    type Memory = Spelling;
+    type Cache = Spelling;
 
     fn path(&self) -> String {
         format!("/v1/health/service/{}", url_part(&self.name))
@@ -97,7 +97,7 @@ impl Service {
 
 pub fn parse(body: &[u8]) -> Result<Arc<[Instance]>, String> {
     let Instances(instances) = json::parse(body)?;
-    let too_many = || format!("the reply has more than {MOST_INSTANCES} instances");
+    let too_many = || format!("the reply has more than {MAX_INSTANCES} instances");
     instances.map(Arc::from).ok_or_else(too_many)
 }
 
@@ -121,7 +121,7 @@ impl<'de> Visitor<'de> for Instances {
     fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
         let mut instances = Vec::new();
         while let Some(entry) = entries.next_element::<Entry>()? {
-            if instances.len() == MOST_INSTANCES {
+            if instances.len() == MAX_INSTANCES {
                 return serde::de::IgnoredAny.visit_seq(entries).map(|_| Self(None));
             }
             instances.push(entry.into());
@@ -277,7 +277,7 @@ mod tests {
     #[test]
     fn instances_are_limited() {
         let body = |count| format!("[{}]", vec![r#"{"Node":{},"Service":{}}"#; count].join(","));
-        assert_eq!(parse(body(MOST_INSTANCES).as_bytes()).unwrap().len(), MOST_INSTANCES);
-        assert!(parse(body(MOST_INSTANCES + 1).as_bytes()).unwrap_err().contains("50000"));
+        assert_eq!(parse(body(MAX_INSTANCES).as_bytes()).unwrap().len(), MAX_INSTANCES);
+        assert!(parse(body(MAX_INSTANCES + 1).as_bytes()).unwrap_err().contains("50000"));
     }
 }

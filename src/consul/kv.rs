@@ -4,11 +4,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::StatusCode;
 use serde::Deserialize;
 
-use super::{Consul, Subject, reply};
-use crate::disk::decode;
-use crate::problem::Problem;
-use crate::text::url_part;
-use crate::transport::{Reply, Secret, json};
+use super::{Consul, Query, reply};
+use crate::model::text::url_part;
+use crate::model::{Problem, Secret};
+use crate::system::files::decode;
+use crate::system::http::{Reply, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key {
@@ -30,9 +30,9 @@ pub fn url_path(key: &str) -> String {
     key.split('/').map(|part| url_part(part).to_string()).collect::<Vec<_>>().join("/")
 }
 
-impl Subject for Key {
+impl Query for Key {
     type Value = Value;
-    type Memory = ();
+    type Cache = ();
 
     fn path(&self) -> String {
         format!("/v1/kv/{}", url_path(&self.name))

@@ -1,5 +1,6 @@
 //! Everything that speaks to Consul.
 
+pub mod config;
 pub mod cursor;
 pub mod fleet;
 pub mod health;
@@ -12,19 +13,17 @@ mod watch;
 use std::time::Duration;
 
 use hyper::Method;
-
 pub use one_off::{KvEntry, KvWrite};
 pub use registration::Registration;
-pub use watch::{Subject, Subscription, Watches};
+pub use watch::{Query, QueryObserver, Subscription, Watches};
 
-use crate::problem::Problem;
-use crate::servers::Catalog;
-use crate::text::url_part;
-use crate::transport::{self, Call, Client};
+use crate::model::text::url_part;
+use crate::model::{Catalog, Problem};
+use crate::system::http::{Call, Client, ClientSettings};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub transport: transport::Settings,
+pub struct ConsulSettings {
+    pub http: ClientSettings,
     pub namespace: Option<String>,
     pub partition: Option<String>,
     /// How long a blocking query waits for a change.
@@ -33,7 +32,7 @@ pub struct Settings {
     pub max_stale: Duration,
 }
 
-/// The latest word from a standing query.
+/// The latest result of a watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Observation<T> {
     #[default]
@@ -70,15 +69,15 @@ impl<T> Observation<T> {
 }
 
 pub struct Consul {
-    pub settings: Settings,
+    pub settings: ConsulSettings,
     pub client: Client,
     pub services: Watches<health::Service, Catalog>,
     pub keys: Watches<kv::Key, kv::Value>,
 }
 
 impl Consul {
-    pub fn new(settings: Settings) -> Self {
-        let client = Client::new(settings.transport.clone());
+    pub fn new(settings: ConsulSettings) -> Self {
+        let client = Client::new(settings.http.clone());
         Self { settings, client, services: Watches::default(), keys: Watches::default() }
     }
 
@@ -97,7 +96,7 @@ impl Consul {
 
     /// The query parameters that place a request, each with a leading `&`.
     pub fn scope(&self, datacenter: Option<&str>) -> String {
-        let Settings { namespace, partition, .. } = &self.settings;
+        let ConsulSettings { namespace, partition, .. } = &self.settings;
         [("dc", datacenter), ("ns", namespace.as_deref()), ("partition", partition.as_deref())]
             .into_iter()
             .filter_map(|(name, value)| Some(format!("&{name}={}", url_part(value?))))

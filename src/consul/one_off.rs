@@ -1,6 +1,6 @@
 //! One-off calls, made through rs-consul.
 //!
-//! Standing queries cannot use it: it has no stale health reads, checks, metadata or response
+//! Watches cannot use it: it has no stale health reads, checks, metadata or response
 //! headers, and cannot block on a missing key. This module supplies what it lacks for single
 //! calls: our TLS settings, the current token, URL encoding, a deadline and a size limit.
 
@@ -16,13 +16,14 @@ use hyper_util::rt::TokioExecutor;
 use rs_consul::{ConsulError, CreateOrUpdateKeyRequest, QueryOptions, ReadKeyRequest};
 
 use super::kv::url_path;
-use super::{Consul, Settings, reply};
-use crate::problem::Problem;
-use crate::schedule::secs;
-use crate::text::url_part;
-use crate::transport::{Error, Location, Secret};
+use super::{Consul, ConsulSettings, reply};
+use crate::model::text::url_part;
+use crate::model::time::secs;
+use crate::model::{Problem, Secret};
+use crate::system::http::{Error, Location};
+use crate::system::tls::Tls;
 
-const KV_PATIENCE: Duration = secs(10);
+const KV_TIMEOUT: Duration = secs(10);
 const READ_BUFFER: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
@@ -47,12 +48,12 @@ pub enum KvWrite {
     },
 }
 
-impl Settings {
+impl ConsulSettings {
     /// What, if anything, keeps rs-consul from reaching this Consul.
-    pub fn obstacle_to_one_off_calls(&self) -> Option<&'static str> {
-        if matches!(self.transport.location, Location::Unix(_)) {
+    pub fn one_off_call_blocker(&self) -> Option<&'static str> {
+        if matches!(self.http.location, Location::Unix(_)) {
             Some("a unix socket")
-        } else if self.transport.basic_auth.is_some() {
+        } else if self.http.basic_auth.is_some() {
             Some("CONSUL_HTTP_AUTH")
         } else if self.partition.is_some() {
             Some("a partition")
@@ -70,7 +71,7 @@ impl Consul {
             ..QueryOptions::default()
         };
         let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
-        // The watch waits for this, and it only feeds a hint.
+        // The watch waits for this, and it only queries a hint.
         let listing = self.bounded(secs(1), api.get_all_registered_service_names(Some(options)));
         Ok(listing.await?.response)
     }
@@ -91,7 +92,7 @@ impl Consul {
         };
         // rs-consul always sends `recurse`, and Consul takes even `recurse=false` as yes.
         let found = self
-            .bounded(KV_PATIENCE, read)
+            .bounded(KV_TIMEOUT, read)
             .await?
             .into_iter()
             .filter(|entry| recurse || entry.key == key);
@@ -128,7 +129,7 @@ impl Consul {
             ..Default::default()
         };
         let (was_written, _) = self
-            .bounded(KV_PATIENCE, api.create_or_update_key(request, value.expose().into()))
+            .bounded(KV_TIMEOUT, api.create_or_update_key(request, value.expose().into()))
             .await?;
         Ok(was_written)
     }
@@ -139,18 +140,18 @@ impl Consul {
 
     /// Built for each call, because rs-consul fixes its token and certificates at construction.
     fn one_off_client(&self) -> Result<rs_consul::Consul, Error> {
-        if let Some(obstacle) = self.settings.obstacle_to_one_off_calls() {
+        if let Some(obstacle) = self.settings.one_off_call_blocker() {
             return Err(Error::Connect(format!("this call cannot be made with {obstacle}")));
         }
-        let location = &self.settings.transport.location;
+        let location = &self.settings.http.location;
         let tls = match location.uses_tls() {
             true => self.client.tls.current(),
-            false => crate::transport::Tls::trusting_nobody(),
+            false => Tls::trusting_nobody(),
         };
         let mut connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls.map_err(Error::Tls)?.as_ref().clone())
             .https_or_http();
-        if let Some(name) = self.settings.transport.tls.server_name.clone() {
+        if let Some(name) = self.settings.http.tls.server_name.clone() {
             connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
         let client = Client::builder(TokioExecutor::new())
@@ -173,10 +174,10 @@ impl Consul {
         call: impl Future<Output = Result<T, ConsulError>>,
     ) -> Result<T, Problem> {
         let mut call = pin!(call);
-        let mut polls = 0..reply::LARGEST / READ_BUFFER;
+        let mut polls = 0..reply::MAX_BYTES / READ_BUFFER;
         let limited = poll_fn(|context| match polls.next() {
             Some(_) => call.as_mut().poll(context).map(Ok),
-            None => Poll::Ready(Err(Error::TooLarge(reply::LARGEST))),
+            None => Poll::Ready(Err(Error::TooLarge(reply::MAX_BYTES))),
         });
         let outcome = tokio::time::timeout(deadline, limited).await.unwrap_or(Err(Error::Timeout));
         outcome.map_err(|error| self.unreachable(&error))?.map_err(|error| self.explain(error))

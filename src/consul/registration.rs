@@ -6,9 +6,8 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::Consul;
-use crate::problem::Problem;
-use crate::servers::Endpoint;
-use crate::text::url_part;
+use crate::model::text::url_part;
+use crate::model::{Endpoint, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {

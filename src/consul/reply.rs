@@ -6,10 +6,10 @@ use std::time::Duration;
 use hyper::StatusCode;
 
 use super::Consul;
-use crate::problem::{Problem, Reason};
-use crate::transport::{Error, Reply};
+use crate::model::{Problem, Reason};
+use crate::system::http::{Error, Reply};
 
-pub const LARGEST: usize = 64 << 20;
+pub const MAX_BYTES: usize = 64 << 20;
 
 pub fn index(reply: &Reply) -> Option<NonZeroU64> {
     reply.header("x-consul-index")?.parse().ok()
@@ -17,7 +17,7 @@ pub fn index(reply: &Reply) -> Option<NonZeroU64> {
 
 impl Consul {
     fn problem(&self, reason: Reason, what: impl std::fmt::Display) -> Problem {
-        Problem::new(reason, format!("Consul at {}: {what}", self.settings.transport.location))
+        Problem::new(reason, format!("Consul at {}: {what}", self.settings.http.location))
     }
 
     pub fn unreachable(&self, error: &Error) -> Problem {

@@ -1,26 +1,25 @@
-//! Runs standing queries, one for each subject however many targets follow it.
+//! Runs blocking queries. Targets that want the same thing share one.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::cursor::{Cursor, Outcome};
+use super::cursor::{Cursor, QueryOutcome};
 use super::{Consul, Observation, reply};
-use crate::lock;
-use crate::observe::metrics::Meters;
-use crate::problem::Problem;
-use crate::schedule::{Clock, secs};
-use crate::transport::{Call, Reply};
+use crate::model::Problem;
+use crate::model::time::{Clock, secs};
+use crate::system::http::{Call, Reply};
+use crate::system::lock;
 
 /// How long an answer may take, on top of any time spent waiting for a change.
-const PATIENCE: Duration = secs(5);
+const TIMEOUT: Duration = secs(5);
 
 /// Something in Consul that can be watched.
-pub trait Subject: Clone + PartialEq + Send + Sync + 'static {
+pub trait Query: Clone + PartialEq + Send + Sync + 'static {
     type Value: Clone + PartialEq + Send + Sync;
     /// What `read` carries from one reply to the next.
-    type Memory: Default + Send;
+    type Cache: Default + Send;
 
     fn path(&self) -> String;
 
@@ -30,17 +29,28 @@ pub trait Subject: Clone + PartialEq + Send + Sync + 'static {
         &self,
         reply: &Reply,
         consul: &Consul,
-        memory: &mut Self::Memory,
+        cache: &mut Self::Cache,
     ) -> impl Future<Output = Result<Self::Value, Problem>> + Send;
 }
 
-struct Feed<V> {
+/// Is told how each request ended.
+pub type QueryObserver = Arc<dyn Fn(QueryOutcome) + Send + Sync>;
+
+struct SharedQuery<V> {
     latest: watch::Sender<Observation<V>>,
-    /// Each follower counts every request as its own.
-    followers: Mutex<Vec<Weak<Meters>>>,
+    /// Each subscriber counts every request as its own.
+    observers: Mutex<Vec<Weak<QueryObserver>>>,
 }
 
-pub struct Watches<S, V>(Mutex<Vec<(S, Weak<Feed<V>>)>>);
+impl<V> SharedQuery<V> {
+    fn count(&self, outcome: QueryOutcome) {
+        let mut observers = lock(&self.observers);
+        observers.retain(|observer| observer.strong_count() > 0);
+        observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer(outcome));
+    }
+}
+
+pub struct Watches<S, V>(Mutex<Vec<(S, Weak<SharedQuery<V>>)>>);
 
 impl<S, V> Default for Watches<S, V> {
     fn default() -> Self {
@@ -51,7 +61,7 @@ impl<S, V> Default for Watches<S, V> {
 /// A query runs for as long as it has a subscription.
 pub struct Subscription<V> {
     latest: watch::Receiver<Observation<V>>,
-    _meters: Arc<Meters>,
+    _observer: Arc<QueryObserver>,
 }
 
 impl<V: Clone> Subscription<V> {
@@ -64,43 +74,45 @@ impl<V: Clone> Subscription<V> {
     }
 }
 
-impl<S: Subject> Watches<S, S::Value> {
+impl<S: Query> Watches<S, S::Value> {
     pub fn subscribe(
         &self,
         consul: &Arc<Consul>,
-        subject: S,
-        meters: &Meters,
+        query: S,
+        observer: &QueryObserver,
     ) -> Subscription<S::Value> {
-        let mut feeds = lock(&self.0);
-        feeds.retain(|(_, feed)| feed.upgrade().is_some_and(|feed| !feed.latest.is_closed()));
-        let running = feeds.iter().find(|(other, _)| *other == subject);
-        let feed = running.and_then(|(_, feed)| feed.upgrade()).unwrap_or_else(|| {
+        let mut queries = lock(&self.0);
+        queries.retain(|(_, shared)| {
+            shared.upgrade().is_some_and(|shared| !shared.latest.is_closed())
+        });
+        let running = queries.iter().find(|(other, _)| *other == query);
+        let shared = running.and_then(|(_, shared)| shared.upgrade()).unwrap_or_else(|| {
             let latest = watch::Sender::new(Observation::Pending);
-            let feed = Arc::new(Feed { latest, followers: Mutex::default() });
-            feeds.push((subject.clone(), Arc::downgrade(&feed)));
-            let (consul, shared) = (consul.clone(), feed.clone());
+            let shared = Arc::new(SharedQuery { latest, observers: Mutex::default() });
+            queries.push((query.clone(), Arc::downgrade(&shared)));
+            let (consul, running) = (consul.clone(), shared.clone());
             tokio::spawn(async move {
                 tokio::select! {
-                    () = shared.latest.closed() => {}
-                    () = follow(&consul, &subject, &shared) => {}
+                    () = running.latest.closed() => {}
+                    () = follow(&consul, &query, &running) => {}
                 }
             });
-            feed
+            shared
         });
-        let meters = Arc::new(meters.clone());
-        lock(&feed.followers).push(Arc::downgrade(&meters));
-        let mut latest = feed.latest.subscribe();
+        let observer = Arc::new(observer.clone());
+        lock(&shared.observers).push(Arc::downgrade(&observer));
+        let mut latest = shared.latest.subscribe();
         if *latest.borrow() != Observation::Pending {
             latest.mark_changed();
         }
-        Subscription { latest, _meters: meters }
+        Subscription { latest, _observer: observer }
     }
 }
 
-async fn follow<S: Subject>(consul: &Consul, subject: &S, feed: &Feed<S::Value>) {
-    let client = consul.client.sibling();
+async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Value>) {
+    let client = consul.client.with_own_connections();
     let mut cursor = Cursor::new(Instant::now());
-    let mut memory = S::Memory::default();
+    let mut cache = S::Cache::default();
     let mut rng = fastrand::Rng::new();
     loop {
         let delay = cursor.delay(Instant::now());
@@ -108,45 +120,43 @@ async fn follow<S: Subject>(consul: &Consul, subject: &S, feed: &Feed<S::Value>)
             tokio::time::sleep(delay).await;
         }
         cursor.sent(Instant::now());
-        let call = query(consul, subject, &cursor, &mut Clock::new(Instant::now(), &mut rng));
+        let call = request(consul, query, &cursor, &mut Clock::new(Instant::now(), &mut rng));
         let (observation, outcome) = match client.call(call).await {
-            Ok(reply) => interpret(&reply, consul, subject, &mut memory).await,
-            Err(error) => (Observation::Failed(consul.unreachable(&error)), Outcome::Failed),
+            Ok(reply) => interpret(&reply, consul, query, &mut cache).await,
+            Err(error) => (Observation::Failed(consul.unreachable(&error)), QueryOutcome::Failed),
         };
-        tracing::debug!(path = subject.path(), ?outcome, "asked Consul");
-        lock(&feed.followers).retain(|follower| {
-            follower.upgrade().map(|meters| meters.consul_request(outcome)).is_some()
-        });
+        tracing::debug!(path = query.path(), ?outcome, "asked Consul");
+        shared.count(outcome);
         let is_news = cursor.ended(outcome, &mut Clock::new(Instant::now(), &mut rng));
-        if is_news && *feed.latest.borrow() != observation {
-            feed.latest.send_replace(observation);
+        if is_news && *shared.latest.borrow() != observation {
+            shared.latest.send_replace(observation);
         }
     }
 }
 
-fn query(consul: &Consul, subject: &impl Subject, cursor: &Cursor, clock: &mut Clock) -> Call {
-    let mut path = format!("{}?stale{}", subject.path(), consul.scope(subject.datacenter()));
-    let mut deadline = PATIENCE;
+fn request(consul: &Consul, query: &impl Query, cursor: &Cursor, clock: &mut Clock) -> Call {
+    let mut path = format!("{}?stale{}", query.path(), consul.scope(query.datacenter()));
+    let mut deadline = TIMEOUT;
     if let Some(index) = cursor.index() {
         let wait = clock.about(consul.settings.wait);
         path += &format!("&index={index}&wait={}ms", wait.as_millis());
         // Consul adds up to a sixteenth.
         deadline += wait + wait / 16;
     }
-    Call { limit: reply::LARGEST, ..Call::get(path).within(deadline) }
+    Call { limit: reply::MAX_BYTES, ..Call::get(path).within(deadline) }
 }
 
-async fn interpret<S: Subject>(
+async fn interpret<S: Query>(
     reply: &Reply,
     consul: &Consul,
-    subject: &S,
-    memory: &mut S::Memory,
-) -> (Observation<S::Value>, Outcome) {
-    match (subject.read(reply, consul, memory).await, consul.staleness(reply)) {
-        (Err(problem), _) => (Observation::Failed(problem), Outcome::Failed),
-        (Ok(value), Some(problem)) => (Observation::Stale(value, problem), Outcome::Stale),
+    query: &S,
+    cache: &mut S::Cache,
+) -> (Observation<S::Value>, QueryOutcome) {
+    match (query.read(reply, consul, cache).await, consul.staleness(reply)) {
+        (Err(problem), _) => (Observation::Failed(problem), QueryOutcome::Failed),
+        (Ok(value), Some(problem)) => (Observation::Stale(value, problem), QueryOutcome::Stale),
         (Ok(value), None) => {
-            (Observation::Fresh(value), Outcome::Fresh { index: reply::index(reply) })
+            (Observation::Fresh(value), QueryOutcome::Fresh { index: reply::index(reply) })
         }
     }
 }

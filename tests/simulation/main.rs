@@ -1,11 +1,8 @@
-//! The real tracker, cursor and Nomad reconciler against a model of their surroundings, on
-//! simulated time.
+//! The real driver, reconcilers and Consul cursor against models of their surroundings, on
+//! simulated time. Each kind of agent has a folder.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
 
-mod fleet;
-mod model;
-mod newcomers;
-mod restarts;
-mod restraint;
-mod sabotage;
-mod schedules;
+mod harness;
+mod nomad;
+mod swarm;
+mod template;

@@ -70,7 +70,10 @@ fn agents_come_from_path_or_from_an_archive_whose_checksum_matches() {
                 Err(_) => reply(stream, 404, "", ""),
             }
         });
-        get_consul(lab).expect_code(1).says("does not match its published checksum");
+        get_consul(lab)
+            .expect_code(1)
+            .says("does not match its published checksum")
+            .says("ln -sf /path/to/consul ");
         assert!(!lab.exists("tools/bin/consul"));
 
         lab.sh("cp sums site/consul_1.7.3_SHA256SUMS");

@@ -11,11 +11,18 @@ use super::{Lab, REPOSITORY, run};
 
 const FOLDER_VARIABLE: &str = "LAB_FOLDER";
 
-/// Runs `test` in isolation, or skips it if one of the programs that it `needs` is missing.
-/// "root" stands for being root on the host.
+/// Without these, a run would test no real agent, and must not look green.
+const REQUIRED: [&str; 2] = ["consul", "nomad"];
+
+/// Runs `test` in isolation. If a program that it `needs` is missing, the test fails for Consul or
+/// Nomad, and is skipped for any other. "root" stands for being root on the host.
 pub fn lab(needs: &[&str], test: impl FnOnce(&Lab)) {
     if let Some(lab) = Lab::entered() {
         return test(&lab);
+    }
+    let required: Vec<&str> = REQUIRED.into_iter().filter(|name| needs.contains(name)).collect();
+    if let Some(why) = obstacle(&required) {
+        panic!("{why}");
     }
     match obstacle(needs) {
         Some(why) => skip(&why),
@@ -82,10 +89,19 @@ pub fn obstacle(needs: &[&str]) -> Option<String> {
         program => search_path().iter().any(|folder| folder.join(program).exists()),
     };
     if let Some(need) = needs.iter().find(|need| !is_met(need)) {
-        return Some(format!("it needs {need}; see docs/testing.md"));
+        let tools = search_path().remove(0).with_file_name("");
+        return Some(match REQUIRED.contains(need) {
+            true => format!("it needs {need}; run: scripts/get-agents {} {need}", tools.display()),
+            false => format!("it needs {need}; see docs/testing.md"),
+        });
     }
     let trial = run(isolated(Path::new("/")).arg("true"));
-    (trial.code != Some(0)).then(|| format!("cannot make namespaces: {}", trial.stderr.trim()))
+    (trial.code != Some(0)).then(|| {
+        format!(
+            "cannot make namespaces: {}; run it as root, or see docs/testing.md",
+            trial.stderr.trim()
+        )
+    })
 }
 
 fn log_tails(folder: &Path) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rejoin::problem::Reason;
+use rejoin::model::Reason;
 
 use super::{RULES, every_metric};
 use crate::lab::{lab, shipped};

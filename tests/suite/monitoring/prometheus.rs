@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rejoin::text::url_part;
+use rejoin::model::text::url_part;
 use serde_json::{Value, json};
 
 use super::{RULES, await_check, consul_with_definition, dashboard, locked_consul, replaced};

@@ -148,3 +148,32 @@ fn calls_do_not_pile_up_inside_a_client_that_never_registered() {
         assert!(!lab.read("client.log").contains("address=127.0.1."));
     });
 }
+
+#[test]
+fn the_debug_log_explains_a_rescue_step_by_step_and_holds_no_token() {
+    lab(NEEDS, |lab| {
+        let (mut cluster, token) = Cluster::locked(lab, "");
+        cluster.rejoin.process.kill();
+        let mut command = lab.command(&["run", "--log-level=trace"]);
+        cluster.rejoin = Rejoin::spawn(lab, "rejoin", &mut command, "127.0.0.1:4649");
+        cluster.join();
+        cluster.lose_server(Fate::Refuses);
+        cluster.rejoin.await_problem("heartbeat_stale", "");
+        cluster.expect_recovery();
+
+        let log = lab.read("rejoin.log");
+        let mut lines = log.lines().filter(|line| line.contains("DEBUG target{name=nomad}: "));
+        let steps = [
+            "the client is joined",
+            "the rescue begins",
+            "probe a server: 127.0.0.3:4647 has a leader",
+            "the eligible servers are [127.0.0.3:4647]",
+            "push servers: done",
+            "the client is joined",
+        ];
+        for step in steps {
+            assert!(lines.any(|line| line.contains(step)), "{step:?} is missing or out of order");
+        }
+        assert!(log.contains("HTTP method=PUT") && !log.contains(&token.secret));
+    });
+}

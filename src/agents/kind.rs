@@ -1,0 +1,82 @@
+//! What a kind of agent tells the rest of the program about itself.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::Context;
+use crate::config::{ConfigError, Environment, Section};
+use crate::consul::ConsulSettings;
+use crate::engine::{Inspection, TargetSettings};
+use crate::model::Selector;
+use crate::system::files::{Destination, StateDir};
+
+pub struct Kind {
+    /// The name of its config section, and the `kind` in `/status`.
+    pub name: &'static str,
+    pub sections: Sections,
+    /// The keys that it takes besides those of every target.
+    pub keys: &'static [&'static [&'static str]],
+    pub read: ReadSection,
+}
+
+/// Reads the kind's own keys. The selector has its default service and tags.
+type ReadSection =
+    fn(&Section, &mut ConfigContext) -> Result<(Arc<dyn Agent>, Selector), ConfigError>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sections {
+    /// `[KIND]`, for a target named like its kind.
+    One,
+    /// Any number of `[KIND.NAME]`.
+    Named,
+}
+
+impl Kind {
+    /// The section as the docs write it.
+    pub fn heading(&self) -> String {
+        match self.sections {
+            Sections::One => format!("[{}]", self.name),
+            Sections::Named => format!("[{}.NAME]", self.name),
+        }
+    }
+}
+
+/// The rest of the config, for a section that depends on it.
+pub struct ConfigContext<'a> {
+    pub root: &'a Section<'a>,
+    pub environment: &'a Environment,
+    pub consul: &'a ConsulSettings,
+    pub state_dir: &'a StateDir,
+    /// Settings that work, but perhaps not as meant.
+    pub warnings: &'a mut Vec<String>,
+}
+
+/// One target's own settings.
+pub trait Agent: DynEq + fmt::Debug + Send + Sync {
+    /// Builds the reconciler and the executor, and passes them to [`Context::run`].
+    fn start(&self, context: Context) -> BoxFuture<'static, Inspection>;
+
+    /// The file that it writes.
+    fn file(&self) -> Option<&Destination> {
+        None
+    }
+
+    /// For `rejoin validate`: a mistake, or else any warnings.
+    fn validate(&self, _target: &TargetSettings) -> Result<Vec<String>, String> {
+        Ok(Vec::new())
+    }
+}
+
+/// Lets a reload tell whether a target's settings have changed. Derive `PartialEq` to get it.
+pub trait DynEq: Any {
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+impl<T: Any + PartialEq> DynEq for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+}

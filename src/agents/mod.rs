@@ -1,0 +1,16 @@
+//! The kinds of agent that rejoin keeps joined.
+//!
+//! Each has a folder with its config section, its pure `logic` and its `io`, and is registered in
+//! [`KINDS`].
+
+mod kind;
+pub mod nomad;
+pub mod swarm;
+mod target;
+pub mod template;
+
+pub use kind::{Agent, ConfigContext, Kind, Sections};
+pub use target::{Context, Target};
+
+/// Targets are listed in this order everywhere.
+pub const KINDS: &[Kind] = &[nomad::KIND, swarm::KIND, template::KIND];

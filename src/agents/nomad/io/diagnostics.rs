@@ -1,0 +1,100 @@
+//! The Nomad end of `doctor`'s chain.
+
+use std::path::Path;
+
+use futures_util::future::join_all;
+
+use crate::agents::nomad::logic::client::ClientMonitor;
+use crate::agents::nomad::logic::{Candidate, JoinConfig, ProbeResult, RPC_PORT, servers};
+use crate::engine::{Diagnostic, Finding};
+use crate::model::Endpoint;
+use crate::model::Reason::{
+    *, {self},
+};
+use crate::model::text::some_of;
+use crate::system::tcp::answers;
+
+pub fn ports(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
+    Diagnostic::ports(results.iter().map(|(server, result)| match result {
+        ProbeResult::Silent(why) => (&server.address, Err(why.clone())),
+        _ => (&server.address, Ok(())),
+    }))
+}
+
+pub fn agent(client: &ClientMonitor) -> [Diagnostic; 2] {
+    let answers = client.has_servers() || client.has_no_servers();
+    let token = client.info().map(|_| "the client shows us its state".to_owned());
+    [
+        Diagnostic::new(
+            "agent",
+            &[AgentUnreachable, NotAClient],
+            answers.then(|| "a client answers".to_owned()),
+        ),
+        Diagnostic::new("agent token", &[AgentDenied], token),
+    ]
+}
+
+/// Whether the running client has our entries. `own_list_in` is what the folder says today.
+pub fn drop_in(config: Option<&JoinConfig>, path: &Path, own_list_in: Option<&str>) -> Diagnostic {
+    let shadowed = |by: &str| {
+        let hint = "Remove it, and move any entries to [nomad] fallback.";
+        Finding::warning(format!("a retry_join or retry_max in {by} shadows ours"), hint)
+    };
+    let is_ours = |file: &String| Path::new(file).file_name() == path.file_name();
+    let finding = match (own_list_in, config) {
+        (Some(file), _) => shadowed(file),
+        (None, None) => Finding::Skipped,
+        (None, Some(config)) if config.has_exec_entry => Finding::Ok("the client loaded it".into()),
+        (None, Some(config)) if config.files.iter().any(is_ours) => {
+            shadowed("another of its files")
+        }
+        (None, Some(_)) => Finding::warning(
+            format!("the client did not load {} when it started", path.display()),
+            "Check that its -config names that folder. If so, its next start will load the file.",
+        ),
+    };
+    Diagnostic::new("drop-in", &[], finding)
+}
+
+/// A dead address in `client.servers` turns off Nomad's discovery and slows every rescue.
+pub async fn static_servers(config: Option<&JoinConfig>) -> Diagnostic {
+    let link = |finding: Finding| Diagnostic::new("client.servers", &[], finding);
+    let Some(config) = config else { return link(Finding::Skipped) };
+    let dead = join_all(config.servers.iter().take(32).map(|entry| async move {
+        let with_port = || entry.parse().ok().map(|host| Endpoint { host, port: RPC_PORT });
+        let server = entry.parse().ok().or_else(with_port);
+        let is_alive = match server {
+            Some(server) => answers(&server).await.is_ok(),
+            None => false,
+        };
+        (!is_alive).then_some(entry)
+    }));
+    let dead: Vec<&String> = dead.await.into_iter().flatten().collect();
+    link(match dead.is_empty() {
+        true => Finding::Ok("it holds no dead address".into()),
+        false => Finding::warning(
+            format!("it holds dead addresses: {}", some_of(dead)),
+            "Remove client.servers from the client's config: it slows every start and rescue.",
+        ),
+    })
+}
+
+pub fn region(client: &ClientMonitor, results: &[(Candidate, ProbeResult)]) -> Diagnostic {
+    let own = client.info().map(|info| info.region.as_str());
+    let was_asked = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready { .. }));
+    let finding = match (servers::why_none_eligible(results, own), own) {
+        (Some(problem), _) if problem.reason == WrongRegion => Finding::Failed(problem),
+        (None, Some(own)) if was_asked => Finding::Ok(format!("the servers know {own:?}")),
+        _ => Finding::Skipped,
+    };
+    Diagnostic::new("region", &[WrongRegion], finding)
+}
+
+pub fn heartbeat(client: &ClientMonitor) -> Diagnostic {
+    const REASONS: &[Reason] = &[RestartNeeded, ReloadFailed, NeverRegistered, HeartbeatStale];
+    let seen = client.heartbeat().map(|beat| {
+        let (age, ttl) = (beat.age_when_seen.as_secs_f32(), beat.ttl.as_secs_f32());
+        format!("{age:.1} s ago, of {ttl:.1} s allowed")
+    });
+    Diagnostic::new("heartbeat", REASONS, seen)
+}

@@ -1,0 +1,9 @@
+//! The Nomad target's I/O: the client's API, the servers' ports and the config folder.
+
+mod api;
+mod config_folder;
+mod diagnostics;
+mod executor;
+mod probe;
+
+pub use executor::NomadExecutor;

@@ -1,0 +1,269 @@
+//! What we know of the client, and when to ask it again.
+//!
+//! The health check is cheap and needs no token, but proves nothing. `/v1/agent/self` has the
+//! heartbeat. With ACLs, reading it can cost the servers a call, so on a healthy client it is read
+//! only when the next heartbeat is due.
+
+use std::time::{Duration, Instant};
+
+use super::Action;
+use crate::engine::Job;
+use crate::model::time::{Backoff, Clock, millis, secs};
+use crate::model::{Endpoint, Heartbeat, Problem};
+
+/// How late a heartbeat may be. The servers allow 10 s.
+const SLACK: Duration = secs(5);
+/// A read that takes this long is waiting for a server to check our token.
+const STALLED_AFTER: Duration = secs(2);
+/// A push must rest on a read at most this old.
+const FRESH_FOR: Duration = millis(250);
+const HEALTH_PERIOD: Duration = secs(2);
+const WHILE_STRANDED: Backoff = Backoff { first: millis(20), max: secs(1) };
+/// Each refused token is a call to the servers.
+const WHILE_DENIED: Backoff = Backoff { first: millis(500), max: secs(15) };
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HealthCheck {
+    /// Not running, or not a client.
+    Absent(Problem),
+    /// Something answers, but not in a way that we can read.
+    Unreadable(Problem),
+    /// It has had no server since it started.
+    NoServers,
+    HasServers,
+}
+
+#[derive(Clone, Debug)]
+pub enum AgentSelf {
+    Read(ClientInfo),
+    /// The client could not reach a server to check our token.
+    Blocked,
+    Denied(Problem),
+    Failed(Problem),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientInfo {
+    /// Counts from the client's start until its first heartbeat.
+    pub heartbeat_age: Duration,
+    /// Zero until it has registered.
+    pub heartbeat_ttl: Duration,
+    pub known_servers: Vec<Endpoint>,
+    pub region: String,
+    pub join: JoinConfig,
+}
+
+/// The join settings that the client loaded when it started.
+#[derive(Clone, Debug, Default)]
+pub struct JoinConfig {
+    pub files: Vec<String>,
+    pub has_exec_entry: bool,
+    /// `client.servers`
+    pub servers: Vec<String>,
+}
+
+/// Where the client stands. Any state ends when the health check finds it absent or unreadable.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ClientState<'a> {
+    /// It has not answered yet, or its last proof has expired. Ends with the next answer, or when
+    /// the read stalls.
+    Pending,
+    /// Its heartbeat is in time. Ends when the next one is overdue, or the client restarts.
+    Joined,
+    /// Up, and not heartbeating. Ends when a read shows a heartbeat in time.
+    Stranded,
+    /// Not running, or not a client. Ends when a client answers the health check.
+    Absent(&'a Problem),
+    /// Up, but we are refused or cannot read its answer. Ends with a good answer.
+    Unobservable(&'a Problem),
+}
+
+impl ClientState<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pending => "about to be asked",
+            Self::Joined => "joined",
+            Self::Stranded => "stranded",
+            Self::Absent(_) => "absent",
+            Self::Unobservable(_) => "up, but cannot be read",
+        }
+    }
+}
+
+/// What one read of `/v1/agent/self` showed.
+#[derive(Debug)]
+struct Snapshot {
+    at: Instant,
+    info: ClientInfo,
+    /// Until when it proves a join. `None` if the heartbeat was overdue, or there had been none.
+    proves_until: Option<Instant>,
+    /// The client may have restarted since.
+    may_have_restarted: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct ClientMonitor {
+    health: Option<HealthCheck>,
+    health_job: Job,
+    snapshot: Option<Snapshot>,
+    /// The latest read, if it failed.
+    failed_read: Option<AgentSelf>,
+    read_at: Option<Instant>,
+    read_job: Job,
+    /// Do not read a client that has no servers, as the call could hang.
+    avoid_hanging: bool,
+    /// Outlives a restart of the client.
+    pub last_ttl: Duration,
+}
+
+impl ClientMonitor {
+    pub fn new(avoid_hanging: bool) -> Self {
+        Self { avoid_hanging, ..Self::default() }
+    }
+
+    pub fn plan(&mut self, actions: &mut Vec<Action>, clock: &mut Clock) {
+        if self.health_job.is_due(clock) {
+            self.health_job.start(clock);
+            actions.push(Action::CheckHealth);
+        }
+        let may_read = self.has_servers() || (self.has_no_servers() && !self.avoid_hanging);
+        if may_read && self.read_job.is_due(clock) {
+            self.read_job.start(clock);
+            actions.push(Action::ReadSelf);
+        }
+    }
+
+    pub fn health_checked(&mut self, health: HealthCheck, reconnected: bool, clock: &mut Clock) {
+        let changed = self.health.as_ref() != Some(&health);
+        if changed || reconnected {
+            self.read_job.run_now(clock);
+        }
+        let has_restarted = health == HealthCheck::NoServers && self.heartbeat().is_some();
+        if has_restarted || matches!(health, HealthCheck::Absent(_)) {
+            (self.snapshot, self.failed_read) = (None, None);
+        } else if reconnected && let Some(snapshot) = &mut self.snapshot {
+            snapshot.may_have_restarted = true;
+            snapshot.proves_until =
+                snapshot.proves_until.map(|end| end.min(clock.now + STALLED_AFTER));
+        }
+        if changed && matches!(self.failed_read, Some(AgentSelf::Blocked)) {
+            self.failed_read = None;
+        }
+        let period =
+            if health == HealthCheck::HasServers { HEALTH_PERIOD } else { HEALTH_PERIOD / 4 };
+        self.health_job.finish(clock.about(period), clock);
+        self.health = Some(health);
+    }
+
+    pub fn was_read(&mut self, read: AgentSelf, clock: &mut Clock) {
+        self.read_at = Some(clock.now);
+        let AgentSelf::Read(info) = read else {
+            let backoff =
+                if matches!(read, AgentSelf::Denied(_)) { WHILE_DENIED } else { WHILE_STRANDED };
+            self.read_job.retry(backoff, Duration::ZERO, clock);
+            self.failed_read = Some(read);
+            return;
+        };
+        let (age, ttl) = (info.heartbeat_age, info.heartbeat_ttl);
+        let time_left = (ttl + SLACK).checked_sub(age).filter(|_| !ttl.is_zero());
+        if time_left.is_some() {
+            self.read_job.finish(ttl.saturating_sub(age) + clock.about(millis(500)), clock);
+        } else {
+            self.read_job.retry(WHILE_STRANDED, Duration::ZERO, clock);
+        }
+        if self.has_no_servers() && !info.known_servers.is_empty() {
+            self.health = Some(HealthCheck::HasServers);
+        }
+        if !ttl.is_zero() {
+            self.last_ttl = ttl;
+        }
+        // The proof lasts at least until the next read, which alone can say that it is overdue.
+        let proves_until = time_left.map(|left| clock.now + left.max(secs(1)));
+        self.snapshot =
+            Some(Snapshot { at: clock.now, info, proves_until, may_have_restarted: false });
+        self.failed_read = None;
+    }
+
+    pub fn read_again(&mut self, clock: &mut Clock) {
+        self.read_job.run_now(clock);
+    }
+
+    pub fn state(&self, clock: &mut Clock) -> ClientState<'_> {
+        match &self.health {
+            None => return ClientState::Pending,
+            Some(HealthCheck::Absent(problem)) => return ClientState::Absent(problem),
+            Some(HealthCheck::Unreadable(problem)) => return ClientState::Unobservable(problem),
+            Some(HealthCheck::NoServers) => return ClientState::Stranded,
+            Some(HealthCheck::HasServers) => {}
+        }
+        let is_overdue = self.snapshot.as_ref().is_some_and(|last| last.proves_until.is_none());
+        let proves_until = self.snapshot.as_ref().and_then(|last| last.proves_until);
+        match &self.failed_read {
+            Some(AgentSelf::Denied(problem)) => ClientState::Unobservable(problem),
+            _ if proves_until.is_some_and(|end| !clock.reached(end)) => ClientState::Joined,
+            Some(AgentSelf::Failed(problem)) => ClientState::Unobservable(problem),
+            Some(AgentSelf::Blocked) => ClientState::Stranded,
+            _ if is_overdue || self.is_stalled(clock) => ClientState::Stranded,
+            _ => ClientState::Pending,
+        }
+    }
+
+    pub fn is_stalled(&self, clock: &mut Clock) -> bool {
+        self.read_job.has_run_for(STALLED_AFTER, clock)
+    }
+
+    /// Whether what we know is as new as it can be.
+    pub fn is_fresh(&self, clock: &mut Clock) -> bool {
+        self.read_at.is_some_and(|at| clock.now <= at + FRESH_FOR) || self.is_stalled(clock)
+    }
+
+    /// Has the client read, unless that is under way.
+    pub fn refresh(&mut self, clock: &mut Clock) {
+        if !self.read_job.is_running() {
+            self.read_job.run_now(clock);
+        }
+    }
+
+    /// This very process has accepted our token, so a push cannot be left hanging inside it.
+    pub fn accepts_calls(&self) -> bool {
+        self.failed_read.is_none()
+            && self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.may_have_restarted)
+    }
+
+    /// ACLs keep our calls from getting through.
+    pub fn is_blocked(&self, clock: &mut Clock) -> bool {
+        let would_hang = self.is_stalled(clock) || (self.avoid_hanging && self.has_no_servers());
+        matches!(self.failed_read, Some(AgentSelf::Blocked | AgentSelf::Denied(_)))
+            || (!self.accepts_calls() && would_hang)
+    }
+
+    /// Why the latest read failed, if the operator can mend that.
+    pub fn read_problem(&self) -> Option<&Problem> {
+        match &self.failed_read {
+            Some(AgentSelf::Denied(problem) | AgentSelf::Failed(problem)) => Some(problem),
+            _ => None,
+        }
+    }
+
+    pub fn has_servers(&self) -> bool {
+        self.health == Some(HealthCheck::HasServers)
+    }
+
+    pub fn has_no_servers(&self) -> bool {
+        self.health == Some(HealthCheck::NoServers)
+    }
+
+    pub fn info(&self) -> Option<&ClientInfo> {
+        self.snapshot.as_ref().map(|snapshot| &snapshot.info)
+    }
+
+    pub fn known_servers(&self) -> &[Endpoint] {
+        self.info().map_or(&[], |info| &info.known_servers)
+    }
+
+    pub fn heartbeat(&self) -> Option<Heartbeat> {
+        let Snapshot { at, info, .. } = self.snapshot.as_ref()?;
+        let (age_when_seen, ttl) = (info.heartbeat_age, info.heartbeat_ttl);
+        (!ttl.is_zero()).then_some(Heartbeat { seen_at: *at, age_when_seen, ttl })
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeps a Nomad client joined.
+//!
+//! Nomad reads its join file only at start, a push alone leaves it asleep in its backoff, and its
+//! health endpoint says OK with every server dead. So rejoin writes the file for the next start,
+//! pushes and wakes for this one, and believes only heartbeats.
+
+mod config;
+mod io;
+pub mod logic;
+
+pub use config::NomadSettings;
+use futures_util::future::BoxFuture;
+use io::NomadExecutor;
+use logic::{NomadReconciler, Options};
+
+use super::{Agent, Context, Kind, Sections};
+use crate::config::credentials;
+use crate::engine::{Inspection, Mode, TargetSettings};
+use crate::system::files::Destination;
+use crate::system::http::Client;
+
+pub const KIND: Kind = Kind {
+    name: "nomad",
+    sections: Sections::One,
+    keys: &[config::KEYS, credentials::KEYS],
+    read: config::read,
+};
+
+impl Agent for NomadSettings {
+    fn start(&self, context: Context) -> BoxFuture<'static, Inspection> {
+        let executor = NomadExecutor::new(self, &context);
+        let is_daemon = context.mode == Mode::Daemon;
+        let may_restart = self.restart.is_some() && is_daemon;
+        let reconciler = NomadReconciler::new(Options {
+            splay: context.target.splay,
+            restarts: executor.restarts.load(may_restart.then_some(self.restart_min_interval)),
+            avoid_hanging: !is_daemon && self.api.token.is_some(),
+        });
+        context.run(reconciler, executor)
+    }
+
+    fn file(&self) -> Option<&Destination> {
+        Some(&self.file)
+    }
+
+    fn validate(&self, _: &TargetSettings) -> Result<Vec<String>, String> {
+        Ok(Client::new(self.api.clone()).credential_warnings())
+    }
+}

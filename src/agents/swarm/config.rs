@@ -1,0 +1,91 @@
+//! The `[swarm]` section.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toml::de::DeValue;
+
+use crate::agents::kind::{Agent, ConfigContext};
+use crate::config::{ConfigError, Section, values};
+use crate::model::Selector;
+use crate::model::time::secs;
+
+pub const KEYS: &[&str] = &[
+    "socket",
+    "token_key",
+    "token_file",
+    "publish",
+    "allow_leave",
+    "leave_min_interval",
+    "listen_addr",
+    "advertise_addr",
+    "data_path_addr",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SwarmSettings {
+    pub socket: PathBuf,
+    pub token_key: String,
+    /// For a worker, in place of `token_key`.
+    pub token_file: Option<PathBuf>,
+    pub publish: bool,
+    pub allow_leave: bool,
+    pub leave_min_interval: Duration,
+    /// These three go to Docker as they are: an address or an interface, perhaps with a port.
+    pub listen_addr: String,
+    pub advertise_addr: String,
+    pub data_path_addr: String,
+}
+
+pub fn read(
+    section: &Section,
+    context: &mut ConfigContext,
+) -> Result<(Arc<dyn Agent>, Selector), ConfigError> {
+    let defaults = Selector::new("swarm-manager");
+    let service = section.get("service", values::name)?.unwrap_or(defaults.service.clone());
+    let socket =
+        match section.get("socket", values::text)?.as_deref().map(|text| text.split_once("://")) {
+            Some(Some(("unix", path))) if path.starts_with('/') => Some(path.into()),
+            Some(Some(_)) => {
+                return Err(section.error("socket", "expected the path of a unix socket"));
+            }
+            _ => section.path("socket")?,
+        };
+    let settings = SwarmSettings {
+        socket: socket.unwrap_or("/var/run/docker.sock".into()),
+        token_key: section
+            .get("token_key", values::kv_key)?
+            .unwrap_or(format!("rejoin/{service}/worker-token")),
+        token_file: section.path("token_file")?,
+        publish: section.get("publish", values::flag)?.unwrap_or(false),
+        allow_leave: section.get("allow_leave", values::flag)?.unwrap_or(false),
+        leave_min_interval: section
+            .get("leave_min_interval", values::disruption_interval)?
+            .unwrap_or(secs(30 * 60)),
+        listen_addr: section.get("listen_addr", docker_address)?.unwrap_or("0.0.0.0:2377".into()),
+        advertise_addr: section.get("advertise_addr", docker_address)?.unwrap_or_default(),
+        data_path_addr: section.get("data_path_addr", docker_address)?.unwrap_or_default(),
+    };
+    if let Some(blocker) = context.consul.one_off_call_blocker().filter(|_| settings.publish) {
+        return Err(
+            section.error("publish", format!("publishing cannot reach Consul with {blocker}"))
+        );
+    }
+    if settings.publish && section.has("datacenters") {
+        return Err(section.error("datacenters", "a manager publishes in its own datacenter only"));
+    }
+    if !settings.publish && section.has("token_key") && section.has("token_file") {
+        return Err(section.error("token_file", "set either token_file or token_key"));
+    }
+    if ["mode", "owner", "group"].iter().any(|key| section.has(key)) {
+        context.warnings.push("[swarm] writes no file, so mode, owner and group are unused".into());
+    }
+    Ok((Arc::new(settings), defaults))
+}
+
+fn docker_address(value: &DeValue) -> Result<String, String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || ".:[]-_".contains(c);
+    let address = Some(values::text(value)?).filter(|text| text.chars().all(plain));
+    address.ok_or_else(|| "expected an IP address or an interface, such as \"eth1\"".into())
+}

@@ -1,0 +1,9 @@
+//! The I/O that workers and managers have in common.
+
+mod docker;
+mod handshake;
+mod identity;
+mod local_node;
+
+pub use handshake::probe_managers;
+pub use local_node::LocalNode;

@@ -1,0 +1,272 @@
+//! Follows the local node: what Docker says, what the managers say, and what must be remembered.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::membership::{MembershipMonitor, OwnRecord};
+use super::records::Publishers;
+use super::{
+    Control, LocalState, ManagerProbe, Node, NodeHistory, NodeReading, ProbeResult, records,
+};
+use crate::consul::{Observation, kv};
+use crate::engine::{
+    ActionInfo, Describe, Inputs, Job, Persisted, Proof, ServerView, Verdict, write_outcome,
+};
+use crate::model::time::{Clock, millis};
+use crate::model::{Problem, Reason};
+
+/// While the node is not active, something is about to happen to it.
+const WHILE_CHANGING: Duration = millis(500);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MonitorAction {
+    ReadNode,
+    SaveHistory(NodeHistory),
+    ProbeOwnManagers(ManagerProbe),
+}
+
+#[derive(Clone, Debug)]
+pub enum MonitorEvent {
+    NodeRead(NodeReading),
+    HistorySaved(Result<(), Problem>),
+    OwnManagersProbed(ProbeResult),
+}
+
+#[derive(Debug)]
+pub struct NodeMonitor {
+    service: String,
+    /// How often an active node is read.
+    period: Duration,
+    reading: Option<NodeReading>,
+    read_job: Job,
+    /// A join or leave has ended since the read under way began.
+    is_read_outdated: bool,
+    pub history: Persisted<NodeHistory>,
+    membership: MembershipMonitor,
+    record_problem: Option<Problem>,
+}
+
+impl NodeMonitor {
+    pub fn new(service: &str, period: Duration, history: Option<NodeHistory>) -> Self {
+        Self {
+            service: service.to_owned(),
+            period,
+            reading: None,
+            read_job: Job::default(),
+            is_read_outdated: false,
+            history: Persisted::new(history),
+            membership: MembershipMonitor::default(),
+            record_problem: None,
+        }
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        self.reading.as_ref()?.node()
+    }
+
+    pub fn has_hung_for(&self, span: Duration, clock: &mut Clock) -> bool {
+        self.read_job.has_run_for(span, clock)
+    }
+
+    /// Since when the node's own managers have been gone while Consul showed a live swarm.
+    pub fn stuck_since(&self) -> Option<Instant> {
+        self.membership.stuck_since()
+    }
+
+    pub fn was_removed(&self) -> bool {
+        self.node()
+            .is_some_and(|node| node.id.is_some() && node.id == self.history.get().removed_as)
+    }
+
+    /// The key with the managers' record of this node. A manager needs none.
+    pub fn key(&self) -> Option<String> {
+        let node = self.node().filter(|node| node.control.is_none())?;
+        Some(records::node_key(&self.service, node.id.as_ref()?))
+    }
+
+    pub fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
+        if self.key().as_deref() != Some(key) {
+            return;
+        }
+        self.record_problem = observation.problem().cloned();
+        self.membership.record = match observation.fresh() {
+            Some(Some(value)) => {
+                records::decode(value).map_or(OwnRecord::Unavailable, OwnRecord::Found)
+            }
+            Some(None) => OwnRecord::Missing,
+            None => OwnRecord::Unavailable,
+        };
+    }
+
+    /// `join_may_run` says that a join of ours is under way, or about to be.
+    pub fn observe(&mut self, event: MonitorEvent, join_may_run: bool, clock: &mut Clock) {
+        match event {
+            MonitorEvent::NodeRead(reading) => self.node_read(reading, join_may_run, clock),
+            MonitorEvent::HistorySaved(outcome) => self.history.saved(outcome, clock),
+            MonitorEvent::OwnManagersProbed(result) => self.membership.probed(result, clock),
+        }
+    }
+
+    fn node_read(&mut self, reading: NodeReading, join_may_run: bool, clock: &mut Clock) {
+        let is_active = reading.node().is_some_and(|node| node.state == LocalState::Active);
+        self.read_job
+            .finish(clock.about(if is_active { self.period } else { WHILE_CHANGING }), clock);
+        if self.is_read_outdated {
+            self.is_read_outdated = false;
+            return;
+        }
+        if let Some(node) = reading.node() {
+            self.history.update(|history| history.learn(node, join_may_run), clock);
+        }
+        let old_key = self.key();
+        self.reading = Some(reading);
+        if self.key() != old_key {
+            self.membership.reset();
+            self.record_problem = None;
+        }
+    }
+
+    /// A read that began before a call to Docker may not show its effect, and is discarded.
+    pub fn read_again(&mut self, clock: &mut Clock) {
+        self.is_read_outdated = self.read_job.is_running();
+        self.read_job.run_now(clock);
+    }
+
+    /// After a join or a leave, nothing that we knew of the node holds.
+    pub fn forget_node(&mut self, clock: &mut Clock) {
+        self.reading = None;
+        self.membership.reset();
+        self.read_again(clock);
+    }
+
+    pub fn plan(&mut self, view: &ServerView, clock: &mut Clock) -> Vec<MonitorAction> {
+        let mut actions = Vec::new();
+        if self.read_job.is_due(clock) {
+            self.read_job.start(clock);
+            actions.push(MonitorAction::ReadNode);
+        }
+        let Some(node) =
+            self.reading.as_ref().and_then(NodeReading::node).filter(|node| node.is_plain_member())
+        else {
+            return actions;
+        };
+        actions
+            .extend(self.membership.plan(node, view, clock).map(MonitorAction::ProbeOwnManagers));
+        if let Some(is_removed) = self.membership.is_removed(clock) {
+            let removed_as = node.id.clone().filter(|_| is_removed);
+            self.history.update(|history| history.removed_as = removed_as, clock);
+        }
+        actions
+    }
+
+    /// Call it last in a turn, when the history has had all its changes.
+    pub fn plan_save(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<MonitorAction> {
+        if !inputs.may_act {
+            return None;
+        }
+        self.history.plan(inputs.has_state_file, clock).map(MonitorAction::SaveHistory)
+    }
+
+    /// `why_outside` explains a node that is in no swarm, which depends on the host's role.
+    pub fn verdict(
+        &self,
+        view: &ServerView,
+        why_outside: impl FnOnce(&Node) -> Vec<Problem>,
+    ) -> Verdict {
+        let mut verdict = match &self.reading {
+            None => Verdict::default(),
+            Some(NodeReading::Unreachable(problem)) => Verdict::not_joined(problem.clone()),
+            Some(NodeReading::Denied(problem)) => {
+                Verdict { proof: Proof::Unobservable, ..Verdict::not_joined(problem.clone()) }
+            }
+            Some(NodeReading::Read(node)) => match (node.state, &node.control) {
+                (LocalState::Locked, _) => Verdict::not_joined(Problem::new(
+                    Reason::SwarmLocked,
+                    "Docker's swarm is locked",
+                )),
+                (_, Some(Control { swarm: Ok(_), .. })) => {
+                    Verdict::joined("this host is a manager with quorum")
+                }
+                (_, Some(Control { swarm: Err(why), .. })) => Verdict::not_joined(
+                    Problem::new(Reason::ServersUnreachable, "this manager has no quorum")
+                        .detail(why),
+                ),
+                _ if node.is_outside() => not_joined(why_outside(node), view),
+                _ => self.member_verdict(node, view),
+            },
+        };
+        let id = self.node().and_then(|node| node.id.as_ref());
+        if id.is_some() && id == self.history.get().made_manager_as.as_ref() {
+            let message = "the token was a manager token, and made this host a manager";
+            verdict.problems.push(Problem::new(Reason::JoinedAsManager, message));
+        }
+        verdict.problems.extend(self.history.problem().cloned());
+        // Docker does not wait for any file of ours.
+        Verdict { prepared: true, ..verdict }
+    }
+
+    fn member_verdict(&self, node: &Node, view: &ServerView) -> Verdict {
+        let mut verdict = self.membership.verdict(node, view, self.history.get());
+        // Where nobody publishes, the key is not needed.
+        verdict
+            .problems
+            .extend(self.record_problem.clone().filter(|_| Publishers::in_view(view).is_some()));
+        verdict
+    }
+
+    /// Whether only a leave can get the node into the live swarm.
+    pub fn needs_leave(&self) -> bool {
+        self.node().is_some_and(Node::is_plain_member)
+            && self.stuck_since().is_some()
+            && !self.was_removed()
+    }
+
+    /// Why a join is stuck half-way, if it is.
+    pub fn why_unfinished(&self, node: &Node) -> Option<Problem> {
+        let (message, hint) = if !node.is_unfinished_join() {
+            return None;
+        } else if !node.is_surely_a_worker() {
+            (
+                "Docker's swarm is not running, and this may be a manager",
+                "Look at dockerd's log. A leave would erase a manager's Raft data.",
+            )
+        } else if !self.history.get().started_join {
+            (
+                "Docker is stuck in a join that rejoin did not start",
+                "Run `docker swarm leave`. rejoin then joins afresh.",
+            )
+        } else {
+            ("the last join did not finish", "rejoin clears it, and tries the next manager.")
+        };
+        Some(Problem::new(Reason::NodeDown, message).hint(hint).detail(&node.error))
+    }
+}
+
+fn not_joined(mut problems: Vec<Problem>, view: &ServerView) -> Verdict {
+    if problems.is_empty() && view.problem.is_none() {
+        let problem = Problem::new(Reason::NeverRegistered, "this host has yet to join the swarm");
+        problems
+            .push(problem.hint("Check that the daemon runs, and is not paused or only observing."));
+    }
+    Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }
+}
+
+impl Describe for MonitorAction {
+    fn info(&self) -> ActionInfo {
+        match self {
+            Self::ReadNode => ActionInfo::new("read Docker's state").routine(),
+            Self::SaveHistory(_) => ActionInfo::new("save the node's history"),
+            Self::ProbeOwnManagers(_) => ActionInfo::new("probe the node's own managers"),
+        }
+    }
+}
+
+impl fmt::Display for MonitorEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NodeRead(reading) => reading.fmt(f),
+            Self::HistorySaved(outcome) => write_outcome(outcome, f),
+            Self::OwnManagersProbed(result) => result.fmt(f),
+        }
+    }
+}

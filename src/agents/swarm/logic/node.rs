@@ -1,0 +1,117 @@
+//! What the local Docker is, as far as its swarm goes.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use super::JoinToken;
+use crate::model::{Endpoint, Problem};
+
+#[derive(Clone, Debug)]
+pub enum NodeReading {
+    Read(Box<Node>),
+    Unreachable(Problem),
+    Denied(Problem),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub state: LocalState,
+    /// Docker's own words for an error state.
+    pub error: String,
+    pub id: Option<String>,
+    pub cluster: Option<String>,
+    pub known_managers: Vec<Endpoint>,
+    pub manager_data: ManagerData,
+    /// Present on a working manager.
+    pub control: Option<Control>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LocalState {
+    #[default]
+    Inactive,
+    Pending,
+    Active,
+    Locked,
+    #[serde(other)]
+    Error,
+}
+
+/// A manager in error state looks like a worker in the API, and a leave erases its Raft data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ManagerData {
+    None,
+    Present,
+    /// We cannot see Docker's data folder.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Control {
+    pub advertised: Option<Endpoint>,
+    /// Without quorum, Docker's reason.
+    pub swarm: Result<Swarm, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Swarm {
+    pub id: String,
+    pub worker_token: JoinToken,
+}
+
+/// A node as the managers see it.
+#[derive(Clone, Debug)]
+pub struct ListedNode {
+    pub id: String,
+    /// `None` for the moment after an election when the leader has yet to hear from it.
+    pub is_ready: Option<bool>,
+    pub manager_address: Option<Endpoint>,
+}
+
+impl NodeReading {
+    pub fn node(&self) -> Option<&Node> {
+        match self {
+            Self::Read(node) => Some(node),
+            Self::Unreachable(_) | Self::Denied(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for NodeReading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read(node) => write!(f, "{:?}, with the ID {:?}", node.state, node.id),
+            Self::Unreachable(problem) | Self::Denied(problem) => problem.fmt(f),
+        }
+    }
+}
+
+impl Node {
+    /// Present on a manager with quorum.
+    pub fn swarm(&self) -> Option<&Swarm> {
+        self.control.as_ref()?.swarm.as_ref().ok()
+    }
+
+    /// It has an identity in a swarm, and is neither locked nor a working manager.
+    pub fn is_plain_member(&self) -> bool {
+        !self.is_outside() && self.control.is_none() && self.state != LocalState::Locked
+    }
+
+    /// It has no identity in any swarm.
+    pub fn is_outside(&self) -> bool {
+        self.id.is_none() || self.state == LocalState::Inactive
+    }
+
+    pub fn is_surely_a_worker(&self) -> bool {
+        self.control.is_none() && self.manager_data == ManagerData::None
+    }
+
+    /// A join that has not got as far as an identity. A stranded worker that restarts is also
+    /// `pending`, but has one, which a leave would destroy.
+    pub fn is_unfinished_join(&self) -> bool {
+        matches!(self.state, LocalState::Pending | LocalState::Error) && self.id.is_none()
+    }
+}

@@ -1,0 +1,42 @@
+//! A worker's join token, and whether it can be used.
+
+use std::time::Duration;
+
+use crate::agents::swarm::logic::JoinToken;
+use crate::agents::swarm::logic::records::Publishers;
+use crate::engine::{SecretSource, ServerView, WatchedSecret};
+use crate::model::time::millis;
+use crate::model::{Problem, Reason};
+
+const FILE_PERIOD: Duration = millis(250);
+
+#[derive(Debug)]
+pub struct WorkerToken {
+    pub secret: WatchedSecret,
+}
+
+impl WorkerToken {
+    pub fn new(source: SecretSource) -> Self {
+        Self { secret: WatchedSecret::new(source, FILE_PERIOD) }
+    }
+
+    /// The token, or why it cannot be used. `None` until its source has answered or failed.
+    pub fn usable(&self, view: &ServerView) -> Option<Result<JoinToken, Problem>> {
+        let token = match self.secret.latest() {
+            None => Err(self.secret.consul_problem()?.clone()),
+            Some(Err(why)) => Err(Problem::new(Reason::TokenMissing, why)),
+            Some(Ok(text)) => JoinToken::parse(text.expose(), &self.secret.source().to_string()),
+        };
+        let checked = |token| {
+            Publishers::in_view(view).map_or(Ok(()), |live| live.check(&token)).map(|()| token)
+        };
+        Some(token.and_then(checked))
+    }
+
+    pub fn problems(&self, view: &ServerView) -> impl Iterator<Item = Problem> {
+        self.usable(view)
+            .and_then(Result::err)
+            .into_iter()
+            .chain(self.secret.consul_problem().cloned())
+    }
+}

@@ -1,0 +1,183 @@
+//! The `[template.NAME]` sections.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::http::uri::PathAndQuery;
+use rustix::process::Signal;
+use toml::de::DeValue;
+
+use super::io::{Probe, Reload};
+use super::logic::Template;
+use crate::agents::kind::{Agent, ConfigContext};
+use crate::config::{ConfigError, Environment, MAX_FILE_BYTES, Section, values};
+use crate::engine::SecretSource;
+use crate::engine::config::destination;
+use crate::model::time::{millis, secs};
+use crate::model::{Secret, Selector};
+use crate::system::command::Command;
+use crate::system::files::{Destination, read_text};
+use crate::system::http::Location;
+
+pub const KEYS: &[&str] = &[
+    "source",
+    "contents",
+    "file",
+    "check",
+    "reload",
+    "probe",
+    "values",
+    "timeout",
+    "reload_min_interval",
+    "probe_interval",
+    "probe_timeout",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TemplateSettings {
+    pub template: Template,
+    pub file: Destination,
+    pub values: BTreeMap<String, SecretSource>,
+    /// `{file}` in an argument stands for the staged file.
+    pub check: Option<Command>,
+    pub reload: Option<Reload>,
+    pub probe: Option<Probe>,
+    /// For the check and the reload.
+    pub timeout: Duration,
+    pub reload_min_interval: Duration,
+    pub probe_interval: Duration,
+    pub probe_timeout: Duration,
+}
+
+pub fn read(
+    section: &Section,
+    context: &mut ConfigContext,
+) -> Result<(Arc<dyn Agent>, Selector), ConfigError> {
+    let required = |key| section.error(key, "it is required");
+    let service = section.get("service", values::name)?.ok_or_else(|| required("service"))?;
+    let path = section.path("file")?.ok_or_else(|| required("file"))?;
+    if section.path("source")?.as_ref() == Some(&path) {
+        return Err(section.error("file", "it would overwrite its own source"));
+    }
+    let sources = value_sources(&section.section("values")?, context.environment)?;
+    let span = |key, default| {
+        Ok(section.get(key, values::span_within(millis(100)..=secs(3600)))?.unwrap_or(default))
+    };
+    let settings = TemplateSettings {
+        template: template(section)?,
+        file: destination(section, path, if sources.is_empty() { 0o644 } else { 0o600 })?,
+        values: sources,
+        check: section.get("check", check)?,
+        reload: reload(section)?,
+        probe: section.get("probe", probe)?,
+        timeout: span("timeout", secs(30))?,
+        reload_min_interval: section.get("reload_min_interval", values::span)?.unwrap_or(secs(2)),
+        probe_interval: span("probe_interval", secs(5))?,
+        probe_timeout: span("probe_timeout", secs(5))?,
+    };
+    Ok((Arc::new(settings), Selector::new(&service)))
+}
+
+fn template(section: &Section) -> Result<Template, ConfigError> {
+    let (key, origin, source) =
+        match (section.path("source")?, section.get("contents", values::verbatim)?) {
+            (Some(path), None) => {
+                let unreadable = |error| {
+                    section.error("source", format!("cannot read {}: {error}", path.display()))
+                };
+                (
+                    "source",
+                    path.display().to_string(),
+                    read_text(&path, MAX_FILE_BYTES).map_err(unreadable)?,
+                )
+            }
+            (None, Some(contents)) => {
+                ("contents", format!("{}.contents", section.name()), contents)
+            }
+            _ => return Err(section.error("source", "set either source or contents")),
+        };
+    Template::new(origin, source).map_err(|why| section.error(key, why))
+}
+
+fn value_sources(
+    all: &Section,
+    environment: &Environment,
+) -> Result<BTreeMap<String, SecretSource>, ConfigError> {
+    let source = |name: &str| {
+        let misshapen = || {
+            all.error(
+                name,
+                r#"expected one of { file = "..." }, { kv = "..." } or { env = "..." }"#,
+            )
+        };
+        let section = all.section(name).map_err(|_| misshapen())?;
+        section.allow(&[&["file", "kv", "env"]])?;
+        let source = match (
+            section.path("file")?,
+            section.get("kv", values::kv_key)?,
+            section.get("env", values::text)?,
+        ) {
+            (Some(path), None, None) => SecretSource::File(path),
+            (None, Some(key), None) => SecretSource::Key(key),
+            (None, None, Some(name)) => {
+                SecretSource::Variable { value: environment.get(&name).map(Secret::new), name }
+            }
+            _ => return Err(misshapen()),
+        };
+        Ok((name.to_owned(), source))
+    };
+    all.keys().map(source).collect()
+}
+
+fn check(value: &DeValue) -> Result<Command, String> {
+    let command = Some(values::command(value)?)
+        .filter(|it| it.arguments.iter().any(|word| word.contains("{file}")));
+    command.ok_or_else(|| {
+        "an argument must hold {file}, or the candidate is not what gets checked".into()
+    })
+}
+
+fn reload(section: &Section) -> Result<Option<Reload>, ConfigError> {
+    let Ok(table) = section.section("reload") else {
+        return Ok(section.get("reload", values::command)?.map(Reload::Command));
+    };
+    table.allow(&[&["signal", "pid_file"]])?;
+    match (table.get("signal", signal)?, table.path("pid_file")?) {
+        (Some(signal), Some(pid_file)) => Ok(Some(Reload::Signal { signal, pid_file })),
+        _ if section.has("reload") => {
+            Err(section.error("reload", "a signal needs both signal and pid_file"))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn signal(value: &DeValue) -> Result<Signal, String> {
+    Ok(match values::text(value)?.to_uppercase().trim_start_matches("SIG") {
+        "HUP" => Signal::HUP,
+        "INT" => Signal::INT,
+        "QUIT" => Signal::QUIT,
+        "TERM" => Signal::TERM,
+        "USR1" => Signal::USR1,
+        "USR2" => Signal::USR2,
+        _ => return Err("expected HUP, INT, QUIT, TERM, USR1 or USR2".into()),
+    })
+}
+
+fn probe(value: &DeValue) -> Result<Probe, String> {
+    if value.is_array() {
+        return values::command(value).map(Probe::Command);
+    }
+    let url = values::text(value)?;
+    let (scheme, rest) = url
+        .split_once("://")
+        .filter(|(scheme, _)| scheme.to_lowercase().starts_with("http"))
+        .ok_or("expected an http:// or https:// URL, or a command as a list of words")?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
+    path.parse::<PathAndQuery>().map_err(|_| "the part after the host is not a URL path")?;
+    Ok(Probe::Http {
+        origin: Location::parse(&format!("{scheme}://{authority}"), 80, false)?,
+        path,
+    })
+}

@@ -1,0 +1,148 @@
+//! What a pass that changes nothing has found, for `once --dry-run` and `doctor`.
+
+use std::path::PathBuf;
+
+use super::{ServerView, TargetSettings};
+use crate::consul::Consul;
+use crate::model::text::some_of;
+use crate::model::{Endpoint, Problem, Reason};
+use crate::system::files::ManagedFile;
+
+#[derive(Debug, Default)]
+pub struct Inspection {
+    pub changes: Vec<FileChange>,
+    /// The chain from Consul to the proof of the join, in order.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A file as it is and as it would be, both safe to print.
+#[derive(Debug)]
+pub struct FileChange {
+    pub path: PathBuf,
+    pub before: String,
+    pub after: String,
+}
+
+/// One line of `doctor`, which its JSON calls a link. It has failed if the target has a problem with one of its `reasons`, so
+/// `doctor` cannot disagree with the daemon. Otherwise it is as its `finding` says.
+#[derive(Debug)]
+pub struct Diagnostic {
+    pub name: &'static str,
+    pub reasons: &'static [Reason],
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug)]
+pub enum Finding {
+    Ok(String),
+    Warning {
+        evidence: String,
+        hint: String,
+    },
+    Failed(Problem),
+    /// An earlier failure hides this one.
+    Skipped,
+}
+
+impl Finding {
+    pub fn warning(evidence: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Warning { evidence: evidence.into(), hint: hint.into() }
+    }
+}
+
+impl From<Option<String>> for Finding {
+    fn from(evidence: Option<String>) -> Self {
+        evidence.map_or(Self::Skipped, Self::Ok)
+    }
+}
+
+impl Diagnostic {
+    pub fn new(
+        name: &'static str,
+        reasons: &'static [Reason],
+        finding: impl Into<Finding>,
+    ) -> Self {
+        Self { name, reasons, finding: finding.into() }
+    }
+
+    /// Whether the file could be written, and is as it should be.
+    pub fn file(file: &ManagedFile, is_current: bool, observe_only: bool) -> Self {
+        let path = file.path().display();
+        let finding = match file.check_writable() {
+            _ if observe_only => Finding::Ok(format!("{path} is left alone: observe_only is set")),
+            Err(error) => Finding::Failed(error.into()),
+            Ok(()) if is_current => Finding::Ok(format!("{path} is up to date")),
+            Ok(()) => Finding::warning(
+                format!("{path} is missing, unreadable or not up to date"),
+                "Check that the daemon runs. `rejoin once --dry-run` shows the difference.",
+            ),
+        };
+        Self::new("file", &[Reason::WriteFailed], finding)
+    }
+
+    /// Whether the servers' ports answer, from how each probe ended.
+    pub fn ports<'a>(probes: impl IntoIterator<Item = (&'a Endpoint, Result<(), String>)>) -> Self {
+        let (mut answering, mut silent) = (Vec::new(), Vec::new());
+        for (server, outcome) in probes {
+            match outcome {
+                Ok(()) => answering.push(server),
+                Err(why) => silent.push(format!("{server} ({why})")),
+            }
+        }
+        let problem = Problem::new(
+            Reason::ServersUnreachable,
+            format!("no answer from {}", some_of(&silent)),
+        );
+        let finding = match (answering.is_empty(), silent.is_empty()) {
+            (true, true) => Finding::Skipped,
+            (false, true) => Finding::Ok(format!("answers from {}", some_of(answering))),
+            (false, false) => Finding::warning(problem.message, problem.hint),
+            (true, false) => Finding::Failed(problem),
+        };
+        Self::new("ports", &[Reason::ServersUnreachable], finding)
+    }
+}
+
+/// The diagnostics that every target starts with.
+pub fn catalog_diagnostics(
+    target: &TargetSettings,
+    consul: &Consul,
+    view: &ServerView,
+) -> Vec<Diagnostic> {
+    use Reason::*;
+    let http = &consul.settings.http;
+    let found = view.current.as_ref();
+    let registered = found.filter(|found| !found.catalog.instances.is_empty());
+    let matching =
+        registered.map(|it| it.healthy.len() + it.failing.len() + it.in_maintenance.len());
+    let matching = matching.filter(|count| *count > 0);
+    let token = if http.token.is_some() { "it was not refused" } else { "none is set" };
+    let service = &target.policy.selector.service;
+    let tags = match (matching, found.map_or(0, |found| found.skipped)) {
+        (Some(count), skipped @ 1..) => Finding::warning(
+            format!("{count} match, and {skipped} more have no usable address and port"),
+            "Find out who registered them, and check address_from.",
+        ),
+        (count, _) => count.map(|count| format!("{count} match")).into(),
+    };
+    let health = registered.filter(|_| matching.is_some()).map(|found| {
+        format!("{} healthy: {}", found.healthy.len(), some_of(found.healthy.addresses()))
+    });
+    vec![
+        Diagnostic::new(
+            "consul",
+            &[ConsulUnreachable, ConsulStale, ConsulBadReply],
+            found.map(|_| format!("a fresh answer from {}", http.location)),
+        ),
+        Diagnostic::new("consul token", &[ConsulDenied], found.map(|_| token.to_owned())),
+        Diagnostic::new(
+            "service",
+            &[NoSuchService],
+            registered.map(|found| {
+                format!("{} registered as {service:?}", found.catalog.instances.len())
+            }),
+        ),
+        Diagnostic::new("tags", &[NoMatchingInstance], tags),
+        Diagnostic::new("health", &[NoHealthyServer, TooFewServers], health),
+    ]
+}

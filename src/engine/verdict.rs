@@ -1,0 +1,76 @@
+//! Combines a reconciler's verdict with the state of its list into one status.
+
+use super::{ServerView, TargetSettings};
+use crate::model::{Heartbeat, Problem, State, TargetStatus};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Proof {
+    /// The agent has not been asked yet, or not lately.
+    #[default]
+    Pending,
+    Joined,
+    /// The agent is up, but does not let us see.
+    Unobservable,
+    NotJoined,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    pub proof: Proof,
+    /// What `Proof::Joined` rests on.
+    pub evidence: &'static str,
+    pub problems: Vec<Problem>,
+    pub heartbeat: Option<Heartbeat>,
+    /// The agent may start: its files are there, or waiting longer would not help.
+    pub prepared: bool,
+    /// A single pass has nothing more to do.
+    pub settled: bool,
+}
+
+impl Verdict {
+    pub fn joined(evidence: &'static str) -> Self {
+        Self { proof: Proof::Joined, evidence, ..Self::default() }
+    }
+
+    /// For when the proof is still to come, and `awaited` says what it waits for.
+    pub fn pending(awaited: Problem) -> Self {
+        Self { problems: vec![awaited], ..Self::default() }
+    }
+
+    pub fn not_joined(problem: Problem) -> Self {
+        Self { proof: Proof::NotJoined, problems: vec![problem], ..Self::default() }
+    }
+
+    /// Replaces the hint of the problem that is shown first.
+    pub fn set_first_hint(&mut self, hint: &str) {
+        if let Some(first) = self.problems.iter_mut().min_by_key(|problem| problem.reason) {
+            first.hint = hint.to_owned();
+        }
+    }
+
+    fn state(&self, view: &ServerView) -> State {
+        match self.proof {
+            Proof::Joined if self.problems.is_empty() && view.problem.is_none() => State::Joined,
+            Proof::Joined => State::Degraded,
+            Proof::Pending | Proof::Unobservable => State::Unknown,
+            Proof::NotJoined => State::NotJoined,
+        }
+    }
+
+    pub fn into_status(self, target: &TargetSettings, view: &ServerView) -> TargetStatus {
+        let state = self.state(view);
+        let mut status = TargetStatus {
+            state,
+            servers: view.servers.clone(),
+            evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
+            heartbeat: self.heartbeat,
+            datacenter: view.datacenter.clone(),
+            skipped_instances: view.current.as_ref().map_or(0, |selection| selection.skipped),
+            ..target.starting_status()
+        };
+        for problem in view.problem.iter().cloned().chain(self.problems) {
+            status.add(problem);
+        }
+        status
+    }
+}

@@ -1,0 +1,21 @@
+//! The values that every other module passes around. Nothing here does I/O.
+
+mod catalog;
+mod endpoint;
+mod problem;
+mod secret;
+mod selection;
+mod server_set;
+mod state_format;
+mod status;
+pub mod text;
+pub mod time;
+
+pub use catalog::{Address, Catalog, Health, Instance, TaggedAddress};
+pub use endpoint::{AddressError, Endpoint, Host};
+pub use problem::{Problem, Reason};
+pub use secret::Secret;
+pub use selection::{AddressFrom, Selection, Selector};
+pub use server_set::{Server, ServerSet};
+pub use state_format::StateFormat;
+pub use status::{Heartbeat, State, Status, TargetStatus};

@@ -1,0 +1,140 @@
+//! Every way that things go wrong: a name, a cause and a next step.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::text::one_line;
+
+macro_rules! reasons {
+    ($($variant:ident $name:literal $hint:literal,)*) => {
+        /// Declared in the order of the chain from Consul to the agent, so that causes sort
+        /// before their effects.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Reason {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            fn usual_hint(self) -> &'static str {
+                match self { $(Self::$variant => $hint,)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    ConsulUnreachable "consul_unreachable"
+        "Check that the Consul agent runs and has servers, and that [consul] address and TLS settings fit it.",
+    ConsulDenied "consul_denied"
+        "Supply a valid token with the shipped policy. A token_file is reread; a systemd credential needs a restart.",
+    ConsulStale "consul_stale"
+        "Check that Consul has a leader: consul operator raft list-peers -stale",
+    ConsulBadReply "consul_bad_reply"
+        "Check that [consul] address leads to Consul's HTTP API, and look at any proxy in between.",
+    NoSuchService "no_such_service"
+        "Check the name against `consul catalog services`, and that the token has service:read and node:read.",
+    NoMatchingInstance "no_matching_instance"
+        "Compare tags, meta and address_from with what the servers register.",
+    NoHealthyServer "no_healthy_server"
+        "Look at the servers' failing checks in Consul.",
+    TooFewServers "too_few_servers"
+        "Bring more servers back, or lower min_servers.",
+    ValueMissing "value_missing"
+        "Supply the value. The file is rendered as soon as it is there.",
+    RenderFailed "render_failed"
+        "Correct the template, check it with `rejoin validate`, and reload rejoin.",
+    CheckFailed "check_failed"
+        "Correct the template or its values. `rejoin once --dry-run` shows the candidate.",
+    WriteFailed "write_failed"
+        "Make the folder exist, with free space, and writable for rejoin (ReadWritePaths under systemd).",
+    AgentUnreachable "agent_unreachable"
+        "Check that the agent runs, and that the address and TLS settings fit it.",
+    AgentDenied "agent_denied"
+        "Supply a valid token with the shipped policy. A token_file is reread; a systemd credential needs a restart.",
+    NotAClient "not_a_client"
+        "Point [nomad] address at this host's client, or remove [nomad] on a server.",
+    NotAManager "not_a_manager"
+        "Run `docker swarm init` or join as a manager, or remove publish on a worker.",
+    JoinedAsManager "joined_as_manager"
+        "Demote this node, rotate the manager token, and supply the worker token in its place.",
+    WrongRegion "wrong_region"
+        "Correct region in the client's config, or select this region's servers with service, tags or datacenters.",
+    RestartNeeded "restart_needed"
+        "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
+    ServersUnreachable "servers_unreachable"
+        "Check the servers, and the routes and firewalls between this host and them.",
+    ReloadFailed "reload_failed"
+        "Look at the agent's log. rejoin keeps trying.",
+    ProbeFailed "probe_failed"
+        "Run the probe by hand, and look at the agent's log.",
+    Paused "paused"
+        "Run `rejoin resume`.",
+    TokenMissing "token_missing"
+        "Run rejoin with publish = true on a manager, or supply token_file.",
+    TokenMalformed "token_malformed"
+        "Replace it with the output of `docker swarm join-token -q worker`.",
+    TokenRejected "token_rejected"
+        "Replace it with the output of `docker swarm join-token -q worker`.",
+    WrongCluster "wrong_cluster"
+        "Check that the service, the token and this host belong to one swarm.",
+    NodeDown "node_down"
+        "Check the path from this host to the managers' port, and dockerd's log.",
+    NodeRemoved "node_removed"
+        "To bring this host back, run `docker swarm leave` on it. rejoin then joins it as a new node.",
+    SwarmLocked "swarm_locked"
+        "Run `docker swarm unlock` on this host.",
+    NeverRegistered "never_registered"
+        "Look for \"error registering\" in the client's log, and check that its region is the servers' region.",
+    HeartbeatStale "heartbeat_stale"
+        "Look for \"error heartbeating\" in the client's log, and check that the servers have a leader.",
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The constructors escape control characters, so each text is safe to print as one line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub reason: Reason,
+    /// The cause. It holds no clock or counter: it is the output of a Consul check, and each
+    /// change to that costs a Raft write.
+    pub message: String,
+    pub hint: String,
+    /// Another program's own words, which may differ on each attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+const MAX_CHARS: usize = 600;
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        let message = one_line(message.as_ref(), MAX_CHARS);
+        Self { reason, message, hint: reason.usual_hint().to_owned(), detail: None }
+    }
+
+    pub fn hint(self, hint: impl AsRef<str>) -> Self {
+        Self { hint: one_line(hint.as_ref(), MAX_CHARS), ..self }
+    }
+
+    pub fn detail(self, detail: impl AsRef<str>) -> Self {
+        let detail = Some(one_line(detail.as_ref(), MAX_CHARS)).filter(|text| !text.is_empty());
+        Self { detail, ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)
+    }
+}

@@ -1,0 +1,242 @@
+//! Picks a target's servers out of one answer, and says why when there are too few.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+
+use super::text::{nearest, some_of};
+use super::{Address, Catalog, Endpoint, Health, Instance, Problem, Reason, Server, ServerSet};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selector {
+    pub service: String,
+    pub tags: Vec<String>,
+    pub meta: Vec<(String, String)>,
+    pub address_from: AddressFrom,
+    pub port: Option<NonZeroU16>,
+    pub accept_warning: bool,
+    pub min_servers: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AddressFrom {
+    /// The service's address, or the node's if the service has none.
+    Service,
+    Node,
+    Tagged(String),
+}
+
+/// The matching instances, by health.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub healthy: ServerSet,
+    pub failing: ServerSet,
+    pub in_maintenance: ServerSet,
+    /// Matching instances without a usable address and port.
+    pub skipped: usize,
+    /// Why `healthy` must not replace the last good list.
+    pub problem: Option<Problem>,
+    pub catalog: Catalog,
+}
+
+impl Selector {
+    /// Selects every passing instance of `service`.
+    pub fn new(service: &str) -> Self {
+        Self {
+            service: service.to_owned(),
+            tags: Vec::new(),
+            meta: Vec::new(),
+            address_from: AddressFrom::Service,
+            port: None,
+            accept_warning: false,
+            min_servers: 1,
+        }
+    }
+
+    pub fn select(&self, catalog: &Catalog) -> Selection {
+        let (mut healthy, mut failing, mut in_maintenance) = (Vec::new(), Vec::new(), Vec::new());
+        let mut skipped = 0;
+        for instance in catalog.instances.iter().filter(|instance| self.matches(instance)) {
+            let Some(address) = self.address_of(instance) else {
+                skipped += 1;
+                continue;
+            };
+            let group = match instance.health {
+                Health::Passing => &mut healthy,
+                Health::Warning if self.accept_warning => &mut healthy,
+                Health::Warning | Health::Critical => &mut failing,
+                Health::Maintenance => &mut in_maintenance,
+            };
+            group.push(Arc::new(Server {
+                address,
+                node: instance.node.clone(),
+                tags: instance.tags.clone(),
+                meta: instance.meta.iter().cloned().collect(),
+            }));
+        }
+        let selection = Selection {
+            healthy: healthy.into(),
+            failing: failing.into(),
+            in_maintenance: in_maintenance.into(),
+            skipped,
+            problem: None,
+            catalog: catalog.clone(),
+        };
+        Selection { problem: self.why_too_few(&selection), ..selection }
+    }
+
+    fn matches(&self, instance: &Instance) -> bool {
+        self.tags.iter().all(|tag| instance.has_tag(tag))
+            && self.meta.iter().all(|pair| instance.meta.contains(pair))
+    }
+
+    fn address_of(&self, instance: &Instance) -> Option<Endpoint> {
+        let (address, port) = match &self.address_from {
+            AddressFrom::Service if instance.service_address != Address::Empty => {
+                (&instance.service_address, instance.port)
+            }
+            AddressFrom::Service | AddressFrom::Node => (&instance.node_address, instance.port),
+            AddressFrom::Tagged(tag) => {
+                let tagged = instance.tagged.iter().find(|tagged| tagged.tag == *tag)?;
+                (&tagged.address, tagged.port.or(instance.port))
+            }
+        };
+        Some(Endpoint { host: address.host()?.clone(), port: self.port.or(port)? })
+    }
+
+    fn why_too_few(&self, found: &Selection) -> Option<Problem> {
+        let (service, needed) = (&self.service, self.min_servers);
+        let (healthy, failing) = (found.healthy.len(), found.failing.len());
+        let in_maintenance = found.in_maintenance.len();
+        if healthy >= needed {
+            return None;
+        }
+        Some(if found.catalog.instances.is_empty() {
+            self.no_such_service(&found.catalog)
+        } else if healthy > 0 {
+            let message = format!("{service:?} has {healthy} healthy, and min_servers is {needed}");
+            Problem::new(Reason::TooFewServers, message)
+        } else if failing + in_maintenance > 0 {
+            let counts = format!("{failing} failing checks, {in_maintenance} in maintenance");
+            Problem::new(Reason::NoHealthyServer, format!("no {service:?} is healthy: {counts}"))
+        } else if found.skipped > 0 {
+            self.no_usable_address(found.skipped)
+        } else {
+            self.nothing_matches(&found.catalog.instances)
+        })
+    }
+
+    fn no_such_service(&self, catalog: &Catalog) -> Problem {
+        let message = format!("{:?} is not registered, or ACLs hide it", self.service);
+        let Some(similar) = &catalog.similar_service else {
+            return Problem::new(Reason::NoSuchService, message);
+        };
+        let message = format!("{message}; did you mean {similar:?}?");
+        Problem::new(Reason::NoSuchService, message).hint(format!(
+            "Set service = {similar:?}, or give the token service:read and node:read."
+        ))
+    }
+
+    fn no_usable_address(&self, skipped: usize) -> Problem {
+        let kind = match &self.address_from {
+            AddressFrom::Service => "service",
+            AddressFrom::Node => "node",
+            AddressFrom::Tagged(tag) => tag,
+        };
+        let service = &self.service;
+        let message =
+            format!("{skipped} of {service:?} match, 0 with a usable {kind} address and port");
+        Problem::new(Reason::NoMatchingInstance, message)
+    }
+
+    fn nothing_matches(&self, instances: &[Instance]) -> Problem {
+        let registered = format!("{} registered as {:?}", instances.len(), self.service);
+        let absent = self.tags.iter().find(|tag| !instances.iter().any(|one| one.has_tag(tag)));
+        let Some(tag) = absent else {
+            let tags = self.tags.iter().map(|tag| format!("tag {tag:?}"));
+            let meta = self.meta.iter().map(|(key, value)| format!("meta {key}={value:?}"));
+            let message = format!("{registered}, 0 with {}", some_of(tags.chain(meta)));
+            return Problem::new(Reason::NoMatchingInstance, message);
+        };
+        let problem =
+            Problem::new(Reason::NoMatchingInstance, format!("{registered}, 0 tagged {tag:?}"));
+        match nearest(tag, instances.iter().flat_map(|one| &one.tags).map(String::as_str)) {
+            Some(similar) => problem.hint(format!("Did you mean the tag {similar:?}?")),
+            None => problem,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::TaggedAddress;
+    use super::*;
+
+    fn instance(address: &str, health: Health) -> Instance {
+        Instance {
+            node_address: "10.9.9.9".into(),
+            service_address: address.into(),
+            port: NonZeroU16::new(4647),
+            tags: vec!["rpc".into()],
+            meta: vec![("zone".into(), "a".into())],
+            health,
+            ..Instance::default()
+        }
+    }
+
+    /// The healthy addresses, or the problem.
+    fn outcome(instances: &[Instance], adjust: impl FnOnce(&mut Selector)) -> String {
+        let mut selector = Selector::new("nomad");
+        adjust(&mut selector);
+        let found =
+            selector.select(&Catalog { instances: instances.into(), similar_service: None });
+        found.problem.map_or_else(|| some_of(found.healthy.addresses()), |why| why.to_string())
+    }
+
+    #[test]
+    fn servers_are_sorted_by_number_and_listed_once() {
+        let all = ["10.0.0.10", "10.0.0.9", "10.0.0.9"].map(|ip| instance(ip, Health::Passing));
+        assert_eq!(outcome(&all, |_| {}), "10.0.0.9:4647, 10.0.0.10:4647");
+    }
+
+    #[test]
+    fn each_cause_has_its_own_reason() {
+        let one = [instance("10.0.0.1", Health::Passing)];
+        assert!(outcome(&[], |_| {}).starts_with("no_such_service"));
+        assert_eq!(
+            outcome(&one, |s| s.tags = vec!["rcp".into()]),
+            r#"no_matching_instance: 1 registered as "nomad", 0 tagged "rcp""#
+        );
+        let other_zone = |s: &mut Selector| s.meta = vec![("zone".into(), "b".into())];
+        assert!(outcome(&one, other_zone).ends_with(r#"0 with meta zone="b""#));
+        assert!(outcome(&one, |s| s.min_servers = 2).starts_with("too_few_servers"));
+        for health in [Health::Warning, Health::Critical, Health::Maintenance] {
+            let sick = [instance("10.0.0.1", health)];
+            assert!(outcome(&sick, |_| {}).starts_with("no_healthy_server"));
+        }
+    }
+
+    #[test]
+    fn warnings_count_only_when_accepted() {
+        let all = [instance("10.0.0.1", Health::Warning), instance("10.0.0.2", Health::Critical)];
+        assert_eq!(outcome(&all, |s| s.accept_warning = true), "10.0.0.1:4647");
+    }
+
+    #[test]
+    fn only_an_empty_service_address_falls_back_to_the_node() {
+        assert_eq!(outcome(&[instance("", Health::Passing)], |_| {}), "10.9.9.9:4647");
+        let hostile = [instance("exec=/bin/true", Health::Passing)];
+        assert!(outcome(&hostile, |_| {}).contains("0 with a usable service address"));
+    }
+
+    #[test]
+    fn address_from_and_port_choose_the_endpoint() {
+        let mut one = [instance("10.0.0.1", Health::Passing)];
+        let wan = |s: &mut Selector| s.address_from = AddressFrom::Tagged("wan".into());
+        assert!(outcome(&one, wan).contains("0 with a usable wan address"));
+        let port = NonZeroU16::new(443);
+        one[0].tagged.push(TaggedAddress { tag: "wan".into(), address: "fd00::1".into(), port });
+        assert_eq!(outcome(&one, wan), "[fd00::1]:443");
+        assert_eq!(outcome(&one, |s| s.address_from = AddressFrom::Node), "10.9.9.9:4647");
+        assert_eq!(outcome(&one, |s| s.port = port), "10.0.0.1:443");
+    }
+}

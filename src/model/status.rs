@@ -1,0 +1,144 @@
+//! The status that `/status` serves and the commands print.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Endpoint, Problem, ServerSet};
+use crate::model::Reason;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Joined,
+    Degraded,
+    Unknown,
+    NotJoined,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Joined, Self::Degraded, Self::Unknown, Self::NotJoined];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Joined => "joined",
+            Self::Degraded => "degraded",
+            Self::Unknown => "unknown",
+            Self::NotJoined => "not_joined",
+        }
+    }
+
+    pub fn is_ready(self) -> bool {
+        self <= Self::Degraded
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub targets: Vec<TargetStatus>,
+    /// Why the last reload of the config was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_error: Option<String>,
+}
+
+impl Status {
+    pub fn worst(&self) -> State {
+        self.targets.iter().map(|target| target.state).max().unwrap_or(State::Unknown)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TargetStatus {
+    pub name: String,
+    pub kind: String,
+    pub state: State,
+    #[serde(serialize_with = "write_addresses", deserialize_with = "read_addresses")]
+    pub servers: ServerSet,
+    /// The root cause comes first.
+    pub problems: Vec<Problem>,
+    pub evidence: Option<String>,
+    #[serde(skip_deserializing)]
+    pub heartbeat: Option<Heartbeat>,
+    pub datacenter: Option<String>,
+    pub skipped_instances: usize,
+    pub observe_only: bool,
+}
+
+impl TargetStatus {
+    pub fn starting(name: &str, kind: &str, observe_only: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind: kind.to_owned(),
+            state: State::Unknown,
+            servers: ServerSet::default(),
+            problems: Vec::new(),
+            evidence: None,
+            heartbeat: None,
+            datacenter: None,
+            skipped_instances: 0,
+            observe_only,
+        }
+    }
+
+    /// Puts a problem in its place, causes before effects. A reason is listed once.
+    pub fn add(&mut self, problem: Problem) {
+        if self.problems.iter().any(|other| other.reason == problem.reason) {
+            return;
+        }
+        self.problems.push(problem);
+        self.state = self.state.max(State::Degraded);
+        // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
+        use Reason::{AgentDenied, AgentUnreachable, NotAClient, WrongRegion};
+        let is_independent = |reason| {
+            !self.servers.is_empty()
+                && matches!(reason, AgentUnreachable | AgentDenied | NotAClient | WrongRegion)
+        };
+        self.problems.sort_by_key(|problem| (!is_independent(problem.reason), problem.reason));
+    }
+}
+
+/// The target's line of `/health`.
+impl fmt::Display for TargetStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.state.name())?;
+        self.problems.first().map_or(Ok(()), |problem| write!(f, " {problem}"))
+    }
+}
+
+fn write_addresses<S: Serializer>(servers: &ServerSet, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(servers.addresses())
+}
+
+fn read_addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ServerSet, D::Error> {
+    Vec::<Endpoint>::deserialize(deserializer).map(ServerSet::from_iter)
+}
+
+/// An agent's last heartbeat, as it was when we asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heartbeat {
+    pub seen_at: Instant,
+    pub age_when_seen: Duration,
+    pub ttl: Duration,
+}
+
+impl Heartbeat {
+    pub fn age(&self, now: Instant) -> Duration {
+        self.age_when_seen + now.saturating_duration_since(self.seen_at)
+    }
+
+    pub fn came_after(&self, moment: Instant) -> bool {
+        self.seen_at > moment + self.age_when_seen
+    }
+}
+
+impl Serialize for Heartbeat {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Heartbeat", 2)?;
+        fields.serialize_field("age_seconds", &self.age(Instant::now()).as_secs_f64())?;
+        fields.serialize_field("ttl_seconds", &self.ttl.as_secs_f64())?;
+        fields.end()
+    }
+}

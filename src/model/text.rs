@@ -1,0 +1,92 @@
+//! Text on its way out: to people, and into URLs and names.
+
+use std::fmt::Display;
+
+/// The number of the line that holds the byte at `offset`.
+pub fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+    1 + text.as_ref().iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
+
+/// Spells out the characters that could break a line or steer a terminal.
+pub fn escaped(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() && c != '\t') || reorders {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// Trims and escapes text, and cuts it after `limit` characters.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let text = text.trim();
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => escaped(&text[..end]) + "...",
+        None => escaped(text),
+    }
+}
+
+/// Joins the first few items with commas, and counts the rest.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(5).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The candidate that `typed` was most likely meant to be, if any is close.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Edit distance is quadratic, and no real name is this long.
+    const MAX_CHARS: usize = 128;
+    let typed = Some(typed.to_lowercase()).filter(|typed| typed.len() <= MAX_CHARS)?;
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len() <= MAX_CHARS)
+        .filter_map(|candidate| {
+            let lower = candidate.to_lowercase();
+            let distance = strsim::osa_distance(&typed, &lower);
+            let overlaps = typed.len().min(lower.len()) >= 3
+                && (lower.starts_with(&typed) || typed.starts_with(&lower));
+            (distance <= typed.len().div_ceil(3) || overlaps).then_some((distance, candidate))
+        })
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Encodes text as one URL path segment or query value.
+pub fn url_part(text: &str) -> impl Display {
+    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, RESERVED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_cannot_break_or_steer_a_terminal() {
+        assert_eq!(one_line("a\nb\x1b[2J\u{202e}", 99), "a\\nb\\u{1b}[2J\\u{202e}");
+        assert_eq!(one_line("ééé", 2), "éé...");
+    }
+
+    #[test]
+    fn only_close_names_are_suggested() {
+        let names = ["nomad", "consul", "token_file"];
+        assert_eq!(nearest("nomda", names), Some("nomad"));
+        assert_eq!(nearest("Nomad-Server", names), Some("nomad"));
+        assert_eq!(nearest("token", names), Some("token_file"));
+        assert_eq!(nearest("vault", names), None);
+    }
+}

@@ -1,0 +1,128 @@
+//! Runs the operator's commands: with no shell, no secrets, a time limit and bounded output.
+
+use std::fmt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use crate::model::{Problem, Reason};
+
+/// All that a child inherits. A list of what to remove would miss somebody's secret.
+const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_RUNTIME_DIR"];
+const MAX_OUTPUT_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub program: String,
+    pub arguments: Vec<String>,
+}
+
+impl Command {
+    /// A failure has `reason`, and as its detail the start of what the command printed on both
+    /// streams. `redact` sees that before it is cut to a line or escaped.
+    pub async fn run(
+        &self,
+        limit: Duration,
+        reason: Reason,
+        redact: impl Fn(&str) -> String,
+    ) -> Result<(), Problem> {
+        let mut output = Vec::new();
+        let cause = match tokio::time::timeout(limit, self.wait(&mut output)).await {
+            Ok(Ok(status)) if status.success() => return Ok(()),
+            Ok(Ok(status)) => format!("failed ({status})"),
+            Ok(Err(error)) => format!("could not start: {error}"),
+            Err(_) => format!("was killed after {}", humantime::format_duration(limit)),
+        };
+        let detail = redact(&String::from_utf8_lossy(&output));
+        Err(Problem::new(reason, format!("{self} {cause}")).detail(detail))
+    }
+
+    async fn wait(&self, output: &mut Vec<u8>) -> std::io::Result<ExitStatus> {
+        let (reader, writer) = std::io::pipe()?;
+        let mut reader = pipe::Receiver::from_owned_fd(reader.into())?;
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut child = tokio::process::Command::new(&self.program)
+            .args(&self.arguments)
+            .env_clear()
+            .envs(inherited)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .process_group(0)
+            .spawn()?;
+        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let mut chunk = vec![0; 4096];
+        let mut keep = |read: &[u8]| {
+            output.extend(read.iter().take(MAX_OUTPUT_BYTES.saturating_sub(output.len())));
+        };
+        // Waits for the exit and not for the pipe, which a daemon that it starts may hold open.
+        let status = loop {
+            tokio::select! {
+                status = child.wait() => break status?,
+                Ok(count @ 1..) = reader.read(&mut chunk) => keep(&chunk[..count]),
+            }
+        };
+        group.0 = None;
+        if let Ok(count) = rustix::io::read(&reader, &mut chunk) {
+            keep(&chunk[..count]);
+        }
+        // Such a daemon would die of SIGPIPE if nobody read what it prints.
+        tokio::spawn(async move { tokio::io::copy(&mut reader, &mut tokio::io::sink()).await });
+        Ok(status)
+    }
+}
+
+impl fmt::Display for Command {
+    /// Only the program: arguments may hold secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.program)
+    }
+}
+
+/// Kills a process group whose leader we stop waiting for, at a time-out or at shutdown.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            // It fails only if they have all ended already.
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::OnceCell;
+
+    use super::*;
+    use crate::model::time::secs;
+
+    /// The message of a script's failure, and the output that was kept.
+    async fn fail(script: &str) -> (String, String) {
+        let shell = Command { program: "sh".into(), arguments: vec!["-c".into(), script.into()] };
+        let output = OnceCell::new();
+        let keep = |text: &str| output.get_or_init(|| text.to_owned()).clone();
+        let problem = shell.run(secs(60), Reason::CheckFailed, keep).await.unwrap_err();
+        (problem.message, output.into_inner().unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_failure_carries_the_start_of_both_streams() {
+        let script = "echo out; echo err >&2; head -c 1000000 /dev/zero; exit 3";
+        let (message, output) = fail(script).await;
+        assert_eq!(message, "`sh` failed (exit status: 3)");
+        assert!(output.starts_with("out\nerr\n"));
+        assert_eq!(output.len(), MAX_OUTPUT_BYTES);
+    }
+
+    #[tokio::test]
+    async fn a_child_inherits_almost_nothing() {
+        let (_, output) = fail("env; false").await;
+        assert!(output.contains("PATH="));
+        assert!(std::env::var("CARGO_PKG_NAME").is_ok() && !output.contains("CARGO_PKG"));
+    }
+}

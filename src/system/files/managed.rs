@@ -1,0 +1,193 @@
+//! A file that rejoin keeps at given contents.
+
+use std::fs;
+use std::io::{
+    ErrorKind, {self},
+};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
+use rustix::io::Errno;
+
+use super::atomic::{folder_of, follow_links};
+use super::{Attributes, StagedFile, WriteError, read_bytes};
+use crate::system::lock;
+
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub path: PathBuf,
+    /// What the operator asked for. The rest comes from the existing file.
+    pub attributes: Attributes,
+    pub default_mode: u32,
+}
+
+impl Destination {
+    /// The path with its symlinks resolved, as far as they exist.
+    pub fn real_path(&self) -> PathBuf {
+        let path = follow_links(&self.path).unwrap_or_else(|_| self.path.clone());
+        let folder = fs::canonicalize(folder_of(&path)).ok();
+        folder
+            .zip(path.file_name())
+            .map_or_else(|| path.clone(), |(folder, name)| folder.join(name))
+    }
+}
+
+#[derive(Debug)]
+pub struct ManagedFile {
+    destination: Destination,
+    /// So that a deleted file comes back as it was.
+    last_seen: Mutex<Attributes>,
+}
+
+impl ManagedFile {
+    pub fn new(destination: Destination) -> Self {
+        let mode = Some(destination.default_mode);
+        Self { destination, last_seen: Mutex::new(Attributes { mode, ..Attributes::default() }) }
+    }
+
+    /// A file of our own, whose mode is always `mode`.
+    pub fn private(path: PathBuf, mode: u32) -> Self {
+        let attributes = Attributes { mode: Some(mode), ..Attributes::default() };
+        Self::new(Destination { path, attributes, default_mode: mode })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.destination.path
+    }
+
+    /// What the file holds, if it exists.
+    pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
+        self.inspect()?.map(|_| read_bytes(&follow_links(self.path())?, MAX_BYTES)).transpose()
+    }
+
+    fn inspect(&self) -> io::Result<Option<fs::Metadata>> {
+        match fs::metadata(self.path()) {
+            Ok(file) if file.is_file() => Ok(Some(file)),
+            Ok(_) => Err(io::Error::other("it is not a regular file")),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the file already has these contents, and the attributes that were asked for.
+    pub fn is_current(&self, contents: &[u8]) -> Result<bool, WriteError> {
+        let Some(file) = self.inspect().map_err(WriteError::at(self.path()))? else {
+            return Ok(false);
+        };
+        let found = Attributes::from(&file);
+        *lock(&self.last_seen) = found;
+        Ok(self.destination.attributes.or(found) == found
+            && file.len() == contents.len() as u64
+            && read_bytes(self.path(), file.len()).is_ok_and(|held| held == contents))
+    }
+
+    /// Finds, without writing, what would keep even root from replacing the file.
+    pub fn check_writable(&self) -> Result<(), WriteError> {
+        let check = || {
+            self.inspect()?;
+            let path = follow_links(self.path())?;
+            let disk = statvfs(folder_of(&path))?;
+            let file = statx(CWD, &path, AtFlags::empty(), StatxFlags::empty());
+            let obstacle = if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
+                Errno::ROFS
+            } else if disk.f_blocks > 0 && disk.f_bfree == 0 {
+                Errno::NOSPC
+            } else if file
+                .is_ok_and(|file| file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+            {
+                Errno::BUSY
+            } else {
+                return Ok(());
+            };
+            Err(io::Error::from(obstacle))
+        };
+        match check() {
+            // The daemon may see more than the user who asks.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            outcome => outcome.map_err(WriteError::at(self.path())),
+        }
+    }
+
+    /// What the file holds, as text. One that is missing or unreadable is empty.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.read().ok().flatten().unwrap_or_default()).into_owned()
+    }
+
+    /// Call `is_current` first, which notes the attributes to keep.
+    pub fn stage(&self, contents: &[u8]) -> Result<StagedFile, WriteError> {
+        self.stage_as(".rejoin-new", contents)
+    }
+
+    /// A staged file that is only to be checked, and does not disturb a running daemon's.
+    pub fn stage_trial(&self, contents: &[u8]) -> Result<StagedFile, WriteError> {
+        self.stage_as(".rejoin-trial", contents)
+    }
+
+    fn stage_as(&self, ending: &str, contents: &[u8]) -> Result<StagedFile, WriteError> {
+        let attributes = self.destination.attributes.or(*lock(&self.last_seen));
+        StagedFile::new(self.path(), ending, contents, attributes)
+            .map_err(WriteError::at(self.path()))
+    }
+
+    /// Makes the file hold `contents`, and says whether that took a write.
+    pub fn ensure(&self, contents: &[u8]) -> Result<bool, WriteError> {
+        if self.is_current(contents)? {
+            return Ok(false);
+        }
+        self.stage(contents)?.install().map_err(WriteError::at(self.path()))?;
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+    use super::*;
+
+    fn managed(path: &Path) -> ManagedFile {
+        let attributes = Attributes::default();
+        ManagedFile::new(Destination { path: path.into(), attributes, default_mode: 0o644 })
+    }
+
+    #[test]
+    fn an_identical_write_is_skipped() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = managed(&folder.path().join("f"));
+        assert!(file.ensure(b"one").unwrap());
+        assert!(!file.ensure(b"one").unwrap());
+        assert!(file.ensure(b"two").unwrap());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_mode_survives_a_rewrite_and_a_deletion() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("f");
+        let file = managed(&path);
+        file.ensure(b"one").unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+        file.ensure(b"two").unwrap();
+        fs::remove_file(&path).unwrap();
+        file.ensure(b"two").unwrap();
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    fn symlinks_are_followed_but_not_in_circles_or_to_devices() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        symlink("real", at("link")).unwrap();
+        managed(&at("link")).ensure(b"one").unwrap();
+        assert!(at("link").is_symlink());
+        assert_eq!(fs::read(at("real")).unwrap(), b"one");
+        symlink("loop", at("loop")).unwrap();
+        assert!(managed(&at("loop")).ensure(b"one").is_err());
+        let _socket = std::os::unix::net::UnixListener::bind(at("socket")).unwrap();
+        let error = managed(&at("socket")).ensure(b"one").unwrap_err();
+        assert!(error.to_string().contains("not a regular file"));
+    }
+}

@@ -1,0 +1,71 @@
+//! Reads files as people save them, up to a limit.
+
+use std::fs::File;
+use std::io::{
+    Read, {self},
+};
+use std::path::Path;
+
+use crate::model::text::line_at;
+
+/// Reads a file that a person may have saved with any editor. Refuses one over `limit` bytes.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    decode(&read_bytes(path, limit)?)
+}
+
+pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {} KiB", limit >> 10)));
+    }
+    Ok(bytes)
+}
+
+/// Decodes UTF-8, or UTF-16 behind a byte order mark, and turns every line ending into `\n`.
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => utf8(bytes)?,
+    };
+    if text.contains('\0') {
+        return Err(io::Error::other("it holds NUL bytes; save it as UTF-8 text"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn utf8(bytes: &[u8]) -> io::Result<String> {
+    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+        let line = line_at(bytes, error.valid_up_to());
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
+    let (pairs, odd) = bytes.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
+    text.ok_or_else(|| io::Error::other("it is broken UTF-16; save it as UTF-8"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_decode_alike_however_they_were_saved() {
+        let saved: [&[u8]; 5] = [
+            b"a\nb",
+            b"\xEF\xBB\xBFa\r\nb",
+            b"a\rb",
+            b"\xFF\xFEa\0\r\0\n\0b\0",
+            b"\xFE\xFF\0a\0\n\0b",
+        ];
+        for bytes in saved {
+            assert_eq!(decode(bytes).unwrap(), "a\nb");
+        }
+        assert!(decode(b"a\n\xE9").unwrap_err().to_string().contains("line 2"));
+        assert!(decode(b"a\0b\0").unwrap_err().to_string().contains("NUL"));
+    }
+}

@@ -1,0 +1,90 @@
+//! State that outlives the process, as JSON with a format version.
+
+use std::marker::PhantomData;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::{ManagedFile, StateDir, WriteError};
+use crate::model::{Problem, Reason, StateFormat};
+
+#[derive(Serialize)]
+struct Versioned<T> {
+    version: u64,
+    #[serde(flatten)]
+    state: T,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u64,
+}
+
+enum Contents<T> {
+    Nothing,
+    Readable(T),
+    Corrupt,
+    Newer(u64),
+}
+
+pub struct StateFile<T> {
+    folder: StateDir,
+    file: ManagedFile,
+    format: PhantomData<fn(T)>,
+}
+
+impl<T: StateFormat> StateFile<T> {
+    pub fn new(folder: &StateDir, target: &str) -> Self {
+        let file = ManagedFile::private(folder.file(&format!("{target}.{}.json", T::KIND)), 0o600);
+        Self { folder: folder.clone(), file, format: PhantomData }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.file.path().exists()
+    }
+
+    /// The saved state, if there is any that this release can read.
+    pub fn load(&self) -> Option<T> {
+        let why = match self.find() {
+            Ok(Contents::Nothing) => return None,
+            Ok(Contents::Readable(state)) => return Some(state),
+            Ok(Contents::Corrupt) => "it is corrupt".to_owned(),
+            Ok(Contents::Newer(_)) => "it is from a newer rejoin".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        tracing::warn!("starting without {}: {why}", self.file.path().display());
+        None
+    }
+
+    /// Never overwrites what it cannot read: a corrupt file is set aside, and a newer one stays.
+    pub fn save(&self, state: &T) -> Result<(), Problem> {
+        let path = self.file.path();
+        let failed = WriteError::at(path);
+        self.folder.create()?;
+        match self.find().map_err(&failed)? {
+            Contents::Nothing | Contents::Readable(_) => {}
+            Contents::Corrupt => {
+                fs::rename(path, path.with_extension("corrupt")).map_err(&failed)?
+            }
+            Contents::Newer(version) => {
+                let path = path.display();
+                let message = format!("{path} is in format {version}, from a newer rejoin");
+                return Err(Problem::new(Reason::WriteFailed, message).hint(
+                    "Upgrade rejoin, or move the file away. Until then it is left as it is.",
+                ));
+            }
+        }
+        let json = serde_json::to_vec(&Versioned { version: T::VERSION, state });
+        self.file.ensure(&json.map_err(|error| failed(error.into()))?)?;
+        Ok(())
+    }
+
+    fn find(&self) -> io::Result<Contents<T>> {
+        let Some(bytes) = self.file.read()? else { return Ok(Contents::Nothing) };
+        Ok(match serde_json::from_slice(&bytes) {
+            Ok(Header { version }) if version > T::VERSION => Contents::Newer(version),
+            Ok(_) => serde_json::from_slice(&bytes).map_or(Contents::Corrupt, Contents::Readable),
+            Err(_) => Contents::Corrupt,
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! What every call goes through, from the outside in: tracing, credentials, a deadline and a size
+//! limit.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use hyper::header::{AUTHORIZATION, HeaderValue};
+use tokio::time::timeout;
+use tower::layer::layer_fn;
+use tower::util::BoxCloneSyncService;
+use tower::{Layer, Service, ServiceExt, service_fn};
+
+use super::pool::StreamingReply;
+use super::token::Token;
+use super::{Call, ClientSettings, Error, Location, Reply};
+use crate::model::Secret;
+use crate::model::time::secs;
+
+const MAX_PAUSE_IN_BODY: Duration = secs(5);
+
+/// The layers further in.
+type Next<T> = BoxCloneSyncService<Call, T, Error>;
+
+/// Makes a layer of a function that takes the call and the layers further in.
+pub fn around<S, F, R, T>(middleware: F) -> impl Layer<S, Service = Next<T>>
+where
+    S: Service<Call, Error = Error, Future: Send> + Clone + Send + Sync + 'static,
+    F: Fn(Call, Next<S::Response>) -> R + Clone + Send + Sync + 'static,
+    R: Future<Output = Result<T, Error>> + Send + 'static,
+    S::Response: 'static,
+{
+    layer_fn(move |inner: S| {
+        let (middleware, next) = (middleware.clone(), Next::new(inner));
+        Next::new(service_fn(move |call| middleware(call, next.clone())))
+    })
+}
+
+/// It logs no path, because a probe's URL may hold a token.
+pub async fn trace(peer: Arc<Location>, call: Call, next: Next<Reply>) -> Result<Reply, Error> {
+    let (method, started) = (call.method.clone(), Instant::now());
+    let outcome = next.oneshot(call).await;
+    let ms = started.elapsed().as_millis();
+    match &outcome {
+        Ok(reply) => tracing::trace!(%method, %peer, ms, status = reply.status.as_u16(), "HTTP"),
+        Err(error) => tracing::trace!(%method, %peer, ms, %error, "HTTP"),
+    }
+    outcome
+}
+
+pub struct Credentials {
+    /// With the name of the header that carries it.
+    token: Option<(&'static str, Token)>,
+    /// Encoded as it is sent.
+    basic_auth: Option<Secret>,
+}
+
+impl Credentials {
+    pub fn new(settings: &ClientSettings) -> Self {
+        let encode = |pair: &Secret| Secret::new(BASE64_STANDARD.encode(pair.expose()));
+        Self {
+            token: settings.token.clone().map(|(header, source)| (header, Token::new(source))),
+            basic_auth: settings.basic_auth.as_ref().map(encode),
+        }
+    }
+
+    pub fn token(&self) -> Result<Option<Secret>, Error> {
+        self.token.as_ref().map(|(_, token)| token.current().map_err(Error::Token)).transpose()
+    }
+}
+
+pub async fn authenticate(
+    credentials: Arc<Credentials>,
+    mut call: Call,
+    next: Next<Reply>,
+) -> Result<Reply, Error> {
+    let token = if call.sends_token { credentials.token()? } else { None };
+    if let (Some((header, _)), Some(token)) = (&credentials.token, &token) {
+        call.headers.insert(*header, sensitive(token.expose())?);
+    }
+    if let Some(pair) = &credentials.basic_auth {
+        call.headers.insert(AUTHORIZATION, sensitive(&format!("Basic {}", pair.expose()))?);
+    }
+    let mut reply = next.oneshot(call).await?;
+    if !reply.status.is_success() {
+        // An error page may repeat the request's headers, and we quote error pages.
+        let mut page = String::from_utf8_lossy(&reply.body).into_owned();
+        for secret in token.iter().chain(&credentials.basic_auth) {
+            page = page.replace(secret.expose(), "[redacted]");
+        }
+        reply.body = page.into_bytes();
+    }
+    Ok(reply)
+}
+
+fn sensitive(text: &str) -> Result<HeaderValue, Error> {
+    let mut value = HeaderValue::from_str(text).map_err(|_| Error::BadRequest)?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// It covers the connection, the request and the whole body of the reply.
+pub async fn deadline(call: Call, next: Next<Reply>) -> Result<Reply, Error> {
+    let limit = call.deadline.unwrap_or(Duration::MAX);
+    timeout(limit, next.oneshot(call)).await.unwrap_or(Err(Error::Timeout))
+}
+
+/// Collects the body, unless it is too large or stops arriving.
+pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply, Error> {
+    let limit = call.limit;
+    let mut reply = next.oneshot(call).await?;
+    let stream = reply.response.body_mut();
+    if stream.size_hint().lower() > limit as u64 {
+        return Err(Error::TooLarge(limit));
+    }
+    let mut body = Vec::new();
+    loop {
+        let frame = timeout(MAX_PAUSE_IN_BODY, stream.frame()).await;
+        let Some(frame) = frame.map_err(|_| Error::Stalled)? else {
+            return Ok(reply.finish(body));
+        };
+        if let Some(data) = frame?.data_ref() {
+            if body.len() + data.len() > limit {
+                return Err(Error::TooLarge(limit));
+            }
+            body.extend_from_slice(data);
+        }
+    }
+}

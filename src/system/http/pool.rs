@@ -1,0 +1,90 @@
+//! Sends a call over a connection that is kept alive for the next one.
+
+use std::sync::{Arc, Mutex};
+
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::{Request, Response, header};
+
+use super::connection::{
+    Connection, {self},
+};
+use super::{Call, ClientSettings, Error, Location, Reply};
+use crate::system::lock;
+use crate::system::tls::Tls;
+
+const MAX_IDLE_CONNECTIONS: usize = 2;
+const USER_AGENT: &str = concat!("rejoin/", env!("CARGO_PKG_VERSION"));
+
+pub struct Pool {
+    location: Location,
+    local_only: bool,
+    tls: Arc<Tls>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+/// A reply whose body is still to be read. Dropping it closes the connection.
+pub struct StreamingReply {
+    pub response: Response<Incoming>,
+    reconnected: bool,
+    connection: Connection,
+    pool: Arc<Pool>,
+}
+
+impl Pool {
+    pub fn new(settings: &ClientSettings, tls: Arc<Tls>) -> Self {
+        let (location, local_only) = (settings.location.clone(), settings.local_only);
+        Self { location, local_only, tls, idle: Mutex::default() }
+    }
+
+    pub async fn send(self: Arc<Self>, call: Call) -> Result<StreamingReply, Error> {
+        let request = self.request(call).map_err(|_| Error::BadRequest)?;
+        let idle = self.idle_connection().await;
+        let reconnected = idle.is_none();
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => Box::pin(connection::open(&self.location, &self.tls, self.local_only)).await?,
+        };
+        let response = connection.send_request(request).await?;
+        Ok(StreamingReply { response, reconnected, connection, pool: self })
+    }
+
+    fn request(&self, call: Call) -> Result<Request<Full<Bytes>>, hyper::http::Error> {
+        let (host, prefix) = match &self.location {
+            Location::Tcp { endpoint, prefix, .. } => (endpoint.to_string(), prefix.as_str()),
+            Location::Unix(_) => ("localhost".to_owned(), ""),
+        };
+        let mut request = Request::builder()
+            .method(call.method)
+            .uri(format!("{prefix}{}", call.path))
+            .header(header::HOST, host)
+            .header(header::USER_AGENT, USER_AGENT);
+        if !call.body.is_empty() {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+        }
+        let mut request = request.body(Full::new(call.body))?;
+        request.headers_mut().extend(call.headers);
+        Ok(request)
+    }
+
+    async fn idle_connection(&self) -> Option<Connection> {
+        loop {
+            let mut connection = lock(&self.idle).pop()?;
+            if connection.ready().await.is_ok() {
+                return Some(connection);
+            }
+        }
+    }
+}
+
+impl StreamingReply {
+    /// Call it with the whole body. The connection is then free for another call.
+    pub fn finish(self, body: Vec<u8>) -> Reply {
+        let mut idle = lock(&self.pool.idle);
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push(self.connection);
+        }
+        let (head, _) = self.response.into_parts();
+        Reply { status: head.status, headers: head.headers, body, reconnected: self.reconnected }
+    }
+}

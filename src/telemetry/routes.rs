@@ -1,0 +1,88 @@
+//! What each HTTP route answers. All of them only read.
+
+use std::sync::{Arc, Mutex};
+
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::{Method, Response, StatusCode};
+
+use super::{Metrics, StatusStore, metrics};
+use crate::model::{State, Status};
+use crate::system::lock;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+#[derive(Clone, Default)]
+pub struct Routes {
+    pub statuses: StatusStore,
+    pub metrics: Arc<Mutex<Vec<Metrics>>>,
+}
+
+impl Routes {
+    pub fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+        if method != Method::GET && method != Method::HEAD {
+            let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        let mut status = self.statuses.status();
+        match path.trim_end_matches('/') {
+            "/health" => health(&status),
+            "/ready" if status.worst().is_ready() => lines(StatusCode::OK, &status),
+            "/ready" => lines(StatusCode::SERVICE_UNAVAILABLE, &status),
+            "/live" => match self.statuses.stuck_target() {
+                None => reply(StatusCode::OK, TEXT, "live\n"),
+                Some(name) => {
+                    reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{name} is stuck\n"))
+                }
+            },
+            "/status" => encoded("application/json", serde_json::to_string(&status)),
+            "/metrics" => {
+                encoded(prometheus::TEXT_FORMAT, metrics::render(&status, &lock(&self.metrics)))
+            }
+            other => {
+                let name = other.strip_prefix("/health/");
+                status.targets.retain(|target| Some(target.name.as_str()) == name);
+                if status.targets.is_empty() {
+                    let routes =
+                        "try /health, /health/TARGET, /ready, /live, /status or /metrics\n";
+                    return reply(StatusCode::NOT_FOUND, TEXT, routes);
+                }
+                health(&status)
+            }
+        }
+    }
+}
+
+/// Consul reads 200 as passing, 429 as warning, and the rest as critical.
+fn health(status: &Status) -> Response<Full<Bytes>> {
+    let code = match status.worst() {
+        State::Joined => StatusCode::OK,
+        State::Degraded | State::Unknown => StatusCode::TOO_MANY_REQUESTS,
+        State::NotJoined => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    lines(code, status)
+}
+
+fn lines(code: StatusCode, status: &Status) -> Response<Full<Bytes>> {
+    reply(code, TEXT, status.targets.iter().map(|target| format!("{target}\n")).collect::<String>())
+}
+
+fn encoded(
+    kind: &'static str,
+    body: Result<String, impl std::fmt::Display>,
+) -> Response<Full<Bytes>> {
+    match body {
+        Ok(body) => reply(StatusCode::OK, kind, body),
+        Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n")),
+    }
+}
+
+fn reply(code: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = code;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

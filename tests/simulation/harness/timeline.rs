@@ -1,0 +1,43 @@
+//! Things that will happen, in order of time.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use super::{Ms, NEVER};
+
+pub struct Timeline<T>(VecDeque<(Ms, T)>);
+
+impl<T> Default for Timeline<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T> Timeline<T> {
+    pub fn add(&mut self, at: Ms, item: T) {
+        let place = self.0.partition_point(|(other, _)| *other <= at);
+        self.0.insert(place, (at, item));
+    }
+
+    pub fn due(&self) -> Ms {
+        self.0.front().map_or(NEVER, |(at, _)| *at)
+    }
+
+    pub fn pop(&mut self) -> T {
+        self.0.pop_front().unwrap().1
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        self.0.retain(|(_, item)| keep(item));
+    }
+}
+
+/// The longest that `delay` gives.
+pub const MAX_DELAY: Ms = 1500;
+
+/// How long a call takes to arrive, or its reply to return. One in eight is late, so replies pass
+/// each other and describe a past that has since changed.
+pub fn delay(rng: &mut Rng) -> Ms {
+    if rng.u8(..8) == 0 { rng.u64(..MAX_DELAY) } else { rng.u64(1..10) }
+}

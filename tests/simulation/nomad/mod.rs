@@ -1,0 +1,7 @@
+mod fleet;
+mod model;
+mod newcomers;
+mod restarts;
+mod restraint;
+mod sabotage;
+mod schedules;

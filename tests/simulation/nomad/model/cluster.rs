@@ -1,0 +1,85 @@
+//! The Nomad servers, as they really are.
+
+use std::net::IpAddr;
+
+use rejoin::model::{Endpoint, ServerSet};
+
+use super::Setup;
+use crate::harness::Ms;
+
+/// The last byte of a server's address.
+pub type ServerId = u8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Up,
+    Refusing,
+    /// A terminated machine: packets to it vanish.
+    BlackHole,
+}
+
+pub struct Cluster {
+    /// Each server's state, and when that began.
+    servers: Vec<(Liveness, Ms)>,
+    rpc_port: u16,
+    pub has_leader: bool,
+}
+
+impl Cluster {
+    pub fn new(setup: &Setup) -> Self {
+        let servers = vec![(Liveness::Up, 0); setup.servers];
+        Self { servers, rpc_port: setup.rpc_port, has_leader: true }
+    }
+
+    pub fn set(&mut self, server: ServerId, life: Liveness, now: Ms) {
+        let place = usize::from(server);
+        if place >= self.servers.len() {
+            self.servers.resize(place + 1, (Liveness::Refusing, 0));
+        }
+        if self.servers[place].0 != life {
+            self.servers[place] = (life, now);
+        }
+    }
+
+    /// An address that was never used refuses connections.
+    fn state(&self, server: ServerId) -> (Liveness, Ms) {
+        self.servers.get(usize::from(server)).copied().unwrap_or((Liveness::Refusing, 0))
+    }
+
+    pub fn life(&self, server: ServerId) -> Liveness {
+        self.state(server).0
+    }
+
+    pub fn up_since(&self, server: ServerId) -> Option<Ms> {
+        let (life, since) = self.state(server);
+        (life == Liveness::Up).then_some(since)
+    }
+
+    pub fn is_up(&self, server: ServerId) -> bool {
+        matches!(self.life(server), Liveness::Up)
+    }
+
+    pub fn live(&self) -> Vec<ServerId> {
+        (0..self.unused_id()).filter(|server| self.is_up(*server)).collect()
+    }
+
+    pub fn live_set(&self) -> ServerSet {
+        self.live().into_iter().map(|server| self.address(server)).collect()
+    }
+
+    pub fn unused_id(&self) -> ServerId {
+        self.servers.len().try_into().unwrap()
+    }
+
+    pub fn address(&self, server: ServerId) -> Endpoint {
+        let host = IpAddr::from([192, 0, 2, server]).try_into().unwrap();
+        Endpoint { host, port: self.rpc_port.try_into().unwrap() }
+    }
+}
+
+pub fn id_of(address: &Endpoint) -> ServerId {
+    match address.host.ip() {
+        Some(IpAddr::V4(ip)) => ip.octets()[3],
+        _ => panic!("{address} was never in the catalog"),
+    }
+}

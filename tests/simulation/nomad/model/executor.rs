@@ -1,0 +1,220 @@
+//! Carries out actions in the model, with the delays and the hangs of the real calls.
+
+use rejoin::agents::nomad::logic::{
+    Action, AgentSelf, Candidate, Event, HealthCheck, ProbeResult, SyncResult, WantedFiles,
+};
+use rejoin::model::{Endpoint, Problem, Reason};
+
+use super::agent::{DIAL_TIMEOUT, REGION, Route};
+use super::cluster::{Liveness, id_of};
+use super::faults::Change;
+use super::world::World;
+use crate::harness::{Ms, NEVER, SECOND, problem};
+
+/// How long a probe waits for a server.
+pub const PROBE_TIMEOUT: Ms = SECOND;
+const OLD_TOKEN_TIMEOUT: Ms = 5 * SECOND;
+
+pub struct Call {
+    pub action: Action,
+    pub began: Ms,
+    pub due: Ms,
+    /// Its process was killed. Nomad still serves it.
+    pub is_abandoned: bool,
+    /// The client that it was sent to has stopped.
+    pub is_cut: bool,
+    /// It has waited, or waits now, on a black hole.
+    pub has_stalled: bool,
+    has_pinged: bool,
+    /// Known already, and on its way back.
+    outcome: Option<Event>,
+}
+
+impl Call {
+    pub fn new(action: Action, began: Ms, due: Ms) -> Self {
+        Self {
+            action,
+            began,
+            due,
+            is_abandoned: false,
+            is_cut: false,
+            has_stalled: false,
+            has_pinged: false,
+            outcome: None,
+        }
+    }
+
+    pub fn is_inside_nomad(&self) -> bool {
+        matches!(self.action, Action::ReadSelf | Action::Push(_) | Action::Wake)
+    }
+}
+
+enum Refusal {
+    Gone,
+    Denied,
+    NoServer,
+}
+
+/// The error is when to try again.
+type Progress<T> = Result<T, Ms>;
+
+impl World {
+    pub(super) fn execute(&mut self, call: &mut Call) -> Progress<Event> {
+        if let Some(event) = call.outcome.take() {
+            return Ok(event);
+        }
+        let (event, takes) = match &call.action {
+            Action::SyncFiles(wanted) => return Ok(Event::FilesSynced(self.sync(wanted))),
+            Action::CheckHealth => return Ok(self.health_check()),
+            Action::ReadSelf => return self.read(call).map(Event::SelfRead),
+            Action::Push(servers) => return self.push(&servers.clone(), call).map(Event::Pushed),
+            Action::Wake => return self.wake(call).map(|forwarded| Event::Woke { forwarded }),
+            Action::ProbeKnown(servers) => self.probe(servers),
+            Action::ProbeServer { round, candidate, .. } => self.probe_server(*round, candidate),
+            Action::Restart => self.restart(),
+        };
+        call.outcome = Some(event);
+        Err(self.now + takes)
+    }
+
+    fn sync(&mut self, wanted: &WantedFiles) -> SyncResult {
+        let disk = &mut self.disk;
+        let mut synced = SyncResult::default();
+        if disk.drop_in.as_ref() != Some(&wanted.servers) || disk.ip_file != wanted.offered {
+            if disk.state.is_broken {
+                synced.problems.push(problem(Reason::WriteFailed));
+            } else {
+                (disk.drop_in, disk.ip_file) =
+                    (Some(wanted.servers.clone()), wanted.offered.clone());
+                self.log.writes.push(self.now);
+            }
+        }
+        synced.shadowed_by = self.setup.shadowed.then(|| "nomad.hcl".into());
+        synced
+    }
+
+    fn health_check(&mut self) -> Event {
+        let health_check = match &self.agent.process {
+            None => HealthCheck::Absent(problem(Reason::AgentUnreachable)),
+            Some(process) if process.known.is_empty() => HealthCheck::NoServers,
+            Some(_) => HealthCheck::HasServers,
+        };
+        let connection = self.agent.process.as_ref().map(|_| self.agent.starts);
+        let before = std::mem::replace(&mut self.rejoin.as_mut().unwrap().connected_to, connection);
+        Event::HealthChecked {
+            health: health_check,
+            reconnected: connection.is_none() || before != connection,
+        }
+    }
+
+    /// The client checks a token with a server, and falls back on its cache if none answers.
+    fn authorise(&mut self, call: &mut Call) -> Progress<Result<(), Refusal>> {
+        let Some(process) = self.agent.process.as_mut().filter(|_| !call.is_cut) else {
+            return Ok(Err(Refusal::Gone));
+        };
+        if !self.setup.acls || process.has_fresh_token(self.now) {
+            return Ok(Ok(()));
+        }
+        if !self.agent.ever_registered {
+            let give_up_at =
+                if self.setup.old_nomad { call.began + OLD_TOKEN_TIMEOUT } else { NEVER };
+            return if self.now < give_up_at {
+                Err(give_up_at)
+            } else {
+                Ok(Err(Refusal::NoServer))
+            };
+        }
+        match process.forward(&self.cluster, self.now) {
+            Route::Leader if self.agent.token_revoked => {
+                process.token_checked_at = None;
+                Ok(Err(Refusal::Denied))
+            }
+            Route::Leader => {
+                process.token_checked_at = Some(self.now);
+                Ok(Ok(()))
+            }
+            Route::Stalls if !call.has_stalled => {
+                call.has_stalled = true;
+                Err(self.now + DIAL_TIMEOUT)
+            }
+            _ => Ok(process.token_checked_at.map(drop).ok_or(Refusal::NoServer)),
+        }
+    }
+
+    fn read(&mut self, call: &mut Call) -> Progress<AgentSelf> {
+        Ok(match self.authorise(call)? {
+            Ok(()) => {
+                AgentSelf::Read(self.agent.process.as_ref().unwrap().info(&self.cluster, self.now))
+            }
+            Err(Refusal::Gone) => AgentSelf::Failed(problem(Reason::AgentUnreachable)),
+            Err(Refusal::Denied) => AgentSelf::Denied(problem(Reason::AgentDenied)),
+            Err(Refusal::NoServer) => AgentSelf::Blocked,
+        })
+    }
+
+    fn push(&mut self, servers: &[Endpoint], call: &mut Call) -> Progress<Result<(), Problem>> {
+        match self.authorise(call)? {
+            Ok(()) => {}
+            Err(Refusal::Denied) => return Ok(Err(problem(Reason::AgentDenied))),
+            Err(_) => return Ok(Err(problem(Reason::ReloadFailed))),
+        }
+        if self.any_is(Liveness::BlackHole, servers) && !call.has_pinged {
+            call.has_pinged = true;
+            return Err(self.now + DIAL_TIMEOUT);
+        }
+        let process = self.agent.process.as_mut().unwrap();
+        let took =
+            process.set_servers(servers.iter().map(id_of).collect(), &self.cluster, self.now);
+        Ok(if took { Ok(()) } else { Err(problem(Reason::ReloadFailed)) })
+    }
+
+    fn wake(&mut self, call: &mut Call) -> Progress<bool> {
+        let Some(process) = self.agent.process.as_mut().filter(|_| !call.is_cut) else {
+            return Ok(false);
+        };
+        if !self.agent.ever_registered {
+            return Err(NEVER);
+        }
+        match process.forward(&self.cluster, self.now) {
+            Route::Stalls if !call.has_stalled => {
+                call.has_stalled = true;
+                Err(self.now + DIAL_TIMEOUT)
+            }
+            route => Ok(route == Route::Leader),
+        }
+    }
+
+    fn any_is(&self, life: Liveness, servers: &[Endpoint]) -> bool {
+        servers.iter().any(|server| self.cluster.life(id_of(server)) == life)
+    }
+
+    fn probe(&self, servers: &[Endpoint]) -> (Event, Ms) {
+        let silent = (!self.any_is(Liveness::Up, servers)).then(|| servers.to_vec());
+        let waits = silent.is_some() && self.any_is(Liveness::BlackHole, servers);
+        (Event::KnownProbed { silent }, if waits { PROBE_TIMEOUT } else { 1 })
+    }
+
+    fn probe_server(&mut self, round: u64, candidate: &Candidate) -> (Event, Ms) {
+        // A live server gets a connection to its RPC port, then the calls in `nomad/io/probe.rs`.
+        let (result, requests, takes) = match self.cluster.life(id_of(&candidate.address)) {
+            Liveness::Refusing => (ProbeResult::Silent(String::new()), 0, 3),
+            Liveness::BlackHole => (ProbeResult::Silent(String::new()), 0, PROBE_TIMEOUT),
+            Liveness::Up if candidate.http_port.is_none() => (ProbeResult::PortOpen, 1, 3),
+            Liveness::Up if !self.cluster.has_leader => (ProbeResult::Leaderless, 3, PROBE_TIMEOUT),
+            Liveness::Up => (ProbeResult::Ready { regions: vec![REGION.into()] }, 4, 3),
+        };
+        self.log.server_probes.push((self.now, requests));
+        (Event::ServerProbed { round, candidate: candidate.clone(), result }, takes)
+    }
+
+    fn restart(&mut self) -> (Event, Ms) {
+        if self.disk.state.is_broken {
+            return (Event::Restarted(Err(problem(Reason::WriteFailed))), 1);
+        }
+        self.disk.last_restart = Some(self.now);
+        self.log.restarts.push(self.now);
+        self.schedule(self.now, Change::StopAgent);
+        self.schedule(self.now + SECOND, Change::StartAgent);
+        (Event::Restarted(Ok(())), SECOND)
+    }
+}

@@ -1,0 +1,66 @@
+//! The disk, and one process of rejoin.
+
+use std::time::Duration;
+
+use rejoin::agents::nomad::logic::Options;
+use rejoin::engine::{DisruptionBudget, SavedList, TargetSettings};
+use rejoin::model::{Selector, ServerSet};
+
+use super::Setup;
+use super::cluster::Cluster;
+use crate::harness::daemon::{Daemon, StateDisk};
+use crate::harness::{Ms, instant};
+use crate::nomad::sabotage::{Saboteur, Vice};
+
+/// All that survives `kill -9`.
+#[derive(Default)]
+pub struct Disk {
+    pub drop_in: Option<ServerSet>,
+    pub ip_file: ServerSet,
+    pub last_restart: Option<Ms>,
+    pub state: StateDisk,
+}
+
+impl Disk {
+    pub fn new(setup: &Setup, cluster: &Cluster) -> Self {
+        if setup.first_boot {
+            return Self::default();
+        }
+        let list = cluster.live_set();
+        let state = StateDisk {
+            saved_list: Some(SavedList { servers: list.clone() }),
+            ..StateDisk::default()
+        };
+        Self { drop_in: Some(list.clone()), ip_file: list, state, last_restart: None }
+    }
+
+    pub fn has_a_list(&self) -> bool {
+        self.drop_in.as_ref().is_some_and(|servers| !servers.is_empty())
+    }
+}
+
+pub struct Rejoin {
+    pub daemon: Daemon<Saboteur>,
+    /// Which start of the client its health checks are connected to.
+    pub connected_to: Option<u32>,
+    pub has_seen_a_heartbeat: bool,
+}
+
+impl Rejoin {
+    pub fn start(setup: &Setup, disk: &Disk, vice: Option<Vice>, now: Ms) -> Self {
+        let selector = Selector { min_servers: setup.min_servers, ..Selector::new("nomad") };
+        let mut target = TargetSettings::new("nomad", "nomad", selector);
+        target.policy.remove_after = Duration::from_millis(setup.remove_after);
+        let interval = setup.restart_min_interval;
+        let not_before = disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap));
+        let options = Options {
+            splay: setup.splay.map(Duration::from_millis),
+            restarts: DisruptionBudget::new(interval.map(Duration::from_millis), not_before),
+            avoid_hanging: false,
+        };
+        let written = disk.drop_in.clone().unwrap_or_default();
+        let daemon =
+            Daemon::start(target, Saboteur::new(options, vice), &disk.state, &written, now);
+        Self { daemon, connected_to: None, has_seen_a_heartbeat: false }
+    }
+}

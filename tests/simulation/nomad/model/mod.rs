@@ -1,0 +1,53 @@
+//! One host with a Nomad client, and its servers.
+
+pub mod agent;
+pub mod cluster;
+mod executor;
+pub mod faults;
+pub mod fleet;
+pub mod host;
+pub mod rules;
+pub mod world;
+
+use std::ops::RangeInclusive;
+
+use crate::harness::{Ms, SECOND};
+
+/// What stays the same throughout a run.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// How many servers run at the start.
+    pub servers: usize,
+    pub rpc_port: u16,
+    pub ttl: RangeInclusive<Ms>,
+    pub acls: bool,
+    /// Like 1.3: it ignores `exec=`, and gives up on a token where a newer one hangs.
+    pub old_nomad: bool,
+    /// The host has no files, and its client has yet to start. Otherwise it starts out joined.
+    pub first_boot: bool,
+    /// A later file's `retry_join`, which names no live server, replaces ours.
+    pub shadowed: bool,
+    pub min_servers: usize,
+    pub remove_after: Ms,
+    pub splay: Option<Ms>,
+    /// Absent when there is no restart command.
+    pub restart_min_interval: Option<Ms>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            servers: 3,
+            rpc_port: 4647,
+            ttl: 10 * SECOND..=20 * SECOND,
+            acls: false,
+            old_nomad: false,
+            first_boot: false,
+            shadowed: false,
+            min_servers: 1,
+            remove_after: 30 * SECOND,
+            splay: None,
+            restart_min_interval: None,
+        }
+    }
+}

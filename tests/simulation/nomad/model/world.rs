@@ -1,0 +1,282 @@
+//! The loop: moves time to whatever is due next.
+
+use fastrand::Rng;
+use rejoin::agents::nomad::logic::{Action, AgentSelf, Event};
+use rejoin::engine::Wakeup;
+use rejoin::model::{Problem, Reason, State, TargetStatus};
+
+use super::Setup;
+use super::agent::Agent;
+use super::cluster::{Cluster, Liveness};
+use super::executor::Call;
+use super::faults::{Change, Schedule};
+use super::host::{Disk, Rejoin};
+use super::rules::{History, LATENCY};
+use crate::harness::consul::{Behaviour, Consul, instance};
+use crate::harness::timeline::Timeline;
+use crate::harness::{Checked, MINUTE, Ms, NEVER, Violation};
+use crate::nomad::sabotage::Vice;
+
+/// Leaves room for a heartbeat before the run.
+pub const BEGINNING: Ms = 60 * MINUTE;
+
+/// When rejoin did what.
+#[derive(Default)]
+pub struct Log {
+    /// Only those that changed a file.
+    pub writes: Vec<Ms>,
+    pub pushes: Vec<Ms>,
+    pub reads: Vec<Ms>,
+    pub wakes: Vec<Ms>,
+    /// Of the servers that the client knows.
+    pub probes: Vec<Ms>,
+    pub restarts: Vec<Ms>,
+    /// Each with the number of requests that reached a live server.
+    pub server_probes: Vec<(Ms, usize)>,
+}
+
+pub struct World {
+    pub now: Ms,
+    pub setup: Setup,
+    pub cluster: Cluster,
+    pub agent: Agent,
+    pub disk: Disk,
+    pub calls: Vec<Call>,
+    pub log: Log,
+    /// Prints every event and action.
+    pub is_traced: bool,
+    pub(super) rejoin: Option<Rejoin>,
+    pub(super) history: History,
+    consul: Consul,
+    changes: Timeline<Change>,
+    vice: Option<Vice>,
+    rng: Rng,
+}
+
+impl World {
+    pub fn new(setup: Setup, seed: u64) -> Self {
+        Self::with_vice(setup, seed, None)
+    }
+
+    fn with_vice(setup: Setup, seed: u64, vice: Option<Vice>) -> Self {
+        let (now, mut rng) = (BEGINNING, Rng::with_seed(seed).fork());
+        let cluster = Cluster::new(&setup);
+        let disk = Disk::new(&setup, &cluster);
+        let agent = Agent::new(&setup, &cluster, now, &mut rng);
+        let mut history = History::default();
+        if let Some(process) = &agent.process {
+            history.heartbeat(process.last_heartbeat, process.ttl);
+        }
+        let mut consul = Consul::default();
+        consul.list_only(&cluster.live_set());
+        Self {
+            rejoin: Some(Rejoin::start(&setup, &disk, vice, now)),
+            consul,
+            calls: Vec::new(),
+            changes: Timeline::default(),
+            log: Log::default(),
+            is_traced: false,
+            now,
+            setup,
+            cluster,
+            agent,
+            disk,
+            history,
+            vice,
+            rng,
+        }
+    }
+
+    /// Runs a seed's schedule of faults, and the recovery after it.
+    pub fn run_seed(seed: u64, vice: Option<Vice>, is_traced: bool) -> Result<Log, Violation> {
+        let Schedule { setup, changes } = Schedule::of_seed(seed);
+        let mut world = Self { is_traced, ..Self::with_vice(setup, seed, vice) };
+        world.trace(&world.setup);
+        world.play(changes)?;
+        world.converge()?;
+        Ok(world.log)
+    }
+
+    /// Runs until the last of the changes, whose times count from now.
+    pub fn play(&mut self, changes: Vec<(Ms, Change)>) -> Checked {
+        let length = changes.iter().map(|(after, _)| *after).max().unwrap_or(0);
+        for (after, change) in changes {
+            self.schedule(self.now + after, change);
+        }
+        self.run_for(length)
+    }
+
+    pub(super) fn schedule(&mut self, at: Ms, change: Change) {
+        self.changes.add(at, change);
+    }
+
+    pub fn elapsed(&self) -> Ms {
+        self.now - BEGINNING
+    }
+
+    pub fn problem(&self, reason: Reason) -> Option<&Problem> {
+        self.status()?.problems.iter().find(|problem| problem.reason == reason)
+    }
+
+    pub fn status(&self) -> Option<&TargetStatus> {
+        self.rejoin.as_ref().map(|rejoin| &rejoin.daemon.status)
+    }
+
+    pub fn state(&self) -> State {
+        self.status().map_or(State::Unknown, |status| status.state)
+    }
+
+    pub fn run_for(&mut self, span: Ms) -> Checked {
+        let end = self.now + span;
+        loop {
+            let change_due = self.changes.due();
+            let agent_due = self.agent.due();
+            // The calls are kept with the soonest last.
+            let call_due = self.calls.last().map_or(NEVER, |call| call.due);
+            let daemon_due = self.rejoin.as_ref().map_or(NEVER, |rejoin| rejoin.daemon.due());
+            let next = change_due.min(agent_due).min(call_due).min(daemon_due);
+            if next > end {
+                self.now = end;
+                return Ok(());
+            }
+            self.now = next;
+            if next == change_due {
+                let change = self.changes.pop();
+                self.apply(change);
+            } else if next == agent_due {
+                self.step_agent();
+            } else if next == call_due {
+                self.step_call()?;
+            } else {
+                self.step_daemon()?;
+            }
+        }
+    }
+
+    fn trace(&self, what: &dyn std::fmt::Debug) {
+        if self.is_traced {
+            eprintln!("{:>7} ms  {what:?}", self.elapsed());
+        }
+    }
+
+    fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
+        let Some(rejoin) = &mut self.rejoin else { return Ok(()) };
+        if let Wakeup::ActionEnded(Event::SelfRead(AgentSelf::Read(info))) = &wakeup {
+            rejoin.has_seen_a_heartbeat |= !info.heartbeat_ttl.is_zero();
+        }
+        let actions =
+            rejoin.daemon.turn(wakeup, &self.disk.state, true, self.now, &mut self.rng)?;
+        for action in actions {
+            self.trace(&action);
+            self.check_action(&action)?;
+            match action {
+                Action::Push(_) => self.log.pushes.push(self.now),
+                Action::ReadSelf => self.log.reads.push(self.now),
+                Action::Wake => self.log.wakes.push(self.now),
+                Action::ProbeKnown(_) => self.log.probes.push(self.now),
+                _ => {}
+            }
+            let due = self.now + self.rng.u64(1..LATENCY / 2);
+            self.open(Call::new(action, self.now, due));
+        }
+        self.check_status()
+    }
+
+    fn open(&mut self, call: Call) {
+        let place = self.calls.partition_point(|other| other.due > call.due);
+        self.calls.insert(place, call);
+    }
+
+    fn step_call(&mut self) -> Checked {
+        let mut call = self.calls.pop().unwrap();
+        match self.execute(&mut call) {
+            Ok(_) if call.is_abandoned => {}
+            Ok(event) => {
+                self.trace(&event);
+                return self.turn(Wakeup::ActionEnded(event));
+            }
+            Err(due) => {
+                call.due = due;
+                self.open(call);
+            }
+        }
+        Ok(())
+    }
+
+    fn step_daemon(&mut self) -> Checked {
+        let daemon = &mut self.rejoin.as_mut().unwrap().daemon;
+        let wakeup = daemon.step(&mut self.consul, &mut self.disk.state, self.now, &mut self.rng);
+        wakeup.map_or(Ok(()), |wakeup| self.turn(wakeup))
+    }
+
+    fn step_agent(&mut self) {
+        let was_registered = self.agent.ever_registered;
+        if self.agent.step(&self.cluster, &self.disk, self.now, &mut self.rng) {
+            self.trace(&format_args!("the client heartbeats"));
+            self.history.heartbeat(self.now, self.agent.process.as_ref().unwrap().ttl);
+            if !was_registered {
+                self.release_calls(false);
+            }
+        }
+    }
+
+    fn release_calls(&mut self, is_cut: bool) {
+        for call in self.calls.iter_mut().filter(|call| call.is_inside_nomad()) {
+            call.due = self.now;
+            call.is_cut |= is_cut;
+        }
+        self.calls.sort_by_key(|call| std::cmp::Reverse(call.due));
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        self.trace(&change);
+        match change {
+            Change::Server(server, life) => self.cluster.set(server, life, self.now),
+            Change::Listing(server, health) => {
+                let address = self.cluster.address(server);
+                self.consul
+                    .list(&address.to_string(), health.map(|health| instance(address, health)));
+            }
+            Change::Leader(has_one) => self.cluster.has_leader = has_one,
+            Change::WipeServers => {
+                self.agent.process.iter_mut().for_each(|process| process.rejected = process.ttl > 0)
+            }
+            Change::Consul(behaviour) => self.consul.behave(behaviour),
+            Change::LoseConsulState => self.consul.lose_state(),
+            Change::Reregister => self.consul.list_only(&self.cluster.live_set()),
+            Change::BrokenDisk(is_broken) => self.disk.state.is_broken = is_broken,
+            Change::LoseSavedList => self.disk.state.saved_list = None,
+            Change::KillRejoin => {
+                self.rejoin = None;
+                self.calls.retain(Call::is_inside_nomad);
+                self.calls.iter_mut().for_each(|call| call.is_abandoned = true);
+            }
+            Change::StartRejoin => {
+                let start = || Rejoin::start(&self.setup, &self.disk, self.vice, self.now);
+                self.rejoin.get_or_insert_with(start);
+            }
+            Change::Paused(paused) => self.disk.state.is_paused = paused,
+            Change::StopAgent => {
+                self.agent.process = None;
+                self.history.agent_stopped(self.now);
+                self.release_calls(true);
+            }
+            Change::StartAgent => self.agent.start(&self.disk, self.now),
+            Change::RevokedToken(is_revoked) => self.agent.token_revoked = is_revoked,
+            Change::EndFaults => self.end_faults(),
+        }
+        if let Some(rejoin) = &mut self.rejoin {
+            rejoin.daemon.consul_changed(self.now);
+        }
+    }
+
+    fn end_faults(&mut self) {
+        use Change::*;
+        while self.cluster.live().len() < self.setup.min_servers {
+            self.apply(Server(self.cluster.unused_id(), Liveness::Up));
+        }
+        let repairs = [Leader(true), BrokenDisk(false), Paused(false), RevokedToken(false)];
+        let starts = [Consul(Behaviour::Sound), Reregister, StartRejoin, StartAgent];
+        repairs.into_iter().chain(starts).for_each(|change| self.apply(change));
+    }
+}

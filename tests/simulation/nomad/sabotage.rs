@@ -1,0 +1,103 @@
+//! The rules can fail: each of these reconcilers is the real one with a single vice.
+
+use rejoin::agents::nomad::logic::{Action, Event, NomadReconciler, Options};
+use rejoin::engine::{Inputs, Proof, Reconciler, Verdict};
+use rejoin::model::ServerSet;
+use rejoin::model::time::Clock;
+
+use super::model::world::World;
+use crate::harness::{Rule, schedules};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Vice {
+    WritesWhatConsulSays,
+    PushesEveryChange,
+    TrustsARunningClient,
+    IgnoresThePause,
+    NeverPushes,
+}
+
+/// With no vice, it is the real reconciler.
+pub struct Saboteur {
+    real: NomadReconciler,
+    vice: Option<Vice>,
+    last_pushed: Option<ServerSet>,
+}
+
+impl Saboteur {
+    pub fn new(options: Options, vice: Option<Vice>) -> Self {
+        Self { real: NomadReconciler::new(options), vice, last_pushed: None }
+    }
+}
+
+impl Reconciler for Saboteur {
+    type Action = Action;
+    type Event = Event;
+
+    fn observe(&mut self, event: Event, clock: &mut Clock) {
+        self.real.observe(event, clock);
+    }
+
+    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+        let may_act = inputs.may_act || self.vice == Some(Vice::IgnoresThePause);
+        let mut actions = self.real.plan(Inputs { may_act, ..inputs }, clock);
+        let servers = &inputs.view.servers;
+        match self.vice {
+            Some(Vice::WritesWhatConsulSays) => {
+                for action in &mut actions {
+                    if let (Action::SyncFiles(wanted), Some(current)) =
+                        (action, &inputs.view.current)
+                    {
+                        wanted.servers = current.healthy.clone();
+                    }
+                }
+            }
+            Some(Vice::PushesEveryChange) if may_act => {
+                actions.retain(|action| !matches!(action, Action::Push(_)));
+                if self.last_pushed.replace(servers.clone()).is_some_and(|last| last != *servers) {
+                    actions.push(Action::Push(servers.addresses().cloned().collect()));
+                }
+            }
+            Some(Vice::NeverPushes) => actions.retain(|action| !matches!(action, Action::Push(_))),
+            _ => {}
+        }
+        actions
+    }
+
+    fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
+        let mut verdict = self.real.verdict(inputs, clock);
+        if self.vice == Some(Vice::TrustsARunningClient) && verdict.heartbeat.is_some() {
+            verdict.proof = Proof::Joined;
+        }
+        verdict
+    }
+}
+
+fn is_caught(vice: Vice, rule: Rule) -> bool {
+    schedules::is_caught(rule, |seed| World::run_seed(seed, Some(vice), false))
+}
+
+#[test]
+fn an_empty_list_is_caught() {
+    assert!(is_caught(Vice::WritesWhatConsulSays, Rule::NoEmptyList));
+}
+
+#[test]
+fn a_push_to_a_healthy_client_is_caught() {
+    assert!(is_caught(Vice::PushesEveryChange, Rule::LeaveHealthyAlone));
+}
+
+#[test]
+fn a_join_without_evidence_is_caught() {
+    assert!(is_caught(Vice::TrustsARunningClient, Rule::JoinedMeansProven));
+}
+
+#[test]
+fn work_during_a_pause_is_caught() {
+    assert!(is_caught(Vice::IgnoresThePause, Rule::StillWhilePaused));
+}
+
+#[test]
+fn a_client_left_stranded_is_caught() {
+    assert!(is_caught(Vice::NeverPushes, Rule::Converges));
+}
