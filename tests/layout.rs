@@ -93,7 +93,17 @@ fn no_kind_of_agent_imports_another() {
 #[test]
 fn logic_does_no_io() {
     let logic = sources("agents").into_iter().filter(|(path, _)| path.contains("/logic/"));
-    let engine = ["budget", "driver", "job", "last_good", "persisted", "tracker", "verdict"];
+    let engine = [
+        "budget",
+        "driver",
+        "job",
+        "last_good",
+        "persisted",
+        "running",
+        "saved_list",
+        "tracker",
+        "verdict",
+    ];
     let engine = engine.iter().flat_map(|name| sources(&format!("engine/{name}.rs")));
     for (path, code) in logic.chain(engine).filter(|(path, _)| !path.ends_with("/tests.rs")) {
         let code = code.split("mod tests {").next().unwrap();

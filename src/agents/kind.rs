@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -12,6 +13,7 @@ use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, TargetSettings};
 use crate::model::Selector;
 use crate::system::files::{Destination, StateDir};
+use crate::system::http::ClientSettings;
 
 pub struct Kind {
     /// The name of its config section, and the `kind` in `/status`.
@@ -20,6 +22,8 @@ pub struct Kind {
     /// The keys that it takes besides those of every target.
     pub keys: &'static [&'static [&'static str]],
     pub read: ReadSection,
+    /// Checks of all its sections together that need another process. It runs after `read`.
+    pub verify: fn(&[Section]) -> Result<(), ConfigError>,
 }
 
 /// Reads the kind's own keys. The selector has its default service and tags.
@@ -56,7 +60,7 @@ pub struct ConfigContext<'a> {
 
 /// One target's own settings.
 pub trait Agent: DynEq + fmt::Debug + Send + Sync {
-    /// Builds the reconciler and the executor, and passes them to [`Context::run`].
+    /// Builds the reconciler and the executor, and passes them to [`Context::run`]. It may block.
     fn start(&self, context: Context) -> BoxFuture<'static, Inspection>;
 
     /// The file that it writes.
@@ -64,9 +68,19 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
         None
     }
 
-    /// For `rejoin validate`: a mistake, or else any warnings.
-    fn validate(&self, _target: &TargetSettings) -> Result<Vec<String>, String> {
-        Ok(Vec::new())
+    /// The files that it reads, and so must not write.
+    fn input_files(&self) -> Vec<&Path> {
+        Vec::new()
+    }
+
+    /// How it reaches its agent, so that `rejoin validate` can try the credentials.
+    fn api(&self) -> Option<&ClientSettings> {
+        None
+    }
+
+    /// Finds the mistakes that only `rejoin validate` looks for. It may block.
+    fn validate(&self, _target: &TargetSettings) -> Result<(), String> {
+        Ok(())
     }
 }
 

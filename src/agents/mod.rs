@@ -10,7 +10,7 @@ mod target;
 pub mod template;
 
 pub use kind::{Agent, ConfigContext, Kind, Sections};
-pub use target::{Context, Target};
+pub use target::{Carryover, Context, Shared, Target};
 
 /// Targets are listed in this order everywhere.
 pub const KINDS: &[Kind] = &[nomad::KIND, swarm::KIND, template::KIND];

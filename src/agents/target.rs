@@ -1,15 +1,17 @@
 //! One configured target, and what it is connected to while it runs.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::Agent;
 use crate::consul::Consul;
 use crate::engine::{Executor, Inspection, Mode, Reconciler, Report, Runner, TargetSettings};
-use crate::system::files::{Destination, StateDir};
+use crate::system::files::{Destination, StateDir, off_thread};
 use crate::telemetry::{Metrics, StatusStore, TransitionLog};
 
 #[derive(Clone, Debug)]
@@ -30,9 +32,33 @@ pub struct Context {
     pub mode: Mode,
     pub consul: Arc<Consul>,
     pub state_dir: StateDir,
-    pub metrics: Metrics,
+    pub carryover: Carryover,
     statuses: StatusStore,
     file: Option<Destination>,
+    stop: watch::Receiver<()>,
+}
+
+/// What all targets share.
+#[derive(Clone)]
+pub struct Shared {
+    pub mode: Mode,
+    pub consul: Arc<Consul>,
+    pub state_dir: StateDir,
+    pub statuses: StatusStore,
+}
+
+/// What outlives a change to a target's section.
+#[derive(Clone)]
+pub struct Carryover {
+    pub metrics: Metrics,
+    /// When the agent was last reloaded.
+    pub last_reload: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Carryover {
+    pub fn new(target: &str) -> prometheus::Result<Self> {
+        Ok(Self { metrics: Metrics::new(target)?, last_reload: Arc::default() })
+    }
 }
 
 impl Target {
@@ -40,29 +66,23 @@ impl Target {
         &self.settings.name
     }
 
-    /// Keeps the target joined. It ends only in the modes that make a single pass.
+    /// Keeps the target joined until the sender of `stop` is dropped, or a single pass is done.
     pub fn run(
         &self,
-        mode: Mode,
-        consul: &Arc<Consul>,
-        state_dir: &StateDir,
-        statuses: &StatusStore,
-        metrics: Metrics,
+        shared: &Shared,
+        carryover: Carryover,
+        stop: watch::Receiver<()>,
     ) -> impl Future<Output = Inspection> + use<> {
-        let settings = self.settings.clone();
-        let context = Context {
-            target: if mode == Mode::Daemon { settings } else { settings.for_single_pass() },
-            mode,
-            consul: consul.clone(),
-            state_dir: state_dir.clone(),
-            metrics,
-            statuses: statuses.clone(),
-            file: self.agent.file().cloned(),
-        };
+        let (settings, Shared { mode, consul, state_dir, statuses }) =
+            (self.settings.clone(), shared.clone());
+        statuses.mark_started(self.name());
+        let target = if mode == Mode::Daemon { settings } else { settings.for_single_pass() };
+        let file = self.agent.file().cloned();
+        let context = Context { target, mode, consul, state_dir, carryover, statuses, file, stop };
         let agent = self.agent.clone();
         // At debug level, so that the lines of the default level keep their form.
         let span = tracing::debug_span!("target", name = %self.name());
-        async move { agent.start(context).await }.instrument(span)
+        async move { off_thread(move || agent.start(context)).await.await }.instrument(span)
     }
 }
 
@@ -72,7 +92,8 @@ impl Context {
         reconciler: R,
         executor: impl Executor<R>,
     ) -> BoxFuture<'static, Inspection> {
-        let Self { target, mode, consul, state_dir, metrics, statuses, file } = self;
+        let Self { target, mode, consul, state_dir, carryover, statuses, file, stop } = self;
+        let metrics = carryover.metrics;
         let mut log = TransitionLog::new(metrics.clone());
         let on_report = Box::new(move |report: Report, now| {
             if mode == Mode::Daemon && !report.is_provisional {
@@ -81,7 +102,7 @@ impl Context {
             statuses.record(report, now);
         });
         let on_query = Arc::new(move |outcome| metrics.consul_request(outcome));
-        let runner = Runner { target, mode, consul, state_dir, file, on_query, on_report };
+        let runner = Runner { target, mode, consul, state_dir, file, stop, on_query, on_report };
         Box::pin(runner.run(reconciler, executor))
     }
 }

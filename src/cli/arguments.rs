@@ -79,7 +79,7 @@ pub enum Command {
     /// Run the daemon
     ///
     /// SIGHUP reloads the config; an invalid one is reported and the old one stays. SIGTERM stops
-    /// the daemon and leaves the files.
+    /// the daemon and leaves the files. Both let a reload or restart that has begun finish.
     #[command(after_help = "\
 Examples:
   rejoin run
@@ -88,8 +88,8 @@ Examples:
 
     /// Make one pass, and exit 0 if every target is joined or degraded
     ///
-    /// It takes at most 15 s. It drops absent servers at once, adds no splay, and never restarts
-    /// an agent.
+    /// It takes at most 15 s, unless a reload is still running then. It drops absent servers at
+    /// once, adds no splay, and never restarts an agent.
     #[command(after_help = "\
 Examples:
   rejoin once
@@ -162,6 +162,8 @@ Examples:
     },
 
     /// Observe a target without touching it, across restarts too
+    ///
+    /// It returns when any change that was under way has ended.
     #[command(after_help = "\
 Examples:
   rejoin pause          Every target

@@ -60,7 +60,7 @@ struct Row {
 
 pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
     let deadline = Instant::now() + TIMEOUT;
-    let config = match Config::load(flags).and_then(Config::with_targets) {
+    let config = match Config::load(flags).await.and_then(Config::with_targets) {
         Ok(config) => config,
         Err(error) => {
             let hint = Some("Correct it, and check with `rejoin validate`.".to_owned());

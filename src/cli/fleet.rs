@@ -36,9 +36,9 @@ pub async fn run(
     as_json: bool,
 ) -> Result<(), Failure> {
     let answer = Consul::new(config.consul.clone()).fleet(service, datacenter).await;
-    let (mut hosts, staleness) =
+    let (mut hosts, doubts) =
         answer.map_err(|why| Failure::Other(format!("{why} (next: {})", why.hint)))?;
-    staleness.iter().for_each(|why| output::complain(format_args!("warning: {why}")));
+    output::warnings(&doubts);
     if hosts.is_empty() {
         let next = "Load the service definition on each host, and use a token that may read it.";
         return Err(Failure::Other(format!(

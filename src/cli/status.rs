@@ -8,7 +8,8 @@ use crate::model::Status;
 use crate::system::http::{Call, Client, Location, json};
 
 pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
-    let (status, verbatim) = ask(Config::load_listen(flags)?).await.map_err(Failure::Other)?;
+    let (status, verbatim) =
+        ask(Config::load_listen(flags).await?).await.map_err(Failure::Other)?;
     if as_json {
         output::json(&verbatim)
     } else {

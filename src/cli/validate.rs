@@ -5,7 +5,7 @@ use crate::config::ConfigError;
 use crate::daemon::Config;
 use crate::system::http::Client;
 
-pub fn run(config: &Config) -> Result<(), Failure> {
+pub async fn run(config: &Config) -> Result<(), Failure> {
     output::warnings(&config.warnings);
     for target in &config.targets {
         let mistake = |why| {
@@ -14,9 +14,13 @@ pub fn run(config: &Config) -> Result<(), Failure> {
                 format!("{}.{}: {why}", target.settings.kind, target.name()),
             )
         };
-        output::warnings(&target.agent.validate(&target.settings).map_err(mistake)?);
+        target.agent.validate(&target.settings).map_err(mistake)?;
     }
-    output::warnings(&Client::new(config.consul.http.clone()).credential_warnings());
+    // These files may arrive later, and the daemon waits for them, so they are no error.
+    let agents = config.targets.iter().filter_map(|target| target.agent.api());
+    for api in agents.chain([&config.consul.http]) {
+        output::warnings(&Client::new(api.clone()).credential_warnings().await);
+    }
     output::say(format_args!("{} is valid.", config.origin));
     output::say(format_args!("consul: {}", config.consul.http.location));
     for target in &config.targets {

@@ -11,7 +11,7 @@ use crate::model::time::millis;
 const PERIOD: Duration = millis(100);
 
 pub async fn run(flags: &Flags, limit: Duration) -> Result<(), Failure> {
-    let listen = Config::load_listen(flags)?;
+    let listen = Config::load_listen(flags).await?;
     let mut awaited = format!("no daemon has answered on {listen}");
     let mut hint = None;
     let watching = async {

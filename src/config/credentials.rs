@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use rustls::pki_types::ServerName;
 
 use super::{ConfigError, Environment, Section, values};
-use crate::model::Secret;
 use crate::system::files::read_text;
-use crate::system::http::{Location, TokenSource};
+use crate::system::http::{Location, TokenKind, TokenSource};
 use crate::system::tls::TlsSettings;
 
 pub const KEYS: &[&str] = &["token_file", "ca_file", "cert_file", "key_file", "tls_server_name"];
@@ -58,16 +57,18 @@ pub fn token(
     section: &Section,
     environment: &Environment,
     file_variable: Option<&str>,
-    variable: &str,
+    kind: TokenKind,
     credential: &str,
-) -> Result<Option<TokenSource>, ConfigError> {
+) -> Result<Option<(TokenKind, TokenSource)>, ConfigError> {
     let from_environment = file_variable.and_then(|name| environment.path(name));
     if let Some(path) = section.path("token_file")?.or(from_environment) {
-        return Ok(Some(TokenSource::File(path)));
+        return Ok(Some((kind, TokenSource::File(path))));
     }
-    let fixed = environment.get(variable).map(Secret::token).transpose();
-    let fixed = fixed.map_err(|why| ConfigError::new(variable, why))?.map(TokenSource::Fixed);
-    Ok(fixed.or_else(|| credential_file(section, environment, credential).map(TokenSource::File)))
+    let fixed = environment.get(kind.variable).map(|text| kind.parse(text)).transpose();
+    let fixed = fixed.map_err(|why| ConfigError::new(kind.variable, why))?.map(TokenSource::Fixed);
+    let source =
+        fixed.or_else(|| credential_file(section, environment, credential).map(TokenSource::File));
+    Ok(source.map(|source| (kind, source)))
 }
 
 /// Outside the unit, this reads the files beside the config that the unit would pass.

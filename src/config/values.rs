@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::unistd::{Group, User};
@@ -188,16 +189,26 @@ pub fn group(value: &DeValue) -> Read<u32> {
     name.parse().ok().or_else(by_name).ok_or_else(|| format!("this host has no group {name:?}"))
 }
 
-pub fn command(value: &DeValue) -> Read<Command> {
-    let advice = "no shell runs it, so write each word apart: [\"systemctl\", \"restart\", \"x\"]";
-    let words = value.as_array().ok_or(advice)?;
-    let (program, arguments) = words.split_first().ok_or("the list is empty")?;
-    let program = text(program.get_ref())?;
-    if program.contains(' ') && !std::path::Path::new(&program).exists() {
-        return Err(advice.into());
+/// A program with a relative path starts at `folder`, as other paths do. A bare name is looked up
+/// in `PATH`.
+pub fn command(folder: PathBuf) -> impl Fn(&DeValue) -> Read<Command> {
+    move |value| {
+        let advice =
+            "no shell runs it, so write each word apart: [\"systemctl\", \"restart\", \"x\"]";
+        let words = value.as_array().ok_or(advice)?;
+        let (program, arguments) = words.split_first().ok_or("the list is empty")?;
+        let written = text(program.get_ref())?;
+        let mut program = PathBuf::from(&written);
+        if written.contains('/') {
+            program =
+                std::path::absolute(folder.join(program)).map_err(|error| error.to_string())?;
+        }
+        if written.contains(' ') && !program.exists() {
+            return Err(advice.into());
+        }
+        let arguments: Read<_> = arguments.iter().map(|word| verbatim(word.get_ref())).collect();
+        Ok(Command { program, arguments: arguments? })
     }
-    let arguments: Read<_> = arguments.iter().map(|word| verbatim(word.get_ref())).collect();
-    Ok(Command { program, arguments: arguments? })
 }
 
 #[cfg(test)]

@@ -4,9 +4,11 @@ use super::ConsulSettings;
 use crate::config::{ConfigError, Environment, Section, credentials, values};
 use crate::model::Secret;
 use crate::model::time::secs;
-use crate::system::http::{ClientSettings, Location};
+use crate::system::http::{ClientSettings, Location, TokenKind};
 
 pub const KEYS: &[&str] = &["address", "namespace", "partition", "wait", "max_stale"];
+
+const TOKEN: TokenKind = TokenKind { header: "x-consul-token", variable: "CONSUL_HTTP_TOKEN" };
 
 pub fn read(
     section: &Section,
@@ -19,8 +21,7 @@ pub fn read(
     let tls = credentials::tls(section, environment, "CONSUL", skip_verify)?;
     credentials::warn_of_weak_tls(section, &location, &tls, warnings);
     let token_file = Some("CONSUL_HTTP_TOKEN_FILE");
-    let token =
-        credentials::token(section, environment, token_file, "CONSUL_HTTP_TOKEN", "consul-token")?;
+    let token = credentials::token(section, environment, token_file, TOKEN, "consul-token")?;
     let basic_auth = environment.get("CONSUL_HTTP_AUTH").map(|pair| {
         Secret::new(if pair.contains(':') { pair.to_owned() } else { format!("{pair}:") })
     });
@@ -28,13 +29,7 @@ pub fn read(
         Ok(section.get(key, values::name)?.or_else(|| environment.get(variable).map(str::to_owned)))
     };
     Ok(ConsulSettings {
-        http: ClientSettings {
-            location,
-            tls,
-            token: token.map(|source| ("x-consul-token", source)),
-            basic_auth,
-            local_only: false,
-        },
+        http: ClientSettings { location, tls, token, basic_auth, local_only: false },
         namespace: name("namespace", "CONSUL_NAMESPACE")?,
         partition: name("partition", "CONSUL_PARTITION")?,
         // With Consul's own jitter, 55 s stays under the 60 s at which many proxies cut in.

@@ -1,5 +1,6 @@
 //! Decides when a watch asks next, and from which index. It does no I/O.
 
+use std::mem;
 use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
@@ -13,30 +14,70 @@ const RETRY: Backoff = Backoff { first: millis(250), max: secs(8) };
 /// Without an index there is nothing to block on.
 const POLL: Duration = secs(2);
 
+/// A long poll that fails sooner than this was refused, and not cut by a proxy's time-out.
+const REFUSED_WITHIN: Duration = secs(2);
+/// This many refusals in a row are not bad luck.
+const MANY_REFUSALS: u32 = 3;
+
 #[derive(Clone, Copy, Debug)]
 pub enum QueryOutcome {
-    Fresh { index: Option<NonZeroU64> },
+    /// `is_streamed` says that it came from the agent's own copy of the catalog. Since Consul 1.10
+    /// every long poll on a service does. That copy can be frozen, and does not say so.
+    Fresh {
+        index: Option<NonZeroU64>,
+        is_streamed: bool,
+    },
     Stale,
     Failed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Any server answers it at once, and says how old its answer is.
+    Plain,
+    /// Only the leader answers it. It tells a server that lags from a Consul that was restored.
+    ToLeader,
+    LongPoll(NonZeroU64),
+}
+
 #[derive(Debug)]
 pub struct Cursor {
-    index: Option<NonZeroU64>,
+    wait: Duration,
+    next: Request,
+    /// The index of the last answer that was used.
+    last_index: Option<NonZeroU64>,
+    last_plain_at: Instant,
+    sent_at: Instant,
     failures: u32,
+    refused_long_polls: u32,
     not_before: Instant,
     /// When the requests so far would have ended, had they been evenly spaced.
     spaced_until: Instant,
 }
 
 impl Cursor {
-    pub fn new(now: Instant) -> Self {
-        Self { index: None, failures: 0, not_before: now, spaced_until: now }
+    /// `wait` is how long a long poll lasts.
+    pub fn new(wait: Duration, now: Instant) -> Self {
+        Self {
+            wait,
+            next: Request::Plain,
+            last_index: None,
+            last_plain_at: now,
+            sent_at: now,
+            failures: 0,
+            refused_long_polls: 0,
+            not_before: now,
+            spaced_until: now,
+        }
     }
 
-    /// The index to block on. With none, the next request returns at once.
-    pub fn index(&self) -> Option<NonZeroU64> {
-        self.index
+    pub fn request(&self) -> Request {
+        self.next
+    }
+
+    /// Changes then arrive only as often as the backoff lets us ask.
+    pub fn are_long_polls_refused(&self) -> bool {
+        self.refused_long_polls >= MANY_REFUSALS
     }
 
     /// How long to wait before the next request.
@@ -48,32 +89,61 @@ impl Cursor {
     }
 
     pub fn sent(&mut self, now: Instant) {
+        self.sent_at = now;
         self.spaced_until = self.spaced_until.max(now) + SPACING;
     }
 
-    /// Takes in how a request ended, and says whether that is worth telling anyone. A failed long
-    /// poll is not: proxies cut them short, so only the plain request that follows can tell.
+    /// Takes in how the request ended, and says whether to use its result.
     pub fn ended(&mut self, outcome: QueryOutcome, clock: &mut Clock) -> bool {
-        let blocked_on = self.index.take();
-        match outcome {
-            QueryOutcome::Fresh { index } => {
-                self.failures = 0;
-                // A query on an index from before a fall would sleep through changes.
-                self.index = index.filter(|_| index >= blocked_on);
-                if index.is_none() {
-                    self.not_before = clock.now + clock.about(POLL);
+        // Whatever is in doubt, a plain request settles it.
+        let request = mem::replace(&mut self.next, Request::Plain);
+        match (request, outcome) {
+            (Request::LongPoll(_), QueryOutcome::Failed) => {
+                // Proxies cut long polls, so only the plain request that follows can fail a watch.
+                let was_refused = clock.now < self.sent_at + REFUSED_WITHIN;
+                self.refused_long_polls =
+                    if was_refused { self.refused_long_polls.saturating_add(1) } else { 0 };
+                let delay = RETRY.delay(self.refused_long_polls.saturating_sub(1), clock);
+                self.not_before = clock.now + delay;
+                false
+            }
+            (Request::LongPoll(asked), QueryOutcome::Fresh { index: Some(index), is_streamed }) => {
+                self.refused_long_polls = 0;
+                let is_usable = index > asked || (index == asked && !is_streamed);
+                if is_usable {
+                    self.accept(Some(index), clock);
                 }
+                // A stream that is busy with old events must be checked too.
+                if is_streamed && clock.now >= self.last_plain_at + self.wait {
+                    self.next = Request::Plain;
+                }
+                is_usable
             }
-            QueryOutcome::Failed if blocked_on.is_some() => {
-                self.not_before = clock.now + clock.up_to(RETRY.first);
-                return false;
+            (Request::Plain, QueryOutcome::Fresh { index: index @ Some(_), .. })
+                if index < self.last_index =>
+            {
+                self.next = Request::ToLeader;
+                false
             }
-            QueryOutcome::Stale | QueryOutcome::Failed => {
+            (_, QueryOutcome::Fresh { index, .. }) => {
+                self.last_plain_at = clock.now;
+                self.accept(index, clock);
+                true
+            }
+            (_, QueryOutcome::Stale | QueryOutcome::Failed) => {
                 self.not_before = clock.now + RETRY.delay(self.failures, clock);
                 self.failures = self.failures.saturating_add(1);
+                true
             }
         }
-        true
+    }
+
+    fn accept(&mut self, index: Option<NonZeroU64>, clock: &mut Clock) {
+        (self.last_index, self.failures) = (index, 0);
+        match index {
+            Some(index) => self.next = Request::LongPoll(index),
+            None => self.not_before = clock.now + clock.about(POLL),
+        }
     }
 }
 
@@ -84,7 +154,7 @@ mod tests {
     use super::*;
 
     fn fresh(index: u64) -> QueryOutcome {
-        QueryOutcome::Fresh { index: NonZeroU64::new(index) }
+        QueryOutcome::Fresh { index: NonZeroU64::new(index), is_streamed: false }
     }
 
     /// Sends a request as soon as allowed. It ends as `outcome` after `took`.
@@ -104,27 +174,51 @@ mod tests {
     fn the_index_is_dropped_after_a_fall_a_zero_or_any_trouble() {
         for trouble in [fresh(4), fresh(0), QueryOutcome::Stale, QueryOutcome::Failed] {
             let mut now = Instant::now();
-            let mut cursor = Cursor::new(now);
+            let mut cursor = Cursor::new(secs(55), now);
             round(&mut cursor, &mut now, fresh(9), secs(0));
-            assert_eq!(cursor.index(), NonZeroU64::new(9));
+            assert_eq!(cursor.request(), Request::LongPoll(NonZeroU64::new(9).unwrap()));
             round(&mut cursor, &mut now, trouble, secs(0));
-            assert_eq!(cursor.index(), None);
+            assert_eq!(cursor.request(), Request::Plain);
         }
     }
 
     #[test]
     fn a_cut_long_poll_is_no_news_but_a_second_failure_is() {
         let mut now = Instant::now();
-        let mut cursor = Cursor::new(now);
+        let mut cursor = Cursor::new(secs(55), now);
         round(&mut cursor, &mut now, fresh(9), secs(0));
         assert!(!round(&mut cursor, &mut now, QueryOutcome::Failed, secs(30)));
         assert!(round(&mut cursor, &mut now, QueryOutcome::Failed, secs(0)));
     }
 
     #[test]
+    fn only_the_leader_is_believed_that_the_index_fell() {
+        let mut now = Instant::now();
+        let mut cursor = Cursor::new(secs(55), now);
+        assert!(round(&mut cursor, &mut now, fresh(9), secs(0)));
+        assert!(!round(&mut cursor, &mut now, fresh(4), secs(55)));
+        assert!(!round(&mut cursor, &mut now, fresh(4), secs(0)));
+        assert_eq!(cursor.request(), Request::ToLeader);
+        assert!(round(&mut cursor, &mut now, fresh(4), secs(0)));
+    }
+
+    #[test]
+    fn a_busy_stream_is_checked_once_for_each_wait() {
+        let mut now = Instant::now();
+        let mut cursor = Cursor::new(secs(55), now);
+        let mut plain = 0;
+        for index in 1..=120 {
+            plain += usize::from(cursor.request() == Request::Plain);
+            let outcome = QueryOutcome::Fresh { index: NonZeroU64::new(index), is_streamed: true };
+            assert!(round(&mut cursor, &mut now, outcome, secs(1)));
+        }
+        assert_eq!(plain, 3);
+    }
+
+    #[test]
     fn an_isolated_change_is_never_delayed_even_after_a_storm() {
         let mut now = Instant::now();
-        let mut cursor = Cursor::new(now);
+        let mut cursor = Cursor::new(secs(55), now);
         for index in 1..100 {
             round(&mut cursor, &mut now, fresh(index), secs(0));
         }
@@ -141,7 +235,7 @@ mod tests {
             script in prop::collection::vec((0..40_u8, prop_oneof![9 => Just(0), 1 => 0..6000_u64]), 200),
         ) {
             let mut now = Instant::now();
-            let mut cursor = Cursor::new(now);
+            let mut cursor = Cursor::new(secs(55), now);
             let mut sent = Vec::new();
             for (step, (kind, took)) in (5..).zip(script) {
                 let outcome = match kind {

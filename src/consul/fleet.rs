@@ -49,12 +49,12 @@ struct Check {
 }
 
 impl Consul {
-    /// Also says so if the answer is stale.
+    /// Also gives any reasons to doubt the answer.
     pub async fn fleet(
         &self,
         service: &str,
         datacenter: Option<&str>,
-    ) -> Result<(Vec<HostState>, Option<Problem>), Problem> {
+    ) -> Result<(Vec<HostState>, Vec<String>), Problem> {
         let path =
             format!("/v1/health/service/{}?stale{}", url_part(service), self.scope(datacenter));
         let call = Call { limit: reply::MAX_BYTES, ..Call::get(path).within(secs(60)) };
@@ -63,7 +63,11 @@ impl Consul {
             return Err(self.refusal(reply.status, &reply.excerpt()));
         }
         let entries: Vec<Entry> = json::parse(&reply.body).map_err(|why| self.bad_reply(why))?;
-        Ok((entries.iter().map(Entry::host_state).collect(), self.staleness(&reply)))
+        let mut doubts = Vec::from_iter(self.staleness(&reply).map(|why| why.to_string()));
+        if reply::is_filtered_by_acls(&reply) {
+            doubts.push("ACLs hide some hosts from this token, so they are not counted".into());
+        }
+        Ok((entries.iter().map(Entry::host_state).collect(), doubts))
     }
 }
 

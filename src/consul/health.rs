@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde::de::{Deserializer, SeqAccess, Visitor};
 
-use super::{Consul, Query};
+use super::{Consul, Query, reply};
 use crate::model::text::{nearest, url_part};
 use crate::model::time::secs;
 use crate::model::{Address, Catalog, Health, Instance, Problem, TaggedAddress};
@@ -26,9 +26,16 @@ pub struct Service {
     pub datacenter: Option<String>,
 }
 
+#[derive(Default)]
+pub struct ServiceCache {
+    spelling: Spelling,
+    /// As the last reply that could tell us said.
+    is_filtered: bool,
+}
+
 /// What is known about a service's name, for the "did you mean" hint.
 #[derive(Default)]
-pub enum Spelling {
+enum Spelling {
     #[default]
     Unchecked,
     Checked {
@@ -50,7 +57,7 @@ impl Spelling {
 
 impl Query for Service {
     type Value = Catalog;
-    type Cache = Spelling;
+    type Cache = ServiceCache;
 
     fn path(&self) -> String {
         format!("/v1/health/service/{}", url_part(&self.name))
@@ -64,12 +71,16 @@ impl Query for Service {
         &self,
         reply: &Reply,
         consul: &Consul,
-        spelling: &mut Spelling,
+        cache: &mut ServiceCache,
     ) -> Result<Catalog, Problem> {
+        let ServiceCache { spelling, is_filtered } = cache;
         if !reply.status.is_success() {
             return Err(consul.refusal(reply.status, &reply.excerpt()));
         }
         let instances = parse(&reply.body).map_err(|why| consul.bad_reply(&why))?;
+        if !reply::is_streamed(reply) {
+            *is_filtered = reply::is_filtered_by_acls(reply);
+        }
         match spelling {
             _ if !instances.is_empty() => *spelling = Spelling::Right,
             Spelling::Right => {}
@@ -82,7 +93,7 @@ impl Query for Service {
                 *spelling = Spelling::Checked { at: Instant::now(), similar };
             }
         }
-        Ok(Catalog { instances, similar_service: spelling.similar() })
+        Ok(Catalog { instances, similar_service: spelling.similar(), is_filtered: *is_filtered })
     }
 }
 

@@ -21,7 +21,7 @@ use crate::model::text::url_part;
 use crate::model::time::secs;
 use crate::model::{Problem, Secret};
 use crate::system::http::{Error, Location};
-use crate::system::tls::Tls;
+use crate::system::tls::trusting_nobody;
 
 const KV_TIMEOUT: Duration = secs(10);
 const READ_BUFFER: usize = 16 << 10;
@@ -70,7 +70,7 @@ impl Consul {
             datacenter: datacenter.map(|name| url_part(name).to_string()),
             ..QueryOptions::default()
         };
-        let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
+        let api = self.one_off_client().await.map_err(|error| self.unreachable(&error))?;
         // The watch waits for this, and it only queries a hint.
         let listing = self.bounded(secs(1), api.get_all_registered_service_names(Some(options)));
         Ok(listing.await?.response)
@@ -78,7 +78,7 @@ impl Consul {
 
     /// Reads through the leader. With `recurse`, every key that starts with `key`.
     pub async fn read_keys(&self, key: &str, recurse: bool) -> Result<Vec<KvEntry>, Problem> {
-        let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
+        let api = self.one_off_client().await.map_err(|error| self.unreachable(&error))?;
         let (path, namespace) = (url_path(key), self.encoded_namespace().unwrap_or_default());
         let request =
             ReadKeyRequest { key: &path, namespace: &namespace, recurse, ..Default::default() };
@@ -119,7 +119,7 @@ impl Consul {
                     .map(|()| true);
             }
         };
-        let api = self.one_off_client().map_err(|error| self.unreachable(&error))?;
+        let api = self.one_off_client().await.map_err(|error| self.unreachable(&error))?;
         let (key, namespace) = (url_path(key), self.encoded_namespace().unwrap_or_default());
         let request = CreateOrUpdateKeyRequest {
             key: &key,
@@ -139,14 +139,14 @@ impl Consul {
     }
 
     /// Built for each call, because rs-consul fixes its token and certificates at construction.
-    fn one_off_client(&self) -> Result<rs_consul::Consul, Error> {
+    async fn one_off_client(&self) -> Result<rs_consul::Consul, Error> {
         if let Some(obstacle) = self.settings.one_off_call_blocker() {
             return Err(Error::Connect(format!("this call cannot be made with {obstacle}")));
         }
         let location = &self.settings.http.location;
         let tls = match location.uses_tls() {
-            true => self.client.tls.current(),
-            false => Tls::trusting_nobody(),
+            true => self.settings.http.tls.current().await,
+            false => trusting_nobody(),
         };
         let mut connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls.map_err(Error::Tls)?.as_ref().clone())
@@ -160,7 +160,7 @@ impl Consul {
             .build(connector.enable_http1().build());
         let config = rs_consul::Config {
             address: location.to_string(),
-            token: self.client.token()?.map(|token| token.expose().to_owned()),
+            token: self.client.token().await?.map(|token| token.expose().to_owned()),
             ..rs_consul::Config::default()
         };
         Ok(rs_consul::Consul::new_with_client(config, client))

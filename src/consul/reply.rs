@@ -15,6 +15,15 @@ pub fn index(reply: &Reply) -> Option<NonZeroU64> {
     reply.header("x-consul-index")?.parse().ok()
 }
 
+pub fn is_streamed(reply: &Reply) -> bool {
+    reply.header("x-consul-query-backend") == Some("streaming")
+}
+
+/// Consul says so from 1.11, and never in a streamed reply.
+pub fn is_filtered_by_acls(reply: &Reply) -> bool {
+    reply.header("x-consul-results-filtered-by-acls") == Some("true")
+}
+
 impl Consul {
     fn problem(&self, reason: Reason, what: impl std::fmt::Display) -> Problem {
         Problem::new(reason, format!("Consul at {}: {what}", self.settings.http.location))
@@ -59,7 +68,7 @@ impl Consul {
     /// Says so if the server that answered may be behind.
     pub fn staleness(&self, reply: &Reply) -> Option<Problem> {
         // The streaming backend leaves both headers at meaningless defaults.
-        if reply.header("x-consul-query-backend") == Some("streaming") {
+        if is_streamed(reply) {
             return None;
         }
         let contact = reply.header("x-consul-lastcontact").and_then(|text| text.parse().ok());

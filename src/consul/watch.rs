@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::cursor::{Cursor, QueryOutcome};
+use super::cursor::{Cursor, QueryOutcome, Request};
 use super::{Consul, Observation, reply};
 use crate::model::Problem;
 use crate::model::time::{Clock, secs};
-use crate::system::http::{Call, Reply};
+use crate::system::http::{Call, Client, Reply};
 use crate::system::lock;
 
 /// How long an answer may take, on top of any time spent waiting for a change.
@@ -110,8 +110,8 @@ impl<S: Query> Watches<S, S::Value> {
 }
 
 async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Value>) {
-    let client = consul.client.with_own_connections();
-    let mut cursor = Cursor::new(Instant::now());
+    let client = Client::new(consul.settings.http.clone());
+    let mut cursor = Cursor::new(consul.settings.wait, Instant::now());
     let mut cache = S::Cache::default();
     let mut rng = fastrand::Rng::new();
     loop {
@@ -127,17 +127,27 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
         };
         tracing::debug!(path = query.path(), ?outcome, "asked Consul");
         shared.count(outcome);
-        let is_news = cursor.ended(outcome, &mut Clock::new(Instant::now(), &mut rng));
-        if is_news && *shared.latest.borrow() != observation {
+        let was_refused = cursor.are_long_polls_refused();
+        let is_usable = cursor.ended(outcome, &mut Clock::new(Instant::now(), &mut rng));
+        if cursor.are_long_polls_refused() && !was_refused {
+            let cause = observation.problem().map(ToString::to_string);
+            tracing::warn!(
+                path = query.path(),
+                cause,
+                "blocking queries fail while plain ones work, so a change can take 8 s to arrive"
+            );
+        }
+        if is_usable && *shared.latest.borrow() != observation {
             shared.latest.send_replace(observation);
         }
     }
 }
 
 fn request(consul: &Consul, query: &impl Query, cursor: &Cursor, clock: &mut Clock) -> Call {
-    let mut path = format!("{}?stale{}", query.path(), consul.scope(query.datacenter()));
+    let mode = if cursor.request() == Request::ToLeader { "consistent" } else { "stale" };
+    let mut path = format!("{}?{mode}{}", query.path(), consul.scope(query.datacenter()));
     let mut deadline = TIMEOUT;
-    if let Some(index) = cursor.index() {
+    if let Request::LongPoll(index) = cursor.request() {
         let wait = clock.about(consul.settings.wait);
         path += &format!("&index={index}&wait={}ms", wait.as_millis());
         // Consul adds up to a sixteenth.
@@ -155,8 +165,12 @@ async fn interpret<S: Query>(
     match (query.read(reply, consul, cache).await, consul.staleness(reply)) {
         (Err(problem), _) => (Observation::Failed(problem), QueryOutcome::Failed),
         (Ok(value), Some(problem)) => (Observation::Stale(value, problem), QueryOutcome::Stale),
-        (Ok(value), None) => {
-            (Observation::Fresh(value), QueryOutcome::Fresh { index: reply::index(reply) })
-        }
+        (Ok(value), None) => (
+            Observation::Fresh(value),
+            QueryOutcome::Fresh {
+                index: reply::index(reply),
+                is_streamed: reply::is_streamed(reply),
+            },
+        ),
     }
 }

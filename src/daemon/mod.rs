@@ -1,167 +1,151 @@
-//! Wires the targets to the HTTP server, and handles signals.
+//! The daemon: its signals, its HTTP server and its reloads.
+//!
+//! This thread serves `/health` and handles signals, and does nothing that can block. The targets
+//! run on another.
 
 mod config;
+pub mod init;
+mod supervisor;
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 pub use config::{Config, Flags};
+use supervisor::Supervisor;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
-use crate::agents::Target;
 use crate::config::{ConfigError, DEFAULT_PATH, Origin};
-use crate::consul::Consul;
-use crate::engine::{Inspection, Mode};
 use crate::model::time::secs;
-use crate::system::files::{Lock, LockError, StateDir, off_thread};
-use crate::system::lock;
+use crate::system::files::LockError;
 use crate::telemetry::routes::Routes;
+use crate::telemetry::server;
 use crate::telemetry::systemd::Notifier;
-use crate::telemetry::{Metrics, server};
+
+/// Work that may block shares this many threads, however many targets there are.
+const MAX_BLOCKING_THREADS: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
     #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
     Lock(#[from] LockError),
     #[error("cannot listen on {0}: {1}; stop what holds it, or set another `listen`")]
     Listen(SocketAddr, io::Error),
-    #[error("cannot handle signals: {0}")]
-    Signals(#[from] io::Error),
+    #[error("cannot start: {0}")]
+    Start(#[from] io::Error),
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error("a target stopped, which is a bug: {0}")]
     Bug(#[from] tokio::task::JoinError),
 }
 
-struct Running {
-    target: Target,
-    metrics: Metrics,
-    task: AbortHandle,
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()
 }
 
-struct Daemon {
-    config: Config,
-    consul: Arc<Consul>,
-    routes: Routes,
-    running: Vec<Running>,
-    tasks: JoinSet<Inspection>,
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves the files as they are.
-pub async fn run(config: Config, flags: Flags) -> Result<(), DaemonError> {
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+pub async fn run(flags: Flags) -> Result<(), DaemonError> {
+    // First of all, because each of these would otherwise end the process.
+    let hangup = signal(SignalKind::hangup())?;
+    let mut stop = StopSignals {
+        terminate: signal(SignalKind::terminate())?,
+        interrupt: signal(SignalKind::interrupt())?,
+    };
     let notifier = Notifier::start();
-    let mut lock = lock_if_possible(&config.state_dir)?;
+    let mut supervisor = tokio::select! {
+        started = start(&flags, &notifier) => started?,
+        () = stop.next() => return Ok(()),
+    };
+    let outcome = tokio::select! {
+        Err(error) = serve(&mut supervisor, hangup, &flags, &notifier) => Err(error),
+        () = stop.next() => Ok(()),
+    };
+    notifier.stopping();
+    tracing::info!("stopping");
+    let keep_asking_for_time = async {
+        loop {
+            sleep(secs(2)).await;
+            notifier.extend_stop(secs(10));
+        }
+    };
+    tokio::select! {
+        () = supervisor.stop() => {}
+        () = keep_asking_for_time => {}
+        // A person who presses Ctrl-C again does not want to wait.
+        _ = stop.interrupt.recv() => {}
+    }
+    outcome
+}
+
+async fn start(flags: &Flags, notifier: &Notifier) -> Result<Supervisor, DaemonError> {
+    let config = Config::load(flags).await?.with_targets()?;
+    let routes = Routes::default();
+    let mut supervisor = Supervisor::new(config.clone(), routes.clone()).await?;
     let listener = TcpListener::bind(config.listen).await;
     let listener = listener.map_err(|error| DaemonError::Listen(config.listen, error))?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(version, listen = %config.listen, config = %config.origin, "started");
+    supervisor.apply(config)?;
+    notifier.follow(&routes.statuses);
+    tokio::spawn(server::serve(listener, routes));
+    Ok(supervisor)
+}
 
-    let mut daemon = Daemon {
-        consul: Arc::new(Consul::new(config.consul.clone())),
-        config: config.clone(),
-        routes: Routes::default(),
-        running: Vec::new(),
-        tasks: JoinSet::new(),
-    };
-    daemon.apply(config)?;
-    tokio::spawn(server::serve(listener, daemon.routes.clone()));
-    notifier.follow(&daemon.routes.statuses);
+async fn serve(
+    supervisor: &mut Supervisor,
+    mut hangup: Signal,
+    flags: &Flags,
+    notifier: &Notifier,
+) -> Result<Infallible, DaemonError> {
     loop {
         tokio::select! {
-            _ = hangup.recv() => notifier.during_reload(daemon.reload(flags.clone())).await?,
-            () = sleep(secs(2)), if lock.is_none() => lock = lock_if_possible(&daemon.config.state_dir)?,
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            Some(Err(error)) = daemon.tasks.join_next() => if error.is_panic() {
-                return Err(error.into());
-            }
+            _ = hangup.recv() => notifier.during_reload(reload(supervisor, flags)).await?,
+            outcome = supervisor.next_ended() => outcome?,
         }
-    }
-    notifier.stopping();
-    tracing::info!("stopping");
-    daemon.tasks.shutdown().await;
-    Ok(())
-}
-
-/// A state folder that cannot be written is reported by the targets, and must not stop them.
-fn lock_if_possible(folder: &StateDir) -> Result<Option<Lock>, LockError> {
-    match folder.lock() {
-        Err(LockError::Failed(_)) => Ok(None),
-        outcome => outcome.map(Some),
     }
 }
 
-impl Daemon {
-    async fn reload(&mut self, flags: Flags) -> Result<(), DaemonError> {
-        let loaded = off_thread(move || Config::load(&flags)?.with_targets()).await;
-        match loaded.and_then(|config| self.reloadable(config)) {
-            Ok(config) => {
-                tracing::info!("reloaded the config");
-                self.routes.statuses.set_config_error(None);
-                self.apply(config)?;
-            }
-            Err(error) => {
-                tracing::error!("keeping the old config: {error}");
-                self.routes.statuses.set_config_error(Some(error.to_string()));
-            }
+async fn reload(supervisor: &mut Supervisor, flags: &Flags) -> Result<(), DaemonError> {
+    let loaded = Config::load(flags).await.and_then(Config::with_targets);
+    match loaded.and_then(|config| reloadable(supervisor.config(), config)) {
+        Ok(config) => {
+            tracing::info!("reloaded the config");
+            supervisor.statuses().set_config_error(None);
+            supervisor.apply(config)
         }
-        Ok(())
+        Err(error) => {
+            tracing::error!("keeping the old config: {error}");
+            supervisor.statuses().set_config_error(Some(error.to_string()));
+            Ok(())
+        }
     }
+}
 
-    fn reloadable(&self, config: Config) -> Result<Config, ConfigError> {
-        if (config.listen, &config.state_dir) != (self.config.listen, &self.config.state_dir) {
-            return Err(ConfigError::new(
-                config.origin,
-                "a new listen or state_dir needs a restart",
-            ));
-        }
-        if config.origin == Origin::Defaults && self.config.origin != Origin::Defaults {
-            return Err(ConfigError::new(DEFAULT_PATH, "it has disappeared"));
-        }
-        Ok(config)
+fn reloadable(old: &Config, new: Config) -> Result<Config, ConfigError> {
+    if (new.listen, &new.state_dir) != (old.listen, &old.state_dir) {
+        return Err(ConfigError::new(new.origin, "a new listen or state_dir needs a restart"));
     }
-
-    /// Starts the config's targets. One whose settings have not changed runs on undisturbed.
-    fn apply(&mut self, config: Config) -> Result<(), DaemonError> {
-        for warning in &config.warnings {
-            tracing::warn!("{warning}");
-        }
-        let same_consul = config.consul == self.config.consul;
-        if !same_consul {
-            self.consul = Arc::new(Consul::new(config.consul.clone()));
-        }
-        let is_outdated = |old: &mut Running| !same_consul || !config.targets.contains(&old.target);
-        let stopped: Vec<Running> = self.running.extract_if(.., is_outdated).collect();
-        stopped.iter().for_each(|old| old.task.abort());
-        self.routes.statuses.set_targets(config.targets.iter().map(|target| &target.settings));
-        for target in &config.targets {
-            if self.running.iter().any(|running| running.target == *target) {
-                continue;
-            }
-            let metrics = match stopped.iter().find(|old| old.target.name() == target.name()) {
-                Some(old) => old.metrics.clone(),
-                None => Metrics::new(target.name())?,
-            };
-            let Self { consul, routes, .. } = self;
-            let run = target.run(
-                Mode::Daemon,
-                consul,
-                &config.state_dir,
-                &routes.statuses,
-                metrics.clone(),
-            );
-            let task = self.tasks.spawn(run);
-            self.running.push(Running { target: target.clone(), metrics, task });
-        }
-        *lock(&self.routes.metrics) = self.running.iter().map(|one| one.metrics.clone()).collect();
-        self.config = config;
-        Ok(())
+    if new.origin == Origin::Defaults && old.origin != Origin::Defaults {
+        return Err(ConfigError::new(DEFAULT_PATH, "it has disappeared"));
     }
+    Ok(new)
 }

@@ -96,12 +96,12 @@ fn meta(section: &Section) -> Result<Vec<(String, String)>, ConfigError> {
 pub fn destination(
     section: &Section,
     path: PathBuf,
-    default_mode: u32,
+    holds_secrets: bool,
 ) -> Result<Destination, ConfigError> {
     let attributes = Attributes {
         mode: section.get("mode", values::mode)?,
         owner: section.get("owner", values::user)?,
         group: section.get("group", values::group)?,
     };
-    Ok(Destination { path, attributes, default_mode })
+    Ok(Destination { path, attributes, holds_secrets })
 }

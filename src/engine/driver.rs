@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
+use super::running::RunningActions;
 use super::{
-    Inputs, Persisted, Proof, Reconciler, ServerTracker, ServerView, TargetSettings, Verdict,
+    ActionId, ActionInfo, Describe, Inputs, Leftovers, Persisted, Proof, Reconciler, SavedList,
+    ServerTracker, ServerView, StateFileStatus, TargetSettings, Verdict,
 };
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, millis, secs};
-use crate::model::{Catalog, Problem, Reason, ServerSet, StateFormat, TargetStatus};
+use crate::model::{Catalog, Problem, Reason, TargetStatus};
 
 /// The longest that a target goes without a turn, which is how it notices a pause.
 const MAX_IDLE: Duration = secs(2);
 /// The agent's own file gets the disk before the saved list does.
 const SAVE_DELAY: Duration = millis(25);
+const SAVE_LIST: ActionInfo = ActionInfo::file_work("save the server list").must_finish();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -29,23 +30,14 @@ pub enum Mode {
     },
 }
 
-/// The last good list on disk, so that a host can boot and join while Consul is down.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SavedList {
-    pub servers: ServerSet,
-}
-
-impl StateFormat for SavedList {
-    const KIND: &str = "servers";
-    const VERSION: u64 = 1;
-}
-
 /// Why a turn is taken.
 #[derive(Debug)]
 pub enum Wakeup<E> {
     Alarm,
-    ActionEnded(E),
-    ListSaved(Result<(), Problem>),
+    /// The target is to end, once what it has begun has finished.
+    Stop,
+    ActionEnded(ActionId, E),
+    ListSaved(ActionId, Result<(), Problem>),
     /// From the datacenter at this place in the target's list.
     Catalog(usize, Observation<Catalog>),
     Key(String, Observation<kv::Value>),
@@ -61,8 +53,8 @@ pub struct StateFolder {
 
 /// What a turn has decided.
 pub struct Turn<A> {
-    pub actions: Vec<A>,
-    pub list_to_save: Option<SavedList>,
+    pub actions: Vec<(ActionId, A)>,
+    pub list_to_save: Option<(ActionId, SavedList)>,
     /// How many of the target's datacenters to watch, from the first.
     pub datacenters: usize,
     pub keys: Vec<kv::Key>,
@@ -86,23 +78,22 @@ pub struct Driver<R> {
     tracker: ServerTracker,
     saved_list: Persisted<SavedList>,
     reconciler: R,
+    running: RunningActions,
+    is_stopping: bool,
 }
 
 impl<R: Reconciler> Driver<R> {
-    /// `written` has the servers in the agent's own file.
-    pub fn new(
-        target: TargetSettings,
-        mode: Mode,
-        reconciler: R,
-        saved: Option<SavedList>,
-        written: &ServerSet,
-    ) -> Self {
-        let listed = saved.clone().unwrap_or_default().servers;
-        let unsaved = written.iter().filter(|server| !listed.contains(&server.address));
-        let initial: Vec<_> = listed.iter().chain(unsaved).cloned().collect();
-        let tracker = ServerTracker::new(target.policy.clone(), initial.into());
-        let saved_list = Persisted::new(saved).with_delay(SAVE_DELAY);
-        Self { target, mode, tracker, saved_list, reconciler }
+    pub fn new(target: TargetSettings, mode: Mode, reconciler: R, leftovers: Leftovers) -> Self {
+        let (list, origin) = leftovers.initial_list(&target.policy.selection_id());
+        Self {
+            tracker: ServerTracker::new(target.policy.clone(), list, origin),
+            saved_list: Persisted::new(leftovers.saved).with_delay(SAVE_DELAY),
+            target,
+            mode,
+            reconciler,
+            running: RunningActions::default(),
+            is_stopping: false,
+        }
     }
 
     pub fn view(&self) -> &ServerView {
@@ -124,22 +115,33 @@ impl<R: Reconciler> Driver<R> {
         clock: &mut Clock,
     ) -> Turn<R::Action> {
         self.observe(wakeup, clock);
+        if let Mode::Once { deadline } | Mode::Inspect { deadline } = self.mode {
+            self.is_stopping |= clock.reached(deadline);
+        }
         self.tracker.advance(clock);
-        let list_to_save = self.plan_save(folder, clock);
+        self.saved_list.set(self.tracker.list_to_save(), clock);
+        let list_to_save = self.saved_list.plan(self.status_of(folder.has_saved_list), clock);
+        let list_to_save =
+            list_to_save.map(|list| (self.running.start(SAVE_LIST, clock.now), list));
 
-        let may_act = !self.is_observing() && !folder.is_paused;
         let view = self.tracker.view();
-        let inputs = Inputs { view, may_act, has_state_file: folder.has_state_file };
-        let actions = self.reconciler.plan(inputs, clock);
+        let may_act = !self.is_observing() && !folder.is_paused;
+        let inputs = Inputs { view, may_act, state_file: self.status_of(folder.has_state_file) };
+        let planned =
+            self.reconciler.plan(Inputs { may_act: may_act && !self.is_stopping, ..inputs }, clock);
+        let start = |action: R::Action| (self.running.start(action.info(), clock.now), action);
+        let actions = planned.into_iter().map(start).collect();
 
         let mut verdict = self.reconciler.verdict(inputs, clock);
+        self.running.report_overdue(&mut verdict, clock);
         verdict.problems.extend(self.saved_list.problem().cloned());
         if folder.is_paused {
             verdict.problems.push(Problem::new(Reason::Paused, "an operator paused it"));
         }
         let is_last = self.is_finished(&verdict, clock);
         let report = Report {
-            is_provisional: verdict.proof == Proof::Pending && !is_last,
+            is_provisional: verdict.proof == Proof::Pending
+                && (self.mode == Mode::Daemon || !is_last),
             is_prepared: verdict.prepared,
             status: verdict.into_status(&self.target, view),
         };
@@ -157,29 +159,31 @@ impl<R: Reconciler> Driver<R> {
     fn observe(&mut self, wakeup: Wakeup<R::Event>, clock: &mut Clock) {
         match wakeup {
             Wakeup::Alarm => {}
-            Wakeup::ActionEnded(event) => self.reconciler.observe(event, clock),
-            Wakeup::ListSaved(outcome) => self.saved_list.saved(outcome, clock),
+            Wakeup::Stop => self.is_stopping = true,
+            Wakeup::ActionEnded(id, event) => {
+                self.running.end(id);
+                self.reconciler.observe(event, clock);
+            }
+            Wakeup::ListSaved(id, outcome) => {
+                self.running.end(id);
+                self.saved_list.saved(outcome, clock);
+            }
             Wakeup::Catalog(place, catalog) => self.tracker.observe(place, &catalog, clock.now),
             Wakeup::Key(name, value) => self.reconciler.observe_key(&name, &value),
         }
     }
 
-    /// The list is saved during a pause too, because that changes nothing for the agent.
-    fn plan_save(&mut self, folder: StateFolder, clock: &mut Clock) -> Option<SavedList> {
-        if self.is_observing() {
-            return None;
+    fn status_of(&self, file_exists: bool) -> StateFileStatus {
+        match file_exists {
+            _ if self.is_observing() => StateFileStatus::Off,
+            true => StateFileStatus::Present,
+            false => StateFileStatus::Missing,
         }
-        self.saved_list.set(SavedList { servers: self.tracker.view().servers.clone() }, clock);
-        self.saved_list.plan(folder.has_saved_list, clock)
     }
 
     fn is_finished(&self, verdict: &Verdict, clock: &mut Clock) -> bool {
-        match self.mode {
-            Mode::Daemon => false,
-            Mode::Once { deadline } | Mode::Inspect { deadline } => {
-                (verdict.settled && self.view().has_answer() && self.saved_list.is_settled())
-                    || clock.reached(deadline)
-            }
-        }
+        let is_pass_done = self.mode != Mode::Daemon && verdict.settled && self.view().has_answer();
+        let will_save = !self.is_observing() && self.saved_list.is_waiting();
+        (self.is_stopping || is_pass_done) && !will_save && !self.running.any_must_finish(clock)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{ServerView, TargetSettings};
+use super::{HANG_HINT, ServerView, TargetSettings};
 use crate::consul::Consul;
 use crate::model::text::some_of;
 use crate::model::{Endpoint, Problem, Reason};
@@ -13,6 +13,15 @@ pub struct Inspection {
     pub changes: Vec<FileChange>,
     /// The chain from Consul to the proof of the join, in order.
     pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Inspection {
+    pub fn timed_out() -> Self {
+        let problem = Problem::new(Reason::WriteFailed, "its files could not be examined in time")
+            .hint(HANG_HINT);
+        let diagnostic = Diagnostic::new("file", &[Reason::WriteFailed], Finding::Failed(problem));
+        Self { changes: Vec::new(), diagnostics: vec![diagnostic] }
+    }
 }
 
 /// A file as it is and as it would be, both safe to print.
@@ -116,7 +125,14 @@ pub fn catalog_diagnostics(
     let matching =
         registered.map(|it| it.healthy.len() + it.failing.len() + it.in_maintenance.len());
     let matching = matching.filter(|count| *count > 0);
-    let token = if http.token.is_some() { "it was not refused" } else { "none is set" };
+    let token = found.map_or(Finding::Skipped, |found| match http.token {
+        _ if found.catalog.is_filtered => Finding::warning(
+            "ACLs hide some instances from it",
+            "Give it service:read on this service, and node:read on its nodes.",
+        ),
+        Some(_) => Finding::Ok("it was not refused".into()),
+        None => Finding::Ok("none is set".into()),
+    });
     let service = &target.policy.selector.service;
     let tags = match (matching, found.map_or(0, |found| found.skipped)) {
         (Some(count), skipped @ 1..) => Finding::warning(
@@ -134,7 +150,7 @@ pub fn catalog_diagnostics(
             &[ConsulUnreachable, ConsulStale, ConsulBadReply],
             found.map(|_| format!("a fresh answer from {}", http.location)),
         ),
-        Diagnostic::new("consul token", &[ConsulDenied], found.map(|_| token.to_owned())),
+        Diagnostic::new("consul token", &[ConsulDenied], token),
         Diagnostic::new(
             "service",
             &[NoSuchService],

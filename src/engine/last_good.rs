@@ -1,13 +1,14 @@
 //! The last good list. A server joins it at once and leaves it slowly.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::time::Clock;
-use crate::model::{Endpoint, ServerSet};
+use crate::model::{Endpoint, Selection, Server, ServerSet};
 
 /// Bounds memory when a catalog churns through addresses faster than they expire.
-const MAX_ABSENT: usize = 50_000;
+const MAX_ABSENT_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
 pub struct LastGoodList {
@@ -27,17 +28,31 @@ impl LastGoodList {
         self.gone_since = gone.map(|address| (address.clone(), since(address))).collect();
     }
 
-    /// Takes in a list that is good enough, keeping the servers that left it only lately.
-    pub fn accept(&mut self, healthy: &ServerSet, remove_after: Duration, clock: &mut Clock) {
-        let overflowing = self.gone_since.len() > MAX_ABSENT;
-        self.gone_since.retain(|_, since| !overflowing && !clock.reached(*since + remove_after));
-        self.servers = if self.gone_since.is_empty() {
-            healthy.clone()
-        } else {
-            let absent =
-                self.servers.iter().filter(|one| self.gone_since.contains_key(&one.address));
-            healthy.iter().chain(absent).cloned().collect::<Vec<_>>().into()
+    /// Takes in an answer that is good enough, keeping the servers that left it only lately.
+    pub fn accept(&mut self, found: &Selection, remove_after: Duration, clock: &mut Clock) {
+        let new = found.healthy.iter().filter(|server| !self.servers.contains(&server.address));
+        let nodes_with_new: HashSet<&str> = new.map(|server| server.node.as_str()).collect();
+        // Its address is no longer registered, and its node has a new one. A template that is keyed
+        // by node would fail with both.
+        let has_moved = |server: &Server| {
+            !server.node.is_empty()
+                && nodes_with_new.contains(server.node.as_str())
+                && !found.failing.contains(&server.address)
+                && !found.in_maintenance.contains(&server.address)
         };
+        let mut may_return = |server: &&Arc<Server>| {
+            let since = self.gone_since.get(&server.address);
+            since.is_some_and(|since| !has_moved(server) && !clock.reached(*since + remove_after))
+        };
+        let mut absent: Vec<_> = self.servers.iter().filter(&mut may_return).cloned().collect();
+        if absent.iter().map(|server| server.bytes()).sum::<usize>() > MAX_ABSENT_BYTES {
+            absent.clear();
+        }
+        self.servers = match absent.is_empty() {
+            true => found.healthy.clone(),
+            false => found.healthy.iter().cloned().chain(absent).collect::<Vec<_>>().into(),
+        };
+        self.gone_since.retain(|address, _| self.servers.contains(address));
     }
 
     pub fn removal_is_due(&self, remove_after: Duration, clock: &mut Clock) -> bool {

@@ -13,6 +13,8 @@ mod job;
 mod last_good;
 mod persisted;
 mod runner;
+mod running;
+mod saved_list;
 mod secret;
 mod subscriptions;
 mod tracker;
@@ -22,12 +24,17 @@ mod verdict;
 pub use budget::{BudgetBlocker, DisruptionBudget};
 pub use budget_file::BudgetFile;
 pub use config::TargetSettings;
-pub use driver::{Driver, Mode, Report, SavedList, StateFolder, Turn, Wakeup};
+pub use driver::{Driver, Mode, Report, StateFolder, Turn, Wakeup};
 pub use inspection::{Diagnostic, FileChange, Finding, Inspection};
 pub use job::Job;
 pub use persisted::Persisted;
 pub use runner::Runner;
-pub use secret::{MissingSecret, SecretSource, WatchedSecret};
-pub use tracker::{ServerTracker, ServerView, TrackingPolicy};
-pub use traits::{ActionInfo, Describe, Executor, Inputs, Reconciler, write_outcome};
+pub use running::{ActionId, HANG_HINT};
+pub use saved_list::{Leftovers, SavedList};
+pub use secret::{MissingSecret, SECRET_READ, SecretSource, WatchedSecret};
+pub use tracker::{ListOrigin, ServerTracker, ServerView, TrackingPolicy};
+pub use traits::{
+    ActionInfo, Deadline, Describe, Effect, Executor, FILE_WORK, Inputs, Reconciler,
+    StateFileStatus, write_outcome,
+};
 pub use verdict::{Proof, Verdict};

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Job;
+use super::{Job, StateFileStatus};
 use crate::model::Problem;
 use crate::model::time::{Clock, secs};
 
@@ -61,9 +61,10 @@ impl<T: Clone + Default + PartialEq> Persisted<T> {
     }
 
     /// The value to save now, if a save is needed and due. Report how it went with `saved`.
-    pub fn plan(&mut self, file_exists: bool, clock: &mut Clock) -> Option<T> {
-        let was_deleted = self.had_file && !file_exists;
-        if self.value == self.attempted && self.problem.is_none() && !was_deleted {
+    pub fn plan(&mut self, file: StateFileStatus, clock: &mut Clock) -> Option<T> {
+        let was_deleted = self.had_file && file == StateFileStatus::Missing;
+        let is_saved = self.value == self.attempted && self.problem.is_none() && !was_deleted;
+        if is_saved || file == StateFileStatus::Off {
             self.not_before = None;
             return None;
         }
@@ -84,6 +85,11 @@ impl<T: Clone + Default + PartialEq> Persisted<T> {
     /// The value is on disk, or an attempt to put it there has failed.
     pub fn is_settled(&self) -> bool {
         self.value == self.attempted && !self.job.is_running()
+    }
+
+    /// It has changed, and the save will start when the delay is over.
+    pub fn is_waiting(&self) -> bool {
+        self.value != self.attempted && !self.job.is_running()
     }
 
     pub fn problem(&self) -> Option<&Problem> {

@@ -2,23 +2,29 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 use tracing::Instrument;
 
 use super::inspection::catalog_diagnostics;
 use super::subscriptions::Subscriptions;
 use super::{
-    ActionInfo, Describe, Driver, Executor, Inspection, Mode, Reconciler, Report, SavedList,
-    StateFolder, TargetSettings, Wakeup,
+    ActionId, ActionInfo, Describe, Driver, Effect, Executor, Inspection, Leftovers, Mode,
+    Reconciler, Report, SavedList, StateFolder, TargetSettings, Wakeup,
 };
 use crate::consul::{Consul, QueryObserver};
 use crate::model::text::escaped;
-use crate::model::time::Clock;
-use crate::system::files::{Destination, StateDir, StateFile, off_thread};
+use crate::model::time::{Clock, millis};
+use crate::system::files::{
+    ChangeGuard, Destination, ManagedFile, PauseFiles, StateDir, StateFile, off_thread,
+};
+
+/// Just over what an executor may take. Only a disk that hangs takes longer.
+const INSPECT_TIMEOUT: Duration = millis(3300);
 
 /// What a running target is connected to.
 pub struct Runner {
@@ -26,14 +32,16 @@ pub struct Runner {
     pub mode: Mode,
     pub consul: Arc<Consul>,
     pub state_dir: StateDir,
-    /// The agent's file, of which a copy is kept before it is first replaced.
+    /// The agent's file.
     pub file: Option<Destination>,
+    /// The target stops when the sender is dropped.
+    pub stop: watch::Receiver<()>,
     pub on_query: QueryObserver,
     pub on_report: Box<dyn FnMut(Report, Instant) + Send + Sync>,
 }
 
 impl Runner {
-    /// Keeps one target joined. It returns only in the modes that make a single pass.
+    /// Keeps one target joined. It returns when it is stopped, or at the end of a single pass.
     pub async fn run<R: Reconciler, X: Executor<R>>(
         mut self,
         reconciler: R,
@@ -41,31 +49,31 @@ impl Runner {
     ) -> Inspection {
         let executor = Arc::new(executor);
         let list_file = Arc::new(StateFile::<SavedList>::new(&self.state_dir, &self.target.name));
-        let (saved, written) = (list_file.load(), executor.written_servers());
-        let mut driver = Driver::new(self.target.clone(), self.mode, reconciler, saved, &written);
-        if !driver.is_observing() {
-            self.keep_original();
-        }
-        let pause_mark = self.state_dir.pause_mark(&self.target.name);
+        let leftovers = self.leftovers(list_file.clone(), executor.clone()).await;
+        let mut driver = Driver::new(self.target.clone(), self.mode, reconciler, leftovers);
+        let pause = PauseFiles::new(&self.state_dir, &self.target.name);
+        let mut was_stopped = false;
         let mut subscriptions =
             Subscriptions::new(&self.target.policy, &self.consul, &self.on_query);
         let (mut rng, mut running, mut wakeup) = (Rng::new(), JoinSet::new(), Wakeup::Alarm);
         loop {
+            let guard = (!driver.is_observing()).then(|| Arc::new(pause.guard()));
             let folder = StateFolder {
-                // Checked on every turn, so nothing starts once `rejoin pause` has returned.
-                is_paused: pause_mark.exists(),
+                is_paused: pause.is_paused(),
                 has_saved_list: list_file.exists(),
                 has_state_file: executor.has_state_file(),
             };
             let now = Instant::now();
             let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng));
             subscriptions.watch(turn.datacenters, turn.keys);
-            for action in turn.actions {
-                running.spawn(execute(executor.clone(), action).in_current_span());
+            for (id, action) in turn.actions {
+                let guard = guard.clone().filter(|_| action.info().effect >= Effect::Changes);
+                running.spawn(execute(executor.clone(), id, action, guard).in_current_span());
             }
-            if let Some(list) = turn.list_to_save {
+            drop(guard);
+            if let Some((id, list)) = turn.list_to_save {
                 let file = list_file.clone();
-                running.spawn(off_thread(move || Wakeup::ListSaved(file.save(&list))));
+                running.spawn(off_thread(move || Wakeup::ListSaved(id, file.save(&list))));
             }
             (self.on_report)(turn.report, now);
             let Some(alarm) = turn.alarm else { break };
@@ -74,6 +82,10 @@ impl Runner {
                     ended.unwrap_or_else(|bug| std::panic::resume_unwind(bug.into_panic()))
                 }
                 change = subscriptions.next() => change,
+                _ = self.stop.changed(), if !was_stopped => {
+                    was_stopped = true;
+                    Wakeup::Stop
+                }
                 () = sleep_until(alarm.into()) => Wakeup::Alarm,
             };
         }
@@ -81,29 +93,39 @@ impl Runner {
             return Inspection::default();
         }
         let inspection = executor.inspect(&self.target, driver.reconciler(), driver.view());
-        let mut inspection = Box::pin(inspection).await;
+        let inspection = timeout(INSPECT_TIMEOUT, Box::pin(inspection)).await;
+        let mut inspection = inspection.unwrap_or_else(|_| Inspection::timed_out());
         let first = catalog_diagnostics(&self.target, &self.consul, driver.view());
         inspection.diagnostics.splice(..0, first);
         inspection
     }
 
-    fn keep_original(&self) {
-        let Some(file) = &self.file else { return };
-        if let Err(error) = self.state_dir.keep_original(&self.target.name, file) {
-            tracing::warn!("keeping no copy of {}: {error}", file.path.display());
-        }
+    async fn leftovers<R: Reconciler>(
+        &self,
+        list_file: Arc<StateFile<SavedList>>,
+        executor: Arc<impl Executor<R>>,
+    ) -> Leftovers {
+        let file = self.file.clone().map(ManagedFile::new);
+        off_thread(move || Leftovers {
+            saved: list_file.load(),
+            written: executor.written_servers(),
+            is_file_newer: file.and_then(|file| file.modified()) > list_file.modified(),
+        })
+        .await
     }
 }
 
 async fn execute<R: Reconciler, X: Executor<R>>(
     executor: Arc<X>,
+    id: ActionId,
     action: R::Action,
+    _guard: Option<Arc<ChangeGuard>>,
 ) -> Wakeup<R::Event> {
     let info = action.info();
     log_step(info, &"started");
     let event = Box::pin(executor.execute(action)).await;
     log_step(info, &event);
-    Wakeup::ActionEnded(event)
+    Wakeup::ActionEnded(id, event)
 }
 
 fn log_step(action: ActionInfo, step: &dyn fmt::Display) {

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::Job;
 use crate::consul::{Observation, kv};
-use crate::model::time::Clock;
+use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Secret};
 use crate::system::files::{off_thread, read_text};
 
+/// How long a read may take before it is reported. A pipe gives up by itself just before.
+pub const SECRET_READ: Duration = secs(6);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

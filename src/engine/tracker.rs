@@ -1,11 +1,14 @@
 //! Turns a stream of observations, from one or more datacenters, into a target's view.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::SavedList;
 use super::last_good::LastGoodList;
 use crate::consul::Observation;
+use crate::model::text::sha256_hex;
 use crate::model::time::Clock;
-use crate::model::{Catalog, Problem, Selection, Selector, ServerSet};
+use crate::model::{AddressFrom, Catalog, Problem, Selection, Selector, ServerSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TrackingPolicy {
@@ -15,11 +18,41 @@ pub struct TrackingPolicy {
     pub remove_after: Duration,
 }
 
+impl TrackingPolicy {
+    /// Equal for two policies that choose among the same servers. It is saved with the list, so it
+    /// must stay the same in every release.
+    pub fn selection_id(&self) -> String {
+        let Selector { service, tags, meta, address_from, port, .. } = &self.selector;
+        let address_from = match address_from {
+            AddressFrom::Service => "service",
+            AddressFrom::Node => "node",
+            AddressFrom::Tagged(tag) => tag,
+        };
+        let (tags, meta) = (BTreeSet::from_iter(tags), BTreeSet::from_iter(meta));
+        let parts = serde_json::json!([service, tags, meta, address_from, port, self.datacenters]);
+        format!("{:.16}", sha256_hex(parts.to_string().as_bytes()))
+    }
+}
+
+/// Where the last good list came from. Every other origin ends with a good answer from Consul.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ListOrigin {
+    #[default]
+    Consul,
+    Saved,
+    /// Saved before the agent's file was last written. A save may have failed in between.
+    SavedBeforeFile,
+    /// Saved while the config selected other servers. It is held, so that a typing mistake loses
+    /// nothing, but nothing new may be made from it.
+    OtherSelection,
+}
+
 /// What a reconciler knows about its servers.
 #[derive(Clone, Debug, Default)]
 pub struct ServerView {
     /// The last good list. Once it has a server, it is never empty again.
     pub servers: ServerSet,
+    pub origin: ListOrigin,
     /// What Consul says now, if it gives a fresh answer.
     pub current: Option<Selection>,
     /// Why the list is not being updated.
@@ -43,9 +76,8 @@ struct Datacenter {
 }
 
 impl Datacenter {
-    fn good_list(&self) -> Option<&ServerSet> {
-        let good = self.selection.fresh().filter(|selection| selection.problem.is_none());
-        good.map(|selection| &selection.healthy)
+    fn good_answer(&self) -> Option<&Selection> {
+        self.selection.fresh().filter(|selection| selection.problem.is_none())
     }
 }
 
@@ -56,24 +88,33 @@ pub struct ServerTracker {
     skipped: Vec<Datacenter>,
     active: Datacenter,
     last_good: LastGoodList,
+    selection_id: String,
+    /// The selection that the list belongs to, if that is known.
+    list_selection: Option<String>,
     view: ServerView,
     has_changed: bool,
 }
 
 impl ServerTracker {
-    pub fn new(policy: TrackingPolicy, saved: ServerSet) -> Self {
+    pub fn new(policy: TrackingPolicy, saved: SavedList, origin: ListOrigin) -> Self {
         Self {
+            selection_id: policy.selection_id(),
+            list_selection: saved.selection,
             policy,
             skipped: Vec::new(),
             active: Datacenter::default(),
-            view: ServerView { servers: saved.clone(), ..ServerView::default() },
-            last_good: LastGoodList::new(saved),
+            view: ServerView { servers: saved.servers.clone(), origin, ..ServerView::default() },
+            last_good: LastGoodList::new(saved.servers),
             has_changed: false,
         }
     }
 
     pub fn view(&self) -> &ServerView {
         &self.view
+    }
+
+    pub fn list_to_save(&self) -> SavedList {
+        SavedList { servers: self.view.servers.clone(), selection: self.list_selection.clone() }
     }
 
     /// How many of the policy's datacenters must be watched now.
@@ -96,7 +137,7 @@ impl ServerTracker {
     pub fn advance(&mut self, clock: &mut Clock) {
         self.choose_datacenter(clock);
         let remove_after = self.policy.remove_after;
-        let good = self.active.good_list();
+        let good = self.active.good_answer();
         if !self.has_changed
             && !good.is_some_and(|_| self.last_good.removal_is_due(remove_after, clock))
         {
@@ -107,12 +148,21 @@ impl ServerTracker {
         if let Some(selection) = current {
             self.last_good.note_absences(&selection.healthy, clock.now);
         }
-        if let Some(healthy) = good {
-            self.last_good.accept(healthy, remove_after, clock);
+        let mut origin = self.view.origin;
+        if let Some(found) = good {
+            // Servers of another selection may be of another cluster, and must not be mixed in.
+            let is_same = self.list_selection.as_ref() == Some(&self.selection_id);
+            self.last_good.accept(
+                found,
+                if is_same { remove_after } else { Duration::ZERO },
+                clock,
+            );
+            (self.list_selection, origin) = (Some(self.selection_id.clone()), ListOrigin::Consul);
         } else if let Observation::Stale(old, _) = &self.active.selection {
             // An old list beats none, but never one that we already hold.
             if self.last_good.servers.is_empty() && old.problem.is_none() {
                 self.last_good = LastGoodList::new(old.healthy.clone());
+                self.list_selection = Some(self.selection_id.clone());
             }
         }
         let too_few = current.and_then(|selection| selection.problem.as_ref());
@@ -123,6 +173,7 @@ impl ServerTracker {
         };
         self.view = ServerView {
             servers: self.last_good.servers.clone(),
+            origin,
             current: current.cloned(),
             problem: problem.cloned(),
             datacenter: self.policy.datacenters.get(self.skipped.len()).cloned(),
@@ -131,7 +182,7 @@ impl ServerTracker {
     }
 
     fn choose_datacenter(&mut self, clock: &mut Clock) {
-        let recovered = self.skipped.iter().position(|one| one.good_list().is_some());
+        let recovered = self.skipped.iter().position(|one| one.good_answer().is_some());
         if let Some(first) = recovered {
             self.skipped.truncate(first + 1);
             self.active = self.skipped.remove(first);
@@ -166,7 +217,10 @@ mod tests {
                 datacenters: datacenters.iter().map(|name| name.to_string()).collect(),
                 remove_after: secs(30),
             };
-            Self { tracker: ServerTracker::new(policy, ServerSet::default()), now: Instant::now() }
+            Self {
+                tracker: ServerTracker::new(policy, SavedList::default(), ListOrigin::Consul),
+                now: Instant::now(),
+            }
         }
 
         fn observe(&mut self, position: usize, observation: Observation<Catalog>) -> String {
@@ -187,7 +241,7 @@ mod tests {
             port: NonZeroU16::new(1),
             ..Instance::default()
         };
-        Catalog { instances: names.chars().map(instance).collect(), similar_service: None }
+        Catalog { instances: names.chars().map(instance).collect(), ..Catalog::default() }
     }
 
     fn fresh(names: &str) -> Observation<Catalog> {
@@ -240,6 +294,12 @@ mod tests {
         fixture.observe(0, fresh(""));
         fixture.after(75);
         assert_eq!(fixture.observe(0, fresh("c")), "c");
+    }
+
+    #[test]
+    fn the_id_of_a_selection_never_changes() {
+        // The start of the SHA-256 of ["nomad",[],[],"service",null,[]].
+        assert_eq!(Fixture::new(1, &[]).tracker.selection_id, "e908782a07f7b51d");
     }
 
     #[test]

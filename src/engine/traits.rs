@@ -2,20 +2,31 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Inspection, ServerView, TargetSettings, Verdict};
 use crate::consul::{Observation, kv};
-use crate::model::time::Clock;
-use crate::model::{Problem, ServerSet};
+use crate::model::time::{Clock, secs};
+use crate::model::{Problem, Reason, ServerSet};
 
 /// What a reconciler is told on every turn.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub view: &'a ServerView,
-    /// False while paused or only observing. No action may then change anything.
+    /// False while paused, stopping or only observing. No action may then change the agent or its
+    /// files.
     pub may_act: bool,
-    /// Whether the executor's state file exists. It may have been deleted under us.
-    pub has_state_file: bool,
+    pub state_file: StateFileStatus,
+}
+
+/// A state file is kept up to date during a pause too, because that changes nothing for the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateFileStatus {
+    Present,
+    /// It was never written, or has been deleted under us.
+    Missing,
+    /// We are only observing.
+    Off,
 }
 
 /// Decides what to do. It does no I/O: time and chance come in through the clock, and actions go
@@ -48,13 +59,13 @@ pub trait Executor<R: Reconciler>: Send + Sync + 'static {
 
     /// What to show a person at the end of a pass that changed nothing. It takes at most 3 s.
     fn inspect(
-        &self,
+        self: Arc<Self>,
         target: &TargetSettings,
         reconciler: &R,
         view: &ServerView,
     ) -> impl Future<Output = Inspection> + Send;
 
-    /// The servers in the agent's own file, which are newer than the saved list if a save failed.
+    /// The servers in the agent's own file. It may block.
     fn written_servers(&self) -> ServerSet {
         ServerSet::default()
     }
@@ -69,20 +80,56 @@ pub trait Describe {
     fn info(&self) -> ActionInfo;
 }
 
+/// How long work on a local file may take before it is reported.
+pub const FILE_WORK: Duration = secs(5);
+
 /// What the engine needs to know about an action.
 #[derive(Clone, Copy, Debug)]
 pub struct ActionInfo {
     pub name: &'static str,
+    pub deadline: Deadline,
+    pub effect: Effect,
     /// It also runs every few seconds on a healthy host, so it is logged only at trace level.
     pub is_routine: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Deadline {
+    /// It has a time-out of its own, or its reconciler notices that it hangs.
+    Own,
+    /// It cannot be cancelled. After this long, the target has a problem with this reason.
+    Problem(Duration, Reason),
+    /// The same, for an action on which the proof of the join rests. The proof then lapses too.
+    Proof(Duration, Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    None,
+    /// It changes the agent or Consul, so `rejoin pause` waits for it.
+    Changes,
+    /// Cutting it short could do harm, so a stop or a reload of the config waits for it too.
+    MustFinish,
+}
+
 impl ActionInfo {
-    pub fn new(name: &'static str) -> Self {
-        Self { name, is_routine: false }
+    pub const fn new(name: &'static str, deadline: Deadline) -> Self {
+        Self { name, deadline, effect: Effect::None, is_routine: false }
     }
 
-    pub fn routine(self) -> Self {
+    pub const fn file_work(name: &'static str) -> Self {
+        Self::new(name, Deadline::Problem(FILE_WORK, Reason::WriteFailed))
+    }
+
+    pub const fn changes(self) -> Self {
+        Self { effect: Effect::Changes, ..self }
+    }
+
+    pub const fn must_finish(self) -> Self {
+        Self { effect: Effect::MustFinish, ..self }
+    }
+
+    pub const fn routine(self) -> Self {
         Self { is_routine: true, ..self }
     }
 }

@@ -10,6 +10,8 @@ pub struct Catalog {
     pub instances: Arc<[Instance]>,
     /// A registered service with a similar name, when this one has never had an instance.
     pub similar_service: Option<String>,
+    /// Consul says that ACLs hide some instances from our token.
+    pub is_filtered: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

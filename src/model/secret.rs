@@ -11,20 +11,6 @@ impl Secret {
         Self(text.into().into())
     }
 
-    /// Accepts what can be sent as a token: one word of printable ASCII.
-    pub fn token(text: &str) -> Result<Self, &'static str> {
-        let word = text.trim();
-        if word.is_empty() {
-            Err("it is empty")
-        } else if word.starts_with(['"', '\'']) {
-            Err("it is in quotes; it must be the token alone")
-        } else if !word.bytes().all(|byte| byte.is_ascii_graphic()) {
-            Err("it is not one word of ASCII; it must be the token alone")
-        } else {
-            Ok(Self::new(word))
-        }
-    }
-
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }

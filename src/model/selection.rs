@@ -81,7 +81,11 @@ impl Selector {
             problem: None,
             catalog: catalog.clone(),
         };
-        Selection { problem: self.why_too_few(&selection), ..selection }
+        let problem = self.why_too_few(&selection);
+        Selection {
+            problem: if catalog.is_filtered { problem.map(blame_acls) } else { problem },
+            ..selection
+        }
     }
 
     fn matches(&self, instance: &Instance) -> bool {
@@ -166,6 +170,14 @@ impl Selector {
     }
 }
 
+fn blame_acls(problem: Problem) -> Problem {
+    Problem::new(
+        problem.reason,
+        format!("{}; ACLs hide some instances from our token", problem.message),
+    )
+    .hint("Give the Consul token service:read on this service, and node:read on its nodes.")
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::TaggedAddress;
@@ -187,8 +199,7 @@ mod tests {
     fn outcome(instances: &[Instance], adjust: impl FnOnce(&mut Selector)) -> String {
         let mut selector = Selector::new("nomad");
         adjust(&mut selector);
-        let found =
-            selector.select(&Catalog { instances: instances.into(), similar_service: None });
+        let found = selector.select(&Catalog { instances: instances.into(), ..Catalog::default() });
         found.problem.map_or_else(|| some_of(found.healthy.addresses()), |why| why.to_string())
     }
 

@@ -16,6 +16,14 @@ pub struct Server {
     pub meta: BTreeMap<String, String>,
 }
 
+impl Server {
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let texts = self.tags.iter().chain(self.meta.iter().flat_map(|(key, value)| [key, value]));
+        256 + self.node.len() + texts.map(|text| 32 + text.len()).sum::<usize>()
+    }
+}
+
 impl From<Endpoint> for Server {
     fn from(address: Endpoint) -> Self {
         Self { address, node: String::new(), tags: Vec::new(), meta: BTreeMap::new() }

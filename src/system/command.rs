@@ -1,6 +1,7 @@
 //! Runs the operator's commands: with no shell, no secrets, a time limit and bounded output.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use super::files::off_thread;
 use crate::model::{Problem, Reason};
 
 /// All that a child inherits. A list of what to remove would miss somebody's secret.
@@ -16,7 +18,7 @@ const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
-    pub program: String,
+    pub program: PathBuf,
     pub arguments: Vec<String>,
 }
 
@@ -43,17 +45,19 @@ impl Command {
     async fn wait(&self, output: &mut Vec<u8>) -> std::io::Result<ExitStatus> {
         let (reader, writer) = std::io::pipe()?;
         let mut reader = pipe::Receiver::from_owned_fd(reader.into())?;
-        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let mut child = tokio::process::Command::new(&self.program)
+        let mut command = detached(&self.program);
+        command
             .args(&self.arguments)
-            .env_clear()
-            .envs(inherited)
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .process_group(0)
-            .spawn()?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+            .stderr(writer);
+        // Starting a program waits for its file, which may be on a disk that hangs.
+        let (mut child, mut group) = off_thread(move || {
+            let child = command.spawn()?;
+            let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+            std::io::Result::Ok((child, group))
+        })
+        .await?;
         let mut chunk = vec![0; 4096];
         let mut keep = |read: &[u8]| {
             output.extend(read.iter().take(MAX_OUTPUT_BYTES.saturating_sub(output.len())));
@@ -66,19 +70,50 @@ impl Command {
             }
         };
         group.0 = None;
-        if let Ok(count) = rustix::io::read(&reader, &mut chunk) {
-            keep(&chunk[..count]);
+        // What it printed last is still in the pipe, which holds 64 KiB.
+        for _ in 0..32 {
+            match rustix::io::read(&reader, &mut chunk) {
+                Ok(0) => return Ok(status),
+                Ok(count) => keep(&chunk[..count]),
+                Err(_) => break,
+            }
         }
-        // Such a daemon would die of SIGPIPE if nobody read what it prints.
-        tokio::spawn(async move { tokio::io::copy(&mut reader, &mut tokio::io::sink()).await });
+        tokio::spawn(discard_output(reader));
         Ok(status)
+    }
+}
+
+/// In a process group of its own, and with almost none of our environment.
+fn detached(program: &Path) -> tokio::process::Command {
+    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = tokio::process::Command::new(program);
+    command.env_clear().envs(inherited).process_group(0);
+    command
+}
+
+/// A daemon that a command has started still holds the pipe, and would die of SIGPIPE if nobody
+/// read it. So `cat` reads it, which outlives us and ends with that daemon.
+async fn discard_output(reader: pipe::Receiver) -> std::io::Result<()> {
+    let pipe = reader.into_blocking_fd()?;
+    let mut cat = detached(Path::new("cat"));
+    cat.stdin(pipe.try_clone()?).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
+    match off_thread(move || cat.spawn()).await {
+        Ok(mut cat) => {
+            drop(pipe);
+            cat.wait().await.map(drop)
+        }
+        // A small container may have no `cat`.
+        Err(_) => {
+            let mut reader = pipe::Receiver::from_owned_fd(pipe)?;
+            tokio::io::copy(&mut reader, &mut tokio::io::sink()).await.map(drop)
+        }
     }
 }
 
 impl fmt::Display for Command {
     /// Only the program: arguments may hold secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}`", self.program)
+        write!(f, "`{}`", self.program.display())
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod command;
 pub mod files;
 pub mod http;
+pub mod pid_file;
 pub mod tcp;
 pub mod tls;
 

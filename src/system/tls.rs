@@ -3,23 +3,25 @@
 use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
-    WebPkiSupportedAlgorithms, {self},
+    CryptoProvider, WebPkiSupportedAlgorithms, {self},
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
     WantsVerifier,
 };
 
-use super::files::read_text;
-use super::lock;
+use super::files::{RotatingByFiles, decode, read_bytes};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// The curve's object identifier, in DER.
+const P_521: &[u8] = &[0x06, 0x05, 0x2B, 0x81, 0x04, 0x00, 0x23];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsSettings {
@@ -31,33 +33,20 @@ pub struct TlsSettings {
     pub skip_verify: bool,
 }
 
-/// Keeps the last good certificates while their files are empty, missing or half rotated.
-#[derive(Debug)]
-pub struct Tls {
-    pub settings: TlsSettings,
-    last_good: Mutex<Option<Arc<ClientConfig>>>,
+static CONFIGS: RotatingByFiles<TlsSettings, Arc<ClientConfig>> = RotatingByFiles::new();
+
+impl TlsSettings {
+    /// Keeps the last good certificates while their files are empty, missing or half rotated.
+    pub async fn current(&self) -> Result<Arc<ClientConfig>, String> {
+        let files = Self { server_name: None, ..self.clone() };
+        let config = CONFIGS.get(&files).current(move || load(&files).map(Arc::new)).await;
+        config.map_err(|why| why.unwrap_or("reading the certificate files hangs".into()))
+    }
 }
 
-impl Tls {
-    pub fn new(settings: TlsSettings) -> Self {
-        Self { settings, last_good: Mutex::default() }
-    }
-
-    pub fn current(&self) -> Result<Arc<ClientConfig>, String> {
-        let loaded = load(&self.settings);
-        let mut last_good = lock(&self.last_good);
-        match loaded {
-            Ok(config) => Ok(last_good.insert(Arc::new(config)).clone()),
-            Err(why) => last_good.clone().ok_or(why),
-        }
-    }
-
-    /// For a client that demands a TLS config even to speak plain HTTP.
-    pub fn trusting_nobody() -> Result<Arc<ClientConfig>, String> {
-        Ok(Arc::new(
-            builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth(),
-        ))
-    }
+/// For a client that demands a TLS config even to speak plain HTTP.
+pub fn trusting_nobody() -> Result<Arc<ClientConfig>, String> {
+    Ok(Arc::new(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth()))
 }
 
 // The other provider has post-quantum key exchange, but it is larger and rs-consul brings ring.
@@ -77,12 +66,43 @@ fn load(settings: &TlsSettings) -> Result<ClientConfig, String> {
         builder.with_root_certificates(roots(settings.ca.as_deref())?)
     };
     let Some((cert, key)) = &settings.identity else { return Ok(builder.with_no_client_auth()) };
+    let identity = identity(cert, key, builder.crypto_provider())?;
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
+}
+
+fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<CertifiedKey, String> {
     // The parser's own errors may quote the key.
-    let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
-        .map_err(|_| unusable(key, "it holds no unencrypted PEM private key"))?;
-    builder
-        .with_client_auth_cert(certificates(cert)?, private)
-        .map_err(|error| unusable(cert, format!("it does not go with {}: {error}", key.display())))
+    let private = match read(key)? {
+        Encoded::Der(bytes) => PrivateKeyDer::try_from(bytes).ok(),
+        Encoded::Pem(text) => PrivateKeyDer::from_pem_slice(text.as_bytes()).ok(),
+    };
+    let private =
+        private.ok_or_else(|| unusable(key, "it holds no unencrypted PEM private key"))?;
+    let kind = if contains(private.secret_der(), P_521) {
+        "its curve, P-521,"
+    } else {
+        "its type or size"
+    };
+    let signer = provider.key_provider.load_private_key(private).map_err(|_| {
+        unusable(
+            key,
+            format!(
+                "{kind} is not supported; use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits"
+            ),
+        )
+    })?;
+    let chain = certificates(cert)?;
+    // rustls would compare the keys by parsing the certificate, and it cannot parse X.509
+    // version 1, which servers accept from a client.
+    let pair = chain.first().zip(signer.public_key());
+    if pair.is_some_and(|(own, public)| !contains(own, &public)) {
+        return Err(unusable(cert, format!("it does not go with {}", key.display())));
+    }
+    Ok(CertifiedKey::new(chain, signer))
+}
+
+fn contains(der: &[u8], part: &[u8]) -> bool {
+    der.windows(part.len()).any(|window| window == part)
 }
 
 fn roots(ca: Option<&Path>) -> Result<RootCertStore, String> {
@@ -104,14 +124,27 @@ fn roots(ca: Option<&Path>) -> Result<RootCertStore, String> {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let parsed: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
+    let parsed: Result<Vec<_>, _> = match read(path)? {
+        Encoded::Der(bytes) => Ok(vec![bytes.into()]),
+        Encoded::Pem(text) => CertificateDer::pem_slice_iter(text.as_bytes()).collect(),
+    };
     let found = parsed.ok().filter(|certificates| !certificates.is_empty());
     found.ok_or_else(|| unusable(path, "it holds no whole PEM certificate"))
 }
 
-fn read(path: &Path) -> Result<String, String> {
-    read_text(path, MAX_FILE_BYTES).map_err(|error| unusable(path, error))
+enum Encoded {
+    Der(Vec<u8>),
+    Pem(String),
+}
+
+fn read(path: &Path) -> Result<Encoded, String> {
+    let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| unusable(path, error))?;
+    match decode(&bytes) {
+        Ok(text) => Ok(Encoded::Pem(text)),
+        // DER starts with the tag of a sequence.
+        Err(_) if bytes.first() == Some(&0x30) => Ok(Encoded::Der(bytes)),
+        Err(error) => Err(unusable(path, error)),
+    }
 }
 
 fn unusable(path: &Path, why: impl Display) -> String {

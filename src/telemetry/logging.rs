@@ -5,11 +5,14 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::fmt::{
     FmtContext, FormatEvent, FormatFields, {self},
 };
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+
+use super::LogQueue;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum LogFormat {
@@ -17,9 +20,11 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(format: LogFormat, level: LevelFilter) {
-    let lines =
-        fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+/// Without a `queue`, each line is written at once.
+pub fn start(format: LogFormat, level: LevelFilter, queue: Option<LogQueue>) {
+    let writer = queue
+        .map_or(BoxMakeWriter::new(std::io::stderr), |queue| BoxMakeWriter::new(move || queue));
+    let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
     let lines = match (format, stderr_is_journald()) {
         (LogFormat::Text, false) => lines.boxed(),
         (LogFormat::Text, true) => {

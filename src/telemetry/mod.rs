@@ -1,5 +1,6 @@
 //! How rejoin tells the world what it knows: routes, metrics, logs and systemd.
 
+mod log_queue;
 pub mod logging;
 pub mod metrics;
 pub mod routes;
@@ -8,6 +9,7 @@ mod status_store;
 pub mod systemd;
 mod transition_log;
 
+pub use log_queue::LogQueue;
 pub use metrics::Metrics;
 pub use status_store::StatusStore;
 pub use transition_log::TransitionLog;

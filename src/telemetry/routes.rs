@@ -1,17 +1,28 @@
 //! What each HTTP route answers. All of them only read.
 
+use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Method, Response, StatusCode};
+use tokio::sync::Semaphore;
 
 use super::{Metrics, StatusStore, metrics};
 use crate::model::{State, Status};
+use crate::system::files::off_thread;
 use crate::system::lock;
 
 const TEXT: &str = "text/plain; charset=utf-8";
+
+/// An answer about more servers than this takes long enough to delay `/health`.
+const MAX_INLINE_SERVERS: usize = 2000;
+/// A target costs about as much to describe as this many servers.
+const SERVERS_PER_TARGET: usize = 200;
+
+/// Large answers are made one at a time.
+static LARGE_ANSWERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone, Default)]
 pub struct Routes {
@@ -20,7 +31,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+    pub async fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
         if method != Method::GET && method != Method::HEAD {
             let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -37,9 +48,13 @@ impl Routes {
                     reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{name} is stuck\n"))
                 }
             },
-            "/status" => encoded("application/json", serde_json::to_string(&status)),
+            "/status" => {
+                encode(status, "application/json", |status| serde_json::to_string(status)).await
+            }
             "/metrics" => {
-                encoded(prometheus::TEXT_FORMAT, metrics::render(&status, &lock(&self.metrics)))
+                let all = lock(&self.metrics).clone();
+                encode(status, prometheus::TEXT_FORMAT, move |status| metrics::render(status, &all))
+                    .await
             }
             other => {
                 let name = other.strip_prefix("/health/");
@@ -69,10 +84,23 @@ fn lines(code: StatusCode, status: &Status) -> Response<Full<Bytes>> {
     reply(code, TEXT, status.targets.iter().map(|target| format!("{target}\n")).collect::<String>())
 }
 
-fn encoded(
+async fn encode<E: fmt::Display + Send + 'static>(
+    status: Status,
     kind: &'static str,
-    body: Result<String, impl std::fmt::Display>,
+    encoder: impl FnOnce(&Status) -> Result<String, E> + Send + 'static,
 ) -> Response<Full<Bytes>> {
+    let size: usize =
+        status.targets.iter().map(|target| SERVERS_PER_TARGET + target.servers.len()).sum();
+    let body = if size <= MAX_INLINE_SERVERS {
+        encoder(&status)
+    } else {
+        let permit = LARGE_ANSWERS.acquire().await;
+        off_thread(move || {
+            let _permit = permit;
+            encoder(&status)
+        })
+        .await
+    };
     match body {
         Ok(body) => reply(StatusCode::OK, kind, body),
         Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n")),

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::future::ready;
 use std::time::Duration;
 
 use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -41,8 +41,9 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
 }
 
 async fn serve_connection(stream: TcpStream, routes: Routes) {
-    let answer = service_fn(|request: Request<_>| {
-        ready(Ok::<_, Infallible>(routes.answer(request.method(), request.uri().path())))
+    let answer = service_fn(|request: Request<Incoming>| {
+        let (routes, (head, _)) = (&routes, request.into_parts());
+        async move { Ok::<_, Infallible>(routes.answer(&head.method, head.uri.path()).await) }
     });
     let connection = http1::Builder::new()
         .keep_alive(false)

@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::engine::{Report, TargetSettings};
+use crate::engine::{HANG_HINT, Report, TargetSettings};
 use crate::model::time::secs;
-use crate::model::{State, Status, TargetStatus};
+use crate::model::{Problem, Reason, State, Status, TargetStatus};
 
 /// A target takes a turn at least every two seconds, whatever its I/O is doing.
 const STUCK_AFTER: Duration = secs(20);
+/// After this long without a turn, its last status proves nothing.
+const OUTDATED_AFTER: Duration = secs(10);
 /// How long a status stands while its target, just reloaded or resumed, gathers new evidence.
 const CARRIED_OVER: Duration = secs(2);
 
@@ -17,7 +19,24 @@ struct Entry {
     status: TargetStatus,
     status_at: Instant,
     prepared: bool,
-    last_turn: Instant,
+    /// Absent while it waits for the target that it replaces to end.
+    last_turn: Option<Instant>,
+}
+
+impl Entry {
+    fn is_silent_for(&self, span: Duration) -> bool {
+        self.last_turn.is_some_and(|at| at.elapsed() > span)
+    }
+
+    fn current_status(&self) -> TargetStatus {
+        let mut status = self.status.clone();
+        if self.is_silent_for(OUTDATED_AFTER) {
+            (status.state, status.evidence) = (status.state.max(State::Unknown), None);
+            let problem = Problem::new(Reason::WriteFailed, "the target has not run for 10 s");
+            status.add(problem.hint(HANG_HINT));
+        }
+        status
+    }
 }
 
 #[derive(Default)]
@@ -37,14 +56,21 @@ impl StatusStore {
             let mut old = std::mem::take(&mut contents.entries);
             for target in targets {
                 let kept = old.extract_if(.., |entry| entry.status.name == target.name).next();
-                let status = kept.map_or_else(|| target.starting_status(), |entry| entry.status);
-                contents.entries.push(Entry {
-                    status,
-                    status_at: now,
-                    prepared: false,
-                    last_turn: now,
-                });
+                let (status, last_turn) = match kept {
+                    Some(entry) => (entry.status, entry.last_turn),
+                    None => (target.starting_status(), None),
+                };
+                contents.entries.push(Entry { status, status_at: now, prepared: false, last_turn });
             }
+        });
+    }
+
+    /// From now on, the target is expected to take turns.
+    pub fn mark_started(&self, name: &str) {
+        self.0.send_if_modified(|contents| {
+            let entries = contents.entries.iter_mut().filter(|entry| entry.status.name == name);
+            entries.for_each(|entry| entry.last_turn = Some(Instant::now()));
+            false
         });
     }
 
@@ -59,7 +85,7 @@ impl StatusStore {
             let entry = contents.entries.iter_mut().find(|entry| entry.status.name == status.name);
             let Some(entry) = entry else { return false };
             let mut changed = entry.prepared != is_prepared;
-            (entry.prepared, entry.last_turn) = (is_prepared, now);
+            (entry.prepared, entry.last_turn) = (is_prepared, Some(now));
             if !is_provisional
                 || entry.status.state == State::Unknown
                 || now > entry.status_at + CARRIED_OVER
@@ -73,7 +99,7 @@ impl StatusStore {
 
     pub fn status(&self) -> Status {
         let contents = self.0.borrow();
-        let targets = contents.entries.iter().map(|entry| entry.status.clone()).collect();
+        let targets = contents.entries.iter().map(Entry::current_status).collect();
         Status { targets, config_error: contents.config_error.clone() }
     }
 
@@ -91,7 +117,7 @@ impl StatusStore {
     /// The first target that has stopped taking turns.
     pub fn stuck_target(&self) -> Option<String> {
         let contents = self.0.borrow();
-        let stuck = contents.entries.iter().find(|entry| entry.last_turn.elapsed() > STUCK_AFTER);
+        let stuck = contents.entries.iter().find(|entry| entry.is_silent_for(STUCK_AFTER));
         stuck.map(|entry| entry.status.name.clone())
     }
 

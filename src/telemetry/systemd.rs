@@ -80,6 +80,11 @@ impl Notifier {
         self.ready.call_once(|| {});
         send(&[NotifyState::Stopping]);
     }
+
+    /// Asks systemd not to kill us while a reload or a restart finishes.
+    pub fn extend_stop(&self, by: Duration) {
+        send(&[NotifyState::ExtendTimeoutUsec(by.as_micros().try_into().unwrap_or(u32::MAX))]);
+    }
 }
 
 fn send(states: &[NotifyState]) {

@@ -23,6 +23,22 @@ fn a_state_folder_in_format_1_opens_whole() {
 }
 
 #[test]
+fn a_saved_list_that_names_its_selection_is_used_for_that_selection_alone() {
+    lab(&[], |lab| {
+        lab.sh(&format!("cp -r {REPOSITORY}/tests/fixtures/state-v1-with-selection state"));
+        for (service, written) in [("another", ""), ("kube-apiserver", "127.0.0.2")] {
+            lab.configure(&format!(
+                "[template.t]\nservice = '{service}'\nfile = 'out'\n\
+                 contents = '{{{{ servers[0].host }}}}'"
+            ));
+            lab.rejoin(&["once"]).says("consul_unreachable");
+            assert_eq!(lab.read("out"), written);
+        }
+        assert!(!lab.exists("state/t.applied.corrupt") && !lab.exists("state/t.servers.corrupt"));
+    });
+}
+
+#[test]
 fn a_corrupt_state_file_is_set_aside_and_the_drop_in_keeps_its_list() {
     lab(&[], |lab| {
         lab.write(

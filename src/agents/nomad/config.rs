@@ -15,10 +15,12 @@ use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Host, Selector};
 use crate::system::command::Command;
 use crate::system::files::{Destination, StateDir};
-use crate::system::http::{ClientSettings, Location, is_on_this_host};
+use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};
 use crate::system::tls::TlsSettings;
 
 pub const KEYS: &[&str] = &["file", "address", "fallback", "restart", "restart_min_interval"];
+
+const TOKEN: TokenKind = TokenKind { header: "x-nomad-token", variable: "NOMAD_TOKEN" };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NomadSettings {
@@ -41,14 +43,21 @@ pub fn read(
         .ok_or_else(|| section.error("file", "Nomad loads only names that end in .hcl or .json"))?;
     let settings = NomadSettings {
         api: api(section, context.environment, context.warnings)?,
-        file: destination(section, path, 0o644)?,
+        file: destination(section, path, false)?,
         syntax,
         fallback: section.get("fallback", values::list(fallback_entry))?.unwrap_or_default(),
-        restart: section.get("restart", values::command)?,
+        restart: section.get("restart", values::command(section.folder()))?,
         restart_min_interval: section
             .get("restart_min_interval", values::disruption_interval)?
             .unwrap_or(secs(30 * 60)),
     };
+    if settings.file.attributes.mode.is_none()
+        && settings.fallback.iter().any(|entry| has_credentials(entry))
+    {
+        // Closing the file ourselves could keep a Nomad that is not root from starting.
+        let advice = "set mode and owner, or every user may be able to read it in the drop-in";
+        context.warnings.push(format!("a [nomad] fallback entry seems to hold a secret; {advice}"));
+    }
     let defaults = Selector { tags: vec!["rpc".into()], ..Selector::new("nomad") };
     Ok((Arc::new(settings), defaults))
 }
@@ -67,8 +76,7 @@ fn api(
         .and_then(on_this_host)
         .map_err(|why| section.error("address", why))?;
     credentials::warn_of_weak_tls(section, &location, &tls, warnings);
-    let token = credentials::token(section, environment, None, "NOMAD_TOKEN", "nomad-token")?;
-    let token = token.map(|source| ("x-nomad-token", source));
+    let token = credentials::token(section, environment, None, TOKEN, "nomad-token")?;
     Ok(ClientSettings { location, tls, token, basic_auth: None, local_only: true })
 }
 
@@ -103,6 +111,11 @@ fn fallback_entry(value: &DeValue) -> Result<String, String> {
     } else {
         Err("expected HOST, HOST:PORT, or an entry that starts with provider= or exec=".into())
     }
+}
+
+fn has_credentials(entry: &str) -> bool {
+    let mut keys = entry.split_whitespace().filter_map(|pair| Some(pair.split_once('=')?.0));
+    keys.any(|key| ["secret", "token", "password", "api_key"].iter().any(|word| key.contains(word)))
 }
 
 /// The folder's name goes into an `exec=` entry, which Nomad splits at spaces.

@@ -8,6 +8,8 @@ mod config;
 mod io;
 pub mod logic;
 
+use std::path::Path;
+
 pub use config::NomadSettings;
 use futures_util::future::BoxFuture;
 use io::NomadExecutor;
@@ -15,15 +17,16 @@ use logic::{NomadReconciler, Options};
 
 use super::{Agent, Context, Kind, Sections};
 use crate::config::credentials;
-use crate::engine::{Inspection, Mode, TargetSettings};
+use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
-use crate::system::http::Client;
+use crate::system::http::{ClientSettings, TokenSource};
 
 pub const KIND: Kind = Kind {
     name: "nomad",
     sections: Sections::One,
     keys: &[config::KEYS, credentials::KEYS],
     read: config::read,
+    verify: |_| Ok(()),
 };
 
 impl Agent for NomadSettings {
@@ -43,7 +46,14 @@ impl Agent for NomadSettings {
         Some(&self.file)
     }
 
-    fn validate(&self, _: &TargetSettings) -> Result<Vec<String>, String> {
-        Ok(Client::new(self.api.clone()).credential_warnings())
+    fn input_files(&self) -> Vec<&Path> {
+        match &self.api.token {
+            Some((_, TokenSource::File(path))) => vec![path],
+            _ => Vec::new(),
+        }
+    }
+
+    fn api(&self) -> Option<&ClientSettings> {
+        Some(&self.api)
     }
 }

@@ -18,8 +18,13 @@ use futures_util::future::BoxFuture;
 use super::{Agent, Context, Kind, Sections};
 use crate::engine::Inspection;
 
-pub const KIND: Kind =
-    Kind { name: "swarm", sections: Sections::One, keys: &[config::KEYS], read: config::read };
+pub const KIND: Kind = Kind {
+    name: "swarm",
+    sections: Sections::One,
+    keys: &[config::KEYS],
+    read: config::read,
+    verify: |_| Ok(()),
+};
 
 impl Agent for SwarmSettings {
     fn start(&self, context: Context) -> BoxFuture<'static, Inspection> {

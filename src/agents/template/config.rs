@@ -1,6 +1,7 @@
 //! The `[template.NAME]` sections.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use toml::de::DeValue;
 
 use super::io::{Probe, Reload};
 use super::logic::Template;
+use super::renderer;
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{ConfigError, Environment, MAX_FILE_BYTES, Section, values};
 use crate::engine::SecretSource;
@@ -37,6 +39,7 @@ pub const KEYS: &[&str] = &[
 #[derive(Clone, Debug, PartialEq)]
 pub struct TemplateSettings {
     pub template: Template,
+    pub source_file: Option<PathBuf>,
     pub file: Destination,
     pub values: BTreeMap<String, SecretSource>,
     /// `{file}` in an argument stands for the staged file.
@@ -57,20 +60,18 @@ pub fn read(
     let required = |key| section.error(key, "it is required");
     let service = section.get("service", values::name)?.ok_or_else(|| required("service"))?;
     let path = section.path("file")?.ok_or_else(|| required("file"))?;
-    if section.path("source")?.as_ref() == Some(&path) {
-        return Err(section.error("file", "it would overwrite its own source"));
-    }
     let sources = value_sources(&section.section("values")?, context.environment)?;
     let span = |key, default| {
         Ok(section.get(key, values::span_within(millis(100)..=secs(3600)))?.unwrap_or(default))
     };
     let settings = TemplateSettings {
         template: template(section)?,
-        file: destination(section, path, if sources.is_empty() { 0o644 } else { 0o600 })?,
+        source_file: section.path("source")?,
+        file: destination(section, path, !sources.is_empty())?,
         values: sources,
-        check: section.get("check", check)?,
+        check: section.get("check", |value| check(value, section))?,
         reload: reload(section)?,
-        probe: section.get("probe", probe)?,
+        probe: section.get("probe", |value| probe(value, section))?,
         timeout: span("timeout", secs(30))?,
         reload_min_interval: section.get("reload_min_interval", values::span)?.unwrap_or(secs(2)),
         probe_interval: span("probe_interval", secs(5))?,
@@ -80,24 +81,26 @@ pub fn read(
 }
 
 fn template(section: &Section) -> Result<Template, ConfigError> {
-    let (key, origin, source) =
-        match (section.path("source")?, section.get("contents", values::verbatim)?) {
-            (Some(path), None) => {
-                let unreadable = |error| {
-                    section.error("source", format!("cannot read {}: {error}", path.display()))
-                };
-                (
-                    "source",
-                    path.display().to_string(),
-                    read_text(&path, MAX_FILE_BYTES).map_err(unreadable)?,
-                )
-            }
-            (None, Some(contents)) => {
-                ("contents", format!("{}.contents", section.name()), contents)
-            }
-            _ => return Err(section.error("source", "set either source or contents")),
-        };
-    Template::new(origin, source).map_err(|why| section.error(key, why))
+    match (section.path("source")?, section.get("contents", values::verbatim)?) {
+        (Some(path), None) => {
+            let unreadable =
+                |error| section.error("source", format!("cannot read {}: {error}", path.display()));
+            let source = read_text(&path, MAX_FILE_BYTES).map_err(unreadable)?;
+            Ok(Template { origin: path.display().to_string(), source })
+        }
+        (None, Some(source)) => {
+            Ok(Template { origin: format!("{}.contents", section.name()), source })
+        }
+        _ => Err(section.error("source", "set either source or contents")),
+    }
+}
+
+/// Finds syntax errors. Even parsing a template can overflow the stack, so a child does it.
+pub fn verify(sections: &[Section]) -> Result<(), ConfigError> {
+    let templates: Vec<Template> = sections.iter().map(template).collect::<Result<_, _>>()?;
+    let Some((place, why)) = renderer::first_syntax_error(&templates) else { return Ok(()) };
+    let section = &sections[place];
+    Err(section.error(if section.has("source") { "source" } else { "contents" }, why))
 }
 
 fn value_sources(
@@ -130,8 +133,8 @@ fn value_sources(
     all.keys().map(source).collect()
 }
 
-fn check(value: &DeValue) -> Result<Command, String> {
-    let command = Some(values::command(value)?)
+fn check(value: &DeValue, section: &Section) -> Result<Command, String> {
+    let command = Some(values::command(section.folder())(value)?)
         .filter(|it| it.arguments.iter().any(|word| word.contains("{file}")));
     command.ok_or_else(|| {
         "an argument must hold {file}, or the candidate is not what gets checked".into()
@@ -140,7 +143,7 @@ fn check(value: &DeValue) -> Result<Command, String> {
 
 fn reload(section: &Section) -> Result<Option<Reload>, ConfigError> {
     let Ok(table) = section.section("reload") else {
-        return Ok(section.get("reload", values::command)?.map(Reload::Command));
+        return Ok(section.get("reload", values::command(section.folder()))?.map(Reload::Command));
     };
     table.allow(&[&["signal", "pid_file"]])?;
     match (table.get("signal", signal)?, table.path("pid_file")?) {
@@ -164,9 +167,9 @@ fn signal(value: &DeValue) -> Result<Signal, String> {
     })
 }
 
-fn probe(value: &DeValue) -> Result<Probe, String> {
+fn probe(value: &DeValue, section: &Section) -> Result<Probe, String> {
     if value.is_array() {
-        return values::command(value).map(Probe::Command);
+        return values::command(section.folder())(value).map(Probe::Command);
     }
     let url = values::text(value)?;
     let (scheme, rest) = url

@@ -6,13 +6,16 @@ mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::agents::{ConfigContext, KINDS, Kind, Target};
-use crate::config::{ConfigError, Document, Environment, Origin, Section, values};
+use crate::config::{ConfigError, DEFAULT_PATH, Document, Environment, Origin, Section, values};
 use crate::consul;
 use crate::consul::ConsulSettings;
-use crate::system::files::StateDir;
+use crate::model::time::secs;
+use crate::system::files::{StateDir, off_thread};
 
+const READ_TIMEOUT: Duration = secs(8);
 const KEYS: &[&str] = &["listen", "state_dir", "consul"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,16 +38,42 @@ pub struct Flags {
 }
 
 impl Config {
-    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
-        let origin = Origin::find(flags.config.as_deref());
-        Self::parse(&origin.read()?, &origin, flags, &Environment::of_process())
+    pub async fn load(flags: &Flags) -> Result<Self, ConfigError> {
+        let flags = flags.clone();
+        let (config, text) = read_in_time(flags.config.clone(), move |origin, text| {
+            Ok((Self::parse(&text, origin, &flags, &Environment::of_process())?, text))
+        })
+        .await?;
+        off_thread(move || {
+            targets::verify_all(&Document::parse(&text, &config.origin)?.root())?;
+            Ok(config)
+        })
+        .await
     }
 
     /// Reads only `listen`, so that the daemon can be asked while the rest of its file is wrong.
-    pub fn load_listen(flags: &Flags) -> Result<SocketAddr, ConfigError> {
-        let origin = Origin::find(flags.config.as_deref());
-        let text = origin.read()?;
-        flags.listen.map_or_else(|| listen(&Document::parse(&text, &origin)?.root()), Ok)
+    pub async fn load_listen(flags: &Flags) -> Result<SocketAddr, ConfigError> {
+        let from_flag = flags.listen;
+        let read = move |origin: &Origin, text: String| {
+            from_flag.map_or_else(|| listen(&Document::parse(&text, origin)?.root()), Ok)
+        };
+        read_in_time(flags.config.clone(), read).await
+    }
+
+    /// Reads only `state_dir`, so that a target can be paused while the file is not even TOML.
+    pub async fn load_state_dir(flags: &Flags) -> Result<StateDir, ConfigError> {
+        let flags = flags.clone();
+        if flags.state_dir.is_some() {
+            return Ok(state_dir(None, &flags));
+        }
+        read_in_time(flags.config.clone(), move |origin, text| {
+            let is_setting = |line: &&str| {
+                line.trim_start_matches([' ', '\t', '"', '\'']).starts_with("state_dir")
+            };
+            let line = Document::parse(text.lines().find(is_setting).unwrap_or_default(), origin)?;
+            Ok(state_dir(line.root().path("state_dir")?, &flags))
+        })
+        .await
     }
 
     pub fn parse(
@@ -57,9 +86,7 @@ impl Config {
         let root = document.root();
         let kinds: Vec<&str> = KINDS.iter().map(|kind| kind.name).collect();
         root.allow(&[KEYS, &kinds])?;
-        let state_dir = root.path("state_dir")?;
-        let from_flag = flags.state_dir.as_deref().and_then(|path| std::path::absolute(path).ok());
-        let state_dir = StateDir::new(from_flag.or(state_dir).unwrap_or("/var/lib/rejoin".into()));
+        let state_dir = state_dir(root.path("state_dir")?, flags);
         let mut warnings = Vec::new();
         let consul = consul::config::read(&root.section("consul")?, environment, &mut warnings)?;
         let mut context = ConfigContext {
@@ -69,7 +96,7 @@ impl Config {
             state_dir: &state_dir,
             warnings: &mut warnings,
         };
-        let targets = targets::read_all(&mut context)?;
+        let targets = targets::read_all(&mut context, origin)?;
         Ok(Self {
             listen: flags.listen.unwrap_or(listen(&root)?),
             state_dir,
@@ -89,6 +116,25 @@ impl Config {
         }
         Ok(self)
     }
+}
+
+/// Reading the config touches many paths, and any of them may be on a disk that hangs.
+async fn read_in_time<T: Send + 'static>(
+    named: Option<PathBuf>,
+    parse: impl FnOnce(&Origin, String) -> Result<T, ConfigError> + Send + 'static,
+) -> Result<T, ConfigError> {
+    let place = named.clone().unwrap_or(DEFAULT_PATH.into());
+    let read = off_thread(move || {
+        let origin = Origin::find(named.as_deref());
+        parse(&origin, origin.read()?)
+    });
+    let hangs = |_| ConfigError::new(place.display(), "reading it, or a path that it names, hangs");
+    tokio::time::timeout(READ_TIMEOUT, read).await.map_err(hangs)?
+}
+
+fn state_dir(from_file: Option<PathBuf>, flags: &Flags) -> StateDir {
+    let from_flag = flags.state_dir.as_deref().and_then(|path| std::path::absolute(path).ok());
+    StateDir::new(from_flag.or(from_file).unwrap_or("/var/lib/rejoin".into()))
 }
 
 fn listen(root: &Section) -> Result<SocketAddr, ConfigError> {

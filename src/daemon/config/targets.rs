@@ -3,26 +3,43 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::agents::{ConfigContext, KINDS, Kind, Sections, Target};
-use crate::config::{ConfigError, Section};
+use crate::config::{ConfigError, Origin, Section};
 use crate::engine;
 use crate::engine::TargetSettings;
-use crate::system::files::Destination;
+use crate::system::files::real_path;
 
+const MAX_TARGETS: usize = 1000;
 /// No `[KIND.NAME]` may take these. A later kind cannot be added, since that would refuse a config
 /// that once worked.
 const RESERVED_NAMES: [&str; 2] = ["nomad", "swarm"];
 
-pub fn read_all(context: &mut ConfigContext) -> Result<Vec<Target>, ConfigError> {
+pub fn read_all(context: &mut ConfigContext, origin: &Origin) -> Result<Vec<Target>, ConfigError> {
     let mut targets = Vec::new();
     let (mut names, mut writers) = (HashSet::new(), HashMap::new());
     for kind in KINDS {
         for (name, section) in sections_of(kind, context.root)? {
+            if targets.len() == MAX_TARGETS {
+                return Err(context
+                    .root
+                    .error(kind.name, format!("a config may have at most {MAX_TARGETS} targets")));
+            }
             let target = read_one(kind, name, &section, context)?;
             let is_new_name = names.insert(name);
             if !is_new_name {
                 return Err(context.root.error(kind.name, format!("two targets are named {name}")));
             }
-            let file = target.agent.file().map(Destination::real_path);
+            let file = target.agent.file().map(|file| real_path(&file.path));
+            let config = match origin {
+                Origin::File(path) => Some(path.as_path()),
+                Origin::Defaults => None,
+            };
+            let mut inputs = target.agent.input_files().into_iter().chain(config);
+            if let Some(input) = inputs.find(|input| Some(real_path(input)) == file) {
+                return Err(section.error(
+                    "file",
+                    format!("it would overwrite {}, which it reads", input.display()),
+                ));
+            }
             let other_writer = file.and_then(|file| writers.insert(file, name));
             if let Some(other) = other_writer {
                 return Err(
@@ -33,6 +50,14 @@ pub fn read_all(context: &mut ConfigContext) -> Result<Vec<Target>, ConfigError>
         }
     }
     Ok(targets)
+}
+
+/// Runs the checks that need another process.
+pub fn verify_all(root: &Section) -> Result<(), ConfigError> {
+    KINDS.iter().try_for_each(|kind| {
+        let sections = sections_of(kind, root)?.into_iter().map(|(_, section)| section);
+        (kind.verify)(&sections.collect::<Vec<_>>())
+    })
 }
 
 /// Each with the name of its target.

@@ -11,12 +11,15 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use rustix::fs::{XattrFlags, fsetxattr, getxattr};
 use tempfile::NamedTempFile;
 
 use crate::model::{Problem, Reason};
 use crate::system::lock;
 
 const MAX_LINKS: usize = 40;
+/// An extended attribute on every file that we write, where the filesystem has them.
+const OUR_MARK: &str = "user.rejoin";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attributes {
@@ -120,6 +123,7 @@ impl StagedFile {
         let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder)?;
         let mut open = file.as_file();
         open.write_all(contents)?;
+        let _ = fsetxattr(open, OUR_MARK, b"", XattrFlags::empty());
         let ours = Attributes::from(&open.metadata()?);
         let wanted = attributes.or(ours);
         if wanted.group != ours.group {
@@ -144,6 +148,10 @@ impl StagedFile {
         self.file.persist(&self.destination)?;
         File::open(folder_of(&self.destination))?.sync_all()
     }
+}
+
+pub fn was_written_by_us(path: &Path) -> bool {
+    getxattr(path, OUR_MARK, &mut [0; 8]).is_ok()
 }
 
 pub fn folder_of(path: &Path) -> &Path {

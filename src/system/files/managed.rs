@@ -4,8 +4,10 @@ use std::fs;
 use std::io::{
     ErrorKind, {self},
 };
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 use rustix::io::Errno;
@@ -14,25 +16,32 @@ use super::atomic::{folder_of, follow_links};
 use super::{Attributes, StagedFile, WriteError, read_bytes};
 use crate::system::lock;
 
-const MAX_BYTES: u64 = 64 << 20;
+/// It fits the largest reply from Consul together with the servers that have just left the list.
+const MAX_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
     pub path: PathBuf,
     /// What the operator asked for. The rest comes from the existing file.
     pub attributes: Attributes,
-    pub default_mode: u32,
+    /// Then only the operator's `mode` can let every user read it.
+    pub holds_secrets: bool,
 }
 
 impl Destination {
-    /// The path with its symlinks resolved, as far as they exist.
-    pub fn real_path(&self) -> PathBuf {
-        let path = follow_links(&self.path).unwrap_or_else(|_| self.path.clone());
-        let folder = fs::canonicalize(folder_of(&path)).ok();
-        folder
-            .zip(path.file_name())
-            .map_or_else(|| path.clone(), |(folder, name)| folder.join(name))
+    /// The attributes to write, given those that the file has or last had.
+    fn attributes_over(&self, found: Attributes) -> Attributes {
+        let (default, allowed) = if self.holds_secrets { (0o600, 0o770) } else { (0o644, 0o777) };
+        let mode = Some(found.mode.unwrap_or(default) & allowed);
+        self.attributes.or(Attributes { mode, ..found })
     }
+}
+
+/// The path with its symlinks resolved, as far as they exist.
+pub fn real_path(path: &Path) -> PathBuf {
+    let path = follow_links(path).unwrap_or_else(|_| path.to_owned());
+    let folder = fs::canonicalize(folder_of(&path)).ok();
+    folder.zip(path.file_name()).map_or_else(|| path.clone(), |(folder, name)| folder.join(name))
 }
 
 #[derive(Debug)]
@@ -44,14 +53,13 @@ pub struct ManagedFile {
 
 impl ManagedFile {
     pub fn new(destination: Destination) -> Self {
-        let mode = Some(destination.default_mode);
-        Self { destination, last_seen: Mutex::new(Attributes { mode, ..Attributes::default() }) }
+        Self { destination, last_seen: Mutex::default() }
     }
 
     /// A file of our own, whose mode is always `mode`.
     pub fn private(path: PathBuf, mode: u32) -> Self {
         let attributes = Attributes { mode: Some(mode), ..Attributes::default() };
-        Self::new(Destination { path, attributes, default_mode: mode })
+        Self::new(Destination { path, attributes, holds_secrets: false })
     }
 
     pub fn path(&self) -> &Path {
@@ -61,6 +69,15 @@ impl ManagedFile {
     /// What the file holds, if it exists.
     pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
         self.inspect()?.map(|_| read_bytes(&follow_links(self.path())?, MAX_BYTES)).transpose()
+    }
+
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.inspect().ok()??.modified().ok()
+    }
+
+    /// Whether it exists, and not every user can read it.
+    pub fn is_private(&self) -> bool {
+        self.inspect().ok().flatten().is_some_and(|file| file.mode() & 0o004 == 0)
     }
 
     fn inspect(&self) -> io::Result<Option<fs::Metadata>> {
@@ -79,7 +96,7 @@ impl ManagedFile {
         };
         let found = Attributes::from(&file);
         *lock(&self.last_seen) = found;
-        Ok(self.destination.attributes.or(found) == found
+        Ok(self.destination.attributes_over(found) == found
             && file.len() == contents.len() as u64
             && read_bytes(self.path(), file.len()).is_ok_and(|held| held == contents))
     }
@@ -127,7 +144,11 @@ impl ManagedFile {
     }
 
     fn stage_as(&self, ending: &str, contents: &[u8]) -> Result<StagedFile, WriteError> {
-        let attributes = self.destination.attributes.or(*lock(&self.last_seen));
+        if contents.len() as u64 > MAX_BYTES {
+            let why = format!("it would be over the limit of {} MiB", MAX_BYTES >> 20);
+            return Err(WriteError::at(self.path())(io::Error::other(why)));
+        }
+        let attributes = self.destination.attributes_over(*lock(&self.last_seen));
         StagedFile::new(self.path(), ending, contents, attributes)
             .map_err(WriteError::at(self.path()))
     }
@@ -150,7 +171,7 @@ mod tests {
 
     fn managed(path: &Path) -> ManagedFile {
         let attributes = Attributes::default();
-        ManagedFile::new(Destination { path: path.into(), attributes, default_mode: 0o644 })
+        ManagedFile::new(Destination { path: path.into(), attributes, holds_secrets: false })
     }
 
     #[test]

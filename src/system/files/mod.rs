@@ -1,20 +1,26 @@
 //! Files that are whole or untouched.
 
 mod atomic;
+mod backup;
 mod boot_time;
 mod managed;
+mod pause;
 mod read;
+mod rotating;
 mod state_dir;
 mod state_file;
 
 pub use atomic::{Attributes, StagedFile, WriteError};
+pub use backup::Backup;
 pub use boot_time::BootTime;
-pub use managed::{Destination, ManagedFile};
+pub use managed::{Destination, ManagedFile, real_path};
+pub use pause::{ChangeGuard, PauseFiles};
 pub use read::{decode, read_bytes, read_text};
+pub use rotating::{Rotating, RotatingByFiles};
 pub use state_dir::{Lock, LockError, StateDir};
 pub use state_file::StateFile;
 
-/// Runs file work off the main thread, so that a slow disk delays nothing else.
+/// Runs file work on a thread of its own, so that a slow disk delays nothing else.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,

@@ -2,24 +2,57 @@
 
 use std::fs::File;
 use std::io::{
-    Read, {self},
+    ErrorKind, Read, {self},
 };
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
 
 use crate::model::text::line_at;
+
+const PIPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Reads a file that a person may have saved with any editor. Refuses one over `limit` bytes.
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     decode(&read_bytes(path, limit)?)
 }
 
+/// A pipe works too, as in `--config <(...)`, if all its contents arrive in time.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is over the limit of {} KiB", limit >> 10)));
+    // Without this flag, opening a pipe that has no writer would hold the thread for ever.
+    let file = File::options()
+        .read(true)
+        .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
+        .open(path)?;
+    let (deadline, mut bytes) = (Instant::now() + PIPE_TIMEOUT, Vec::new());
+    loop {
+        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
+        match poll(&mut [PollFd::new(&file, PollFlags::IN)], left.as_ref()) {
+            Ok(0) => {
+                return Err(io::Error::other(
+                    "it is a pipe, and nothing finished writing to it in 5 s",
+                ));
+            }
+            Ok(_) => {}
+            Err(Errno::INTR) => continue,
+            Err(error) => return Err(error.into()),
+        }
+        match (&file).take(limit + 1 - bytes.len() as u64).read_to_end(&mut bytes) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+            Ok(_) if bytes.len() as u64 > limit => {
+                return Err(io::Error::other(format!(
+                    "it is over the limit of {} KiB",
+                    limit >> 10
+                )));
+            }
+            Ok(_) => return Ok(bytes),
+        }
     }
-    Ok(bytes)
 }
 
 /// Decodes UTF-8, or UTF-16 behind a byte order mark, and turns every line ending into `\n`.

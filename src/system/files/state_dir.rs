@@ -1,22 +1,22 @@
-//! The state folder: its lock, its pause marks and its copies of replaced files.
+//! The state folder, and the lock that keeps a second daemon out of it.
 
 use std::fs::{
     File, Permissions, TryLockError, {self},
 };
-use std::io::{
-    ErrorKind, {self},
-};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io::{self};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Destination, ManagedFile, WriteError};
-use crate::model::text::sha256_hex;
+use super::WriteError;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StateDir(PathBuf);
 
 /// Held for as long as it lives. The kernel releases it however the process ends.
-pub struct Lock(#[expect(dead_code, reason = "only its being open matters")] File);
+pub struct Lock {
+    file: File,
+    path: PathBuf,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum LockError {
@@ -52,48 +52,41 @@ impl StateDir {
     pub fn lock(&self) -> Result<Lock, LockError> {
         self.create()?;
         let path = self.file("lock");
-        // Mode 0600, or any user could hold the lock. Opening to read works on a read-only disk.
-        let file = File::open(&path)
-            .or_else(|_| File::options().append(true).create(true).mode(0o600).open(&path))
-            .map_err(WriteError::at(&path))?;
+        let file = open_lock_file(&path).map_err(WriteError::at(&path))?;
         match file.try_lock() {
-            Ok(()) => Ok(Lock(file)),
+            Ok(()) => Ok(Lock { file, path }),
             Err(TryLockError::WouldBlock) => Err(LockError::Taken(self.0.clone())),
             Err(TryLockError::Error(cause)) => Err(WriteError { path, cause }.into()),
         }
     }
 
-    /// The mark's presence is all that counts, so that every release obeys every other's.
-    pub fn pause_mark(&self, target: &str) -> PathBuf {
-        self.file(&format!("{target}.paused"))
+    /// The names of the files that end so, without that ending.
+    pub fn names_ending_in(&self, ending: &str) -> Vec<String> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let stem = |entry: fs::DirEntry| {
+            Some(entry.file_name().to_str()?.strip_suffix(ending)?.to_owned())
+        };
+        let mut names: Vec<String> = entries.filter_map(stem).collect();
+        names.sort();
+        names
     }
 
-    pub fn set_paused(&self, target: &str, paused: bool) -> Result<(), WriteError> {
-        let mark = self.pause_mark(target);
-        if paused {
-            self.create()?;
-            return ManagedFile::private(mark, 0o644).ensure(b"{\"version\":1}\n").map(drop);
-        }
-        match fs::remove_file(&mark) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| self.sync()).map_err(WriteError::at(&mark)),
-        }
-    }
-
-    fn sync(&self) -> io::Result<()> {
+    pub fn sync(&self) -> io::Result<()> {
         File::open(&self.0)?.sync_all()
     }
+}
 
-    /// Copies what a file held before rejoin first took it over, in case its path was a mistake.
-    /// The copy of a file that did not exist is empty. Later calls change nothing.
-    pub fn keep_original(&self, target: &str, file: &Destination) -> Result<(), WriteError> {
-        let digest = sha256_hex(file.path.as_os_str().as_encoded_bytes());
-        let copy = self.file(&format!("{target}.{digest:.8}.original"));
-        if !copy.exists() {
-            let contents = ManagedFile::new(file.clone()).read().map_err(WriteError::at(&copy))?;
-            self.create()?;
-            ManagedFile::private(copy, 0o600).ensure(&contents.unwrap_or_default())?;
-        }
-        Ok(())
+impl Lock {
+    /// False once its file has been deleted or replaced, when it no longer keeps anyone out.
+    pub fn is_held(&self) -> bool {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let (ours, found) =
+            (self.file.metadata().map(identity), fs::metadata(&self.path).map(identity));
+        ours.is_ok_and(|ours| found.is_ok_and(|found| found == ours))
     }
+}
+
+/// Mode 0600, or any user could hold the lock. Opening to read works on a read-only disk.
+pub fn open_lock_file(path: &Path) -> io::Result<File> {
+    File::open(path).or_else(|_| File::options().append(true).create(true).mode(0o600).open(path))
 }

@@ -1,6 +1,7 @@
 //! State that outlives the process, as JSON with a format version.
 
 use std::marker::PhantomData;
+use std::time::SystemTime;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,10 @@ impl<T: StateFormat> StateFile<T> {
     pub fn new(folder: &StateDir, target: &str) -> Self {
         let file = ManagedFile::private(folder.file(&format!("{target}.{}.json", T::KIND)), 0o600);
         Self { folder: folder.clone(), file, format: PhantomData }
+    }
+
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.file.modified()
     }
 
     pub fn exists(&self) -> bool {

@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 use super::{Error, Location};
 use crate::model::Endpoint;
 use crate::model::time::secs;
-use crate::system::tls::Tls;
+use crate::system::tls::TlsSettings;
 
 /// For each address of a name, and for the TLS handshake.
 const TIMEOUT: Duration = secs(3);
@@ -28,13 +28,17 @@ pub type Connection = SendRequest<Full<Bytes>>;
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-pub async fn open(location: &Location, tls: &Tls, local_only: bool) -> Result<Connection, Error> {
+pub async fn open(
+    location: &Location,
+    tls: &TlsSettings,
+    local_only: bool,
+) -> Result<Connection, Error> {
     let stream: Box<dyn Stream> = match location {
         Location::Unix(path) => Box::new(UnixStream::connect(path).await?),
         Location::Tcp { endpoint, tls: false, .. } => Box::new(dial(endpoint, local_only).await?),
         Location::Tcp { endpoint, tls: true, .. } => {
-            let connector = TlsConnector::from(tls.current().map_err(Error::Tls)?);
-            let name = match &tls.settings.server_name {
+            let connector = TlsConnector::from(tls.current().await.map_err(Error::Tls)?);
+            let name = match &tls.server_name {
                 Some(name) => name.clone(),
                 None => ServerName::try_from(endpoint.host.to_string())
                     .map_err(|error| Error::Tls(error.to_string()))?,

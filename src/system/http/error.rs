@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustls::CertificateError;
+use rustls::{AlertDescription, CertificateError};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -57,6 +57,9 @@ fn tls_cause(error: &io::Error) -> Option<Error> {
         }
         InvalidCertificate(name @ CertificateError::NotValidForNameContext { .. }) => {
             format!("{name}; check tls_server_name")
+        }
+        AlertReceived(AlertDescription::HandshakeFailure) => {
+            "it refused us (HandshakeFailure); check cert_file and key_file, and that its own key is not P-521".into()
         }
         AlertReceived(alert) => format!("it refused us ({alert:?}); check cert_file and key_file"),
         InvalidMessage(_) => "it does not speak TLS; try http://".into(),

@@ -14,8 +14,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use super::pool::StreamingReply;
-use super::token::Token;
-use super::{Call, ClientSettings, Error, Location, Reply};
+use super::{Call, ClientSettings, Error, Location, Reply, TokenKind, TokenSource};
 use crate::model::Secret;
 use crate::model::time::secs;
 
@@ -51,8 +50,7 @@ pub async fn trace(peer: Arc<Location>, call: Call, next: Next<Reply>) -> Result
 }
 
 pub struct Credentials {
-    /// With the name of the header that carries it.
-    token: Option<(&'static str, Token)>,
+    token: Option<(TokenKind, TokenSource)>,
     /// Encoded as it is sent.
     basic_auth: Option<Secret>,
 }
@@ -60,14 +58,12 @@ pub struct Credentials {
 impl Credentials {
     pub fn new(settings: &ClientSettings) -> Self {
         let encode = |pair: &Secret| Secret::new(BASE64_STANDARD.encode(pair.expose()));
-        Self {
-            token: settings.token.clone().map(|(header, source)| (header, Token::new(source))),
-            basic_auth: settings.basic_auth.as_ref().map(encode),
-        }
+        Self { token: settings.token.clone(), basic_auth: settings.basic_auth.as_ref().map(encode) }
     }
 
-    pub fn token(&self) -> Result<Option<Secret>, Error> {
-        self.token.as_ref().map(|(_, token)| token.current().map_err(Error::Token)).transpose()
+    pub async fn token(&self) -> Result<Option<Secret>, Error> {
+        let Some((kind, source)) = &self.token else { return Ok(None) };
+        source.current(*kind).await.map(Some).map_err(Error::Token)
     }
 }
 
@@ -76,9 +72,9 @@ pub async fn authenticate(
     mut call: Call,
     next: Next<Reply>,
 ) -> Result<Reply, Error> {
-    let token = if call.sends_token { credentials.token()? } else { None };
-    if let (Some((header, _)), Some(token)) = (&credentials.token, &token) {
-        call.headers.insert(*header, sensitive(token.expose())?);
+    let token = if call.sends_token { credentials.token().await? } else { None };
+    if let (Some((kind, _)), Some(token)) = (&credentials.token, &token) {
+        call.headers.insert(kind.header, sensitive(token.expose())?);
     }
     if let Some(pair) = &credentials.basic_auth {
         call.headers.insert(AUTHORIZATION, sensitive(&format!("Basic {}", pair.expose()))?);

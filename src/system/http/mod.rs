@@ -15,4 +15,4 @@ pub use connection::is_on_this_host;
 pub use error::Error;
 pub use location::Location;
 pub use message::{Call, Reply};
-pub use token::TokenSource;
+pub use token::{TokenKind, TokenSource};

@@ -11,7 +11,7 @@ use super::connection::{
 };
 use super::{Call, ClientSettings, Error, Location, Reply};
 use crate::system::lock;
-use crate::system::tls::Tls;
+use crate::system::tls::TlsSettings;
 
 const MAX_IDLE_CONNECTIONS: usize = 2;
 const USER_AGENT: &str = concat!("rejoin/", env!("CARGO_PKG_VERSION"));
@@ -19,7 +19,7 @@ const USER_AGENT: &str = concat!("rejoin/", env!("CARGO_PKG_VERSION"));
 pub struct Pool {
     location: Location,
     local_only: bool,
-    tls: Arc<Tls>,
+    tls: TlsSettings,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -32,9 +32,9 @@ pub struct StreamingReply {
 }
 
 impl Pool {
-    pub fn new(settings: &ClientSettings, tls: Arc<Tls>) -> Self {
+    pub fn new(settings: &ClientSettings) -> Self {
         let (location, local_only) = (settings.location.clone(), settings.local_only);
-        Self { location, local_only, tls, idle: Mutex::default() }
+        Self { location, local_only, tls: settings.tls.clone(), idle: Mutex::default() }
     }
 
     pub async fn send(self: Arc<Self>, call: Call) -> Result<StreamingReply, Error> {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
 
 use fastrand::Rng;
-use rejoin::consul::cursor::{Cursor, QueryOutcome};
+use rejoin::consul::cursor::{Cursor, QueryOutcome, Request};
 use rejoin::consul::{KvEntry, KvWrite, Observation, kv};
-use rejoin::model::time::Clock;
+use rejoin::model::time::{Clock, millis};
 use rejoin::model::{Address, Catalog, Endpoint, Health, Instance, Problem, Reason, ServerSet};
 
 use super::{Ms, SECOND, instant, rounded_up};
@@ -46,7 +46,7 @@ pub struct Data {
 
 impl Data {
     pub fn catalog(&self) -> Catalog {
-        Catalog { instances: self.instances.values().cloned().collect(), similar_service: None }
+        Catalog { instances: self.instances.values().cloned().collect(), ..Catalog::default() }
     }
 
     pub fn value(&self, key: &str) -> kv::Value {
@@ -68,6 +68,8 @@ pub struct Consul {
     behaviour: Behaviour,
     when_last_led: Data,
     index: u64,
+    /// What the agent's own copy of the catalog holds, and its index, once it gets no more events.
+    frozen_stream: Option<(Data, u64)>,
 }
 
 enum Answer<T> {
@@ -82,6 +84,7 @@ impl Default for Consul {
             behaviour: Behaviour::Sound,
             when_last_led: Data::default(),
             index: 1000,
+            frozen_stream: None,
         }
     }
 }
@@ -140,29 +143,50 @@ impl Consul {
         }
     }
 
+    /// Long polls on the service never show another change, and look sound. Plain requests work.
+    /// It outlasts a schedule's other faults, so a host must converge in spite of it.
+    pub fn freeze_stream(&mut self) {
+        self.frozen_stream.get_or_insert((self.data.clone(), self.index));
+    }
+
+    pub fn is_stream_frozen(&self) -> bool {
+        self.frozen_stream.is_some()
+    }
+
     /// The index falls, and a query on the old one sleeps through what follows.
     pub fn lose_state(&mut self) {
         self.data = Data::default();
-        self.index = 1;
+        (self.index, self.frozen_stream) = (1, None);
     }
 
     fn answer<T>(
         &mut self,
         read: impl Fn(&Data) -> T,
-        blocks_on: Option<NonZeroU64>,
+        request: Request,
+        streams: bool,
         sent_at: Ms,
         now: Ms,
     ) -> Answer<T> {
+        let blocks_on = match request {
+            Request::LongPoll(index) => Some(index),
+            Request::Plain | Request::ToLeader => None,
+        };
+        let is_streamed = streams && blocks_on.is_some();
         let failure = || {
             let problem = Problem::new(Reason::ConsulUnreachable, "down");
             Answer::Now(Observation::Failed(problem), QueryOutcome::Failed)
         };
         let fresh = |catalog, index| {
             let index = NonZeroU64::new(index);
-            Answer::Now(Observation::Fresh(catalog), QueryOutcome::Fresh { index })
+            Answer::Now(Observation::Fresh(catalog), QueryOutcome::Fresh { index, is_streamed })
         };
         let fail_at = |end| if now < end { Answer::NotBefore(end) } else { failure() };
-        let blocks = blocks_on.is_some_and(|index| index.get() >= self.index);
+        let frozen = self.frozen_stream.as_ref().filter(|_| is_streamed);
+        let latest = frozen.map_or(self.index, |(_, index)| *index);
+        let blocks = blocks_on.is_some_and(|index| index.get() >= latest);
+        if let Some((data, index)) = frozen.filter(|_| !blocks || now >= sent_at + WAIT) {
+            return fresh(read(data), *index);
+        }
         match self.behaviour {
             Behaviour::Failing => failure(),
             Behaviour::Frozen => fail_at(sent_at + TIMEOUT + blocks_on.map_or(0, |_| WAIT)),
@@ -191,6 +215,8 @@ impl Consul {
 /// Sends requests when the real cursor says so, as `consul/watch.rs` does.
 pub struct Watch<T> {
     cursor: Cursor,
+    /// Long polls on a service are answered from a stream, and those on a key are not.
+    streams: bool,
     latest: Observation<T>,
     open_since: Option<Ms>,
     pub due: Ms,
@@ -199,10 +225,15 @@ pub struct Watch<T> {
 }
 
 impl<T: Clone + PartialEq> Watch<T> {
-    pub fn new(now: Ms) -> Self {
-        let cursor = Cursor::new(instant(now));
+    pub fn of_service(now: Ms) -> Self {
+        Self { streams: true, ..Self::of_key(now) }
+    }
+
+    pub fn of_key(now: Ms) -> Self {
+        let cursor = Cursor::new(millis(WAIT), instant(now));
         Self {
             cursor,
+            streams: false,
             latest: Observation::Pending,
             open_since: None,
             due: now,
@@ -234,7 +265,7 @@ impl<T: Clone + PartialEq> Watch<T> {
             (self.open_since, self.due) = (Some(now), now + LATENCY);
             return None;
         };
-        match consul.answer(read, self.cursor.index(), sent_at, now) {
+        match consul.answer(read, self.cursor.request(), self.streams, sent_at, now) {
             Answer::NotBefore(moment) => {
                 self.due = moment;
                 None

@@ -2,25 +2,49 @@
 
 use fastrand::Rng;
 use rejoin::consul::kv;
-use rejoin::engine::{Driver, Mode, Reconciler, SavedList, StateFolder, TargetSettings, Wakeup};
+use rejoin::engine::{
+    ActionId, Deadline, Describe, Driver, Leftovers, Mode, Reconciler, SavedList, StateFolder,
+    TargetSettings, Wakeup,
+};
 use rejoin::model::time::Clock;
-use rejoin::model::{Catalog, Problem, Reason, ServerSet, TargetStatus};
+use rejoin::model::{Catalog, Problem, Reason, ServerSet, State, TargetStatus};
 
 use super::consul::{Consul, Data, Watch};
 use super::{Checked, Ms, NEVER, Rule, SECOND, Violation, instant, problem, require, rounded_up};
 
 const MAX_TURNS_A_SECOND: u32 = 200;
 const MAX_CONSUL_REQUESTS: usize = 40;
+/// No work that hangs may pass for joined for longer than this.
+const HANG_UNNOTICED: Ms = 15 * SECOND;
 
 /// The part of the state folder that every kind has.
 #[derive(Default)]
 pub struct StateDisk {
     pub saved_list: Option<SavedList>,
+    pub list_saved_at: Ms,
     pub is_paused: bool,
     pub is_broken: bool,
+    /// Work on files, which cannot be cancelled, hangs until then.
+    pub hung_until: Ms,
 }
 
 impl StateDisk {
+    pub fn holds_up(&self, action: &impl Describe, now: Ms) -> bool {
+        let is_file_work = match action.info().deadline {
+            Deadline::Problem(limit, _) | Deadline::Proof(limit, _) => {
+                rounded_up(limit) < HANG_UNNOTICED
+            }
+            Deadline::Own => false,
+        };
+        is_file_work && now < self.hung_until
+    }
+
+    /// `written` is what can be read back from the agent's file.
+    pub fn leftovers(&self, written: ServerSet, written_at: Option<Ms>) -> Leftovers {
+        let saved_at = self.saved_list.as_ref().map(|_| self.list_saved_at);
+        Leftovers { saved: self.saved_list.clone(), written, is_file_newer: written_at > saved_at }
+    }
+
     pub fn save<T>(&self, file: &mut Option<T>, value: T) -> Result<(), Problem> {
         if self.is_broken {
             return Err(problem(Reason::WriteFailed));
@@ -34,7 +58,9 @@ pub struct Daemon<R> {
     driver: Driver<R>,
     catalog: Watch<Catalog>,
     keys: Vec<(String, Watch<kv::Value>)>,
-    saving: Option<(Ms, SavedList)>,
+    saving: Option<(Ms, ActionId, SavedList)>,
+    /// The actions that hang, and when each began.
+    hung: Vec<(ActionId, Ms)>,
     alarm: Ms,
     pub status: TargetStatus,
     /// The present second, and how many turns it has had.
@@ -42,19 +68,14 @@ pub struct Daemon<R> {
 }
 
 impl<R: Reconciler> Daemon<R> {
-    pub fn start(
-        target: TargetSettings,
-        reconciler: R,
-        disk: &StateDisk,
-        written: &ServerSet,
-        now: Ms,
-    ) -> Self {
+    pub fn start(target: TargetSettings, reconciler: R, leftovers: Leftovers, now: Ms) -> Self {
         Self {
             status: target.starting_status(),
-            driver: Driver::new(target, Mode::Daemon, reconciler, disk.saved_list.clone(), written),
-            catalog: Watch::new(now),
+            driver: Driver::new(target, Mode::Daemon, reconciler, leftovers),
+            catalog: Watch::of_service(now),
             keys: Vec::new(),
             saving: None,
+            hung: Vec::new(),
             alarm: now,
             turns: (0, 0),
         }
@@ -62,8 +83,13 @@ impl<R: Reconciler> Daemon<R> {
 
     pub fn due(&self) -> Ms {
         let keys = self.keys.iter().map(|(_, watch)| watch.due);
-        let save = self.saving.as_ref().map_or(NEVER, |(at, _)| *at);
+        let save = self.saving.as_ref().map_or(NEVER, |(at, ..)| *at);
         keys.fold(self.catalog.due.min(save).min(self.alarm), Ms::min)
+    }
+
+    /// It was told to stop, and has finished what it had begun.
+    pub fn has_stopped(&self) -> bool {
+        self.alarm == NEVER
     }
 
     pub fn consul_changed(&mut self, now: Ms) {
@@ -87,13 +113,16 @@ impl<R: Reconciler> Daemon<R> {
             let change = watch.step(consul, |data| data.value(name), now, rng);
             return change.map(|value| Wakeup::Key(name.clone(), value));
         }
-        let Some((_, list)) = self.saving.take_if(|(at, _)| *at <= now) else {
+        let Some((_, id, list)) = self.saving.take_if(|(at, ..)| *at <= now) else {
             return Some(Wakeup::Alarm);
         };
         let mut file = disk.saved_list.take();
         let outcome = disk.save(&mut file, list);
         disk.saved_list = file;
-        Some(Wakeup::ListSaved(outcome))
+        if outcome.is_ok() {
+            disk.list_saved_at = now;
+        }
+        Some(Wakeup::ListSaved(id, outcome))
     }
 
     pub fn turn(
@@ -103,25 +132,34 @@ impl<R: Reconciler> Daemon<R> {
         has_state_file: bool,
         now: Ms,
         rng: &mut Rng,
-    ) -> Result<Vec<R::Action>, Violation> {
+    ) -> Result<Vec<(ActionId, R::Action)>, Violation> {
+        if let Wakeup::ActionEnded(id, _) | Wakeup::ListSaved(id, _) = &wakeup {
+            self.hung.retain(|(other, _)| other != id);
+        }
         let folder = StateFolder {
             is_paused: disk.is_paused,
             has_saved_list: disk.saved_list.is_some(),
             has_state_file,
         };
         let turn = self.driver.turn(wakeup, folder, &mut Clock::new(instant(now), rng));
-        self.alarm = rounded_up(turn.alarm.unwrap() - instant(0));
+        self.alarm = turn.alarm.map_or(NEVER, |alarm| rounded_up(alarm - instant(0)));
         self.status = turn.report.status;
-        if let Some(list) = turn.list_to_save {
-            self.saving = Some((now + rng.u64(1..10), list));
+        if let Some((id, list)) = turn.list_to_save {
+            self.saving = Some((now.max(disk.hung_until) + rng.u64(1..10), id, list));
+            self.hung.push((id, now));
         }
+        let held = turn.actions.iter().filter(|(_, action)| disk.holds_up(action, now));
+        self.hung.extend(held.map(|(id, _)| (*id, now)));
         self.keys.retain(|(name, _)| turn.keys.iter().any(|key| key.name == *name));
         for key in turn.keys {
             if !self.keys.iter().any(|(name, _)| *name == key.name) {
-                self.keys.push((key.name, Watch::new(now)));
+                self.keys.push((key.name, Watch::of_key(now)));
             }
         }
         self.check_frugality(now)?;
+        let hangs = self.hung.iter().any(|(_, since)| now > since + HANG_UNNOTICED);
+        let is_honest = !hangs || self.status.state != State::Joined;
+        require(is_honest, Rule::JoinedMeansProven, "reported joined while work hung", now)?;
         Ok(turn.actions)
     }
 

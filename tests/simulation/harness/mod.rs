@@ -44,6 +44,7 @@ pub enum Rule {
     NoLeaveOfALiveSwarm,
     OneOwner,
     NoLostReload,
+    OneSelection,
 }
 
 #[derive(Debug)]

@@ -29,6 +29,11 @@ pub enum Change {
     /// A registration's check runs out, unless it has been renewed since.
     ExpireCheck(HostId),
     BrokenDisk(HostId, bool),
+    /// Work on files hangs for this long.
+    HungDisk(HostId, Ms),
+    FreezeStream,
+    /// A reload of the config, which starts the target afresh.
+    Reconfigure(HostId),
     Paused(HostId, bool),
 }
 
@@ -66,7 +71,7 @@ pub fn random_changes(rng: &mut Rng, length: Ms) -> Timeline<Change> {
             changes.add(from, begin);
             changes.add(until, end);
         };
-        match rng.u8(..20) {
+        match rng.u8(..23) {
             0..3 => MANAGERS.iter().for_each(|host| spell(Power(*host, false), Power(*host, true))),
             3..6 => {
                 MANAGERS.iter().for_each(|host| spell(Rejoin(*host, false), Rejoin(*host, true)))
@@ -82,6 +87,9 @@ pub fn random_changes(rng: &mut Rng, length: Ms) -> Timeline<Change> {
             }
             16..18 => changes.add(from, RecreateSwarm),
             18 => changes.add(from, RotateToken),
+            19 => changes.add(from, HungDisk(any, until - from)),
+            20 => changes.add(from, FreezeStream),
+            21 => spell(Reconfigure(any), Reconfigure(worker)),
             _ => changes.add(from, LoseConsulState),
         }
     }

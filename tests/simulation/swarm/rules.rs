@@ -89,8 +89,8 @@ impl World {
         if swarm.is_some_and(|swarm| self.dockers.live_managers(swarm).next().is_some()) {
             *proven_at = Some(self.now);
         }
-        let is_consul_late =
-            self.consul_fault_at.is_some_and(|at| self.now < at + LONG_POLL + DEATH_UNNOTICED);
+        let is_consul_late = self.consul.is_stream_frozen()
+            || self.consul_fault_at.is_some_and(|at| self.now < at + LONG_POLL + DEATH_UNNOTICED);
         let allowance = DEATH_UNNOTICED + if is_consul_late { LONG_POLL } else { 0 };
         let has_evidence = proven_at.is_some_and(|at| self.now <= at + allowance);
         let is_honest = has_evidence || !daemon.as_ref().unwrap().status.state.is_ready();

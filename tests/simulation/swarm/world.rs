@@ -7,7 +7,7 @@ use fastrand::Rng;
 use rejoin::agents::swarm::logic::NodeHistory;
 use rejoin::agents::swarm::manager::logic as manager;
 use rejoin::agents::swarm::worker::logic::WorkerReconciler;
-use rejoin::engine::{DisruptionBudget, SecretSource, TargetSettings, Wakeup};
+use rejoin::engine::{ActionId, DisruptionBudget, SecretSource, TargetSettings, Wakeup};
 use rejoin::model::time::millis;
 use rejoin::model::{Health, Instance, Selector, ServerSet};
 
@@ -29,8 +29,8 @@ const TO_CONVERGE: Ms = 4 * MINUTE;
 
 /// A call takes effect when it arrives, and its reply takes time too.
 enum Message {
-    Call(Action),
-    Reply(Event),
+    Call(ActionId, Action),
+    Reply(ActionId, Event),
 }
 
 #[derive(Default)]
@@ -120,6 +120,11 @@ impl World {
             } else if next == self.changes.due() {
                 let change = self.changes.pop();
                 self.apply(change);
+                if let Change::Reconfigure(host) = change
+                    && self.hosts[host].daemon.is_some()
+                {
+                    self.turn(host, Wakeup::Stop)?;
+                }
             } else if next == self.messages.due() {
                 let (host, message) = self.messages.pop();
                 self.deliver(host, message)?;
@@ -134,7 +139,12 @@ impl World {
 
     fn deliver(&mut self, host: HostId, message: Message) -> Checked {
         match message {
-            Message::Call(action) => {
+            Message::Call(id, action) if self.hosts[host].disk.holds_up(&action, self.now) => {
+                self.messages
+                    .add(self.hosts[host].disk.hung_until, (host, Message::Call(id, action)));
+                Ok(())
+            }
+            Message::Call(id, action) => {
                 let reads_keys = matches!(action, Action::Manager(manager::Action::ReadSwarm));
                 let index = self.consul.index();
                 let (event, takes) = self.execute(host, action)?;
@@ -145,13 +155,15 @@ impl World {
                 if self.consul.index() != index {
                     self.wake_watches();
                 }
-                self.messages
-                    .add(self.now + takes + delay(&mut self.rng), (host, Message::Reply(event)));
+                self.messages.add(
+                    self.now + takes + delay(&mut self.rng),
+                    (host, Message::Reply(id, event)),
+                );
                 Ok(())
             }
-            Message::Reply(event) => {
+            Message::Reply(id, event) => {
                 self.trace(&(host, &event));
-                self.turn(host, Wakeup::ActionEnded(event))
+                self.turn(host, Wakeup::ActionEnded(id, event))
             }
         }
     }
@@ -159,12 +171,17 @@ impl World {
     fn turn(&mut self, host: HostId, wakeup: Wakeup<Event>) -> Checked {
         let Host { daemon, disk, history, .. } = &mut self.hosts[host];
         let daemon = daemon.as_mut().unwrap();
-        for action in daemon.turn(wakeup, disk, history.is_some(), self.now, &mut self.rng)? {
+        for (id, action) in daemon.turn(wakeup, disk, history.is_some(), self.now, &mut self.rng)? {
             self.trace(&(host, &action));
             self.check_action(host, &action)?;
-            self.messages.add(self.now + delay(&mut self.rng), (host, Message::Call(action)));
+            self.messages.add(self.now + delay(&mut self.rng), (host, Message::Call(id, action)));
         }
-        self.check_status(host)
+        self.check_status(host)?;
+        if self.hosts[host].daemon.as_ref().is_some_and(Daemon::has_stopped) {
+            self.apply(Change::Rejoin(host, false));
+            self.apply(Change::Rejoin(host, true));
+        }
+        Ok(())
     }
 
     fn wake_watches(&mut self) {
@@ -197,6 +214,10 @@ impl World {
             }
             Change::ExpireCheck(host) => self.expire_checks(host),
             Change::BrokenDisk(host, is_broken) => self.hosts[host].disk.is_broken = is_broken,
+            Change::HungDisk(host, span) => self.hosts[host].disk.hung_until = self.now + span,
+            Change::FreezeStream => self.consul.freeze_stream(),
+            // The turn that stops it is taken by the loop.
+            Change::Reconfigure(_) => {}
             Change::Paused(host, is_paused) => self.hosts[host].disk.is_paused = is_paused,
         }
         self.wake_watches();
@@ -231,7 +252,7 @@ impl World {
             Role::Manager(manager::ManagerReconciler::new(&target, TOKEN_KEY, history).into())
         };
         let reconciler = Saboteur { role, vice: self.vice };
-        host.daemon =
-            Some(Daemon::start(target, reconciler, &host.disk, &ServerSet::default(), self.now));
+        let leftovers = host.disk.leftovers(ServerSet::default(), None);
+        host.daemon = Some(Daemon::start(target, reconciler, leftovers, self.now));
     }
 }

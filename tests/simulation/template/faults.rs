@@ -21,6 +21,12 @@ pub enum Change {
     CheckFails(bool),
     ReloadFails(bool),
     BrokenFolder(bool),
+    BrokenStateFolder(bool),
+    /// Rendering and all work on files hang for this long.
+    Hang(Ms),
+    FreezeStream,
+    /// A reload of the config, which selects the servers with this port.
+    Reconfigure(u16),
     Paused(bool),
     KillRejoin,
     /// A kill just after the next rename, where the reload is easiest to lose.
@@ -37,7 +43,7 @@ pub fn random_options(rng: &mut Rng) -> Options {
         has_reload: true,
         reload_min_interval: secs(rng.u64(..3)),
         splay: secs(if rng.u8(..4) == 0 { 3 } else { 0 }),
-        probe_interval: None,
+        ..Options::default()
     }
 }
 
@@ -47,7 +53,7 @@ pub fn random_changes(rng: &mut Rng, length: Ms) -> Timeline<Change> {
     for _ in 0..rng.u8(4..14) {
         let from = rng.u64(..length * 3 / 4);
         let until = from + rng.u64(1..length / 4);
-        let (begin, end) = match rng.u8(..20) {
+        let (begin, end) = match rng.u8(..27) {
             0..7 => (List(rng.u8(..3)), List(rng.u8(..3))),
             7..9 => (Value(rng.u8(..2)), Value(rng.u8(..2))),
             9 => (Consul(Behaviour::any_fault(rng)), Consul(Behaviour::Sound)),
@@ -57,6 +63,10 @@ pub fn random_changes(rng: &mut Rng, length: Ms) -> Timeline<Change> {
             13 => (BrokenFolder(true), BrokenFolder(false)),
             14 => (Paused(true), Paused(false)),
             15..17 => (KillAfterRename, StartRejoin),
+            17..19 => (BrokenStateFolder(true), BrokenStateFolder(false)),
+            19 => (Hang(rng.u64(..length)), List(rng.u8(..3))),
+            20 => (FreezeStream, List(rng.u8(..3))),
+            21..24 => (Reconfigure(rng.u16(80..82)), Reconfigure(rng.u16(80..82))),
             _ => (KillRejoin, StartRejoin),
         };
         changes.add(from, begin);

@@ -1,15 +1,15 @@
 //! One host with a template target, and an agent that loads the file when it is reloaded.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use rejoin::agents::template::logic::{
-    Action, AppliedFile, Event, InstallAction, InstallEvent, Options, Rendered, Staged,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Options, Rendered, Staged,
     TemplateReconciler,
 };
 use rejoin::consul::KvWrite;
-use rejoin::engine::{TargetSettings, Wakeup};
+use rejoin::engine::{ActionId, TargetSettings, Wakeup};
 use rejoin::model::text::{sha256_hex, some_of};
 use rejoin::model::{Reason, Secret, Selector, ServerSet, State};
 
@@ -27,33 +27,43 @@ const TO_CONVERGE: Ms = 3 * MINUTE;
 
 /// A call takes effect when it arrives, and its reply takes time too.
 enum Message {
-    Call(Action),
-    Reply(Event),
+    Call(ActionId, Action),
+    Reply(ActionId, Event),
 }
 
 #[derive(Default)]
 pub struct Log {
     pub reloads: usize,
     pub kills_with_a_reload_owed: usize,
+    pub stops_that_waited: usize,
 }
 
 #[derive(Default)]
 pub struct World {
-    now: Ms,
+    pub now: Ms,
     rng: Rng,
     options: Options,
+    remove_after: Duration,
     vice: Option<Vice>,
     is_traced: bool,
     changes: Timeline<Change>,
     messages: Timeline<Message>,
-    consul: Consul,
-    daemon: Option<Daemon<Saboteur>>,
-    state: StateDisk,
+    pub consul: Consul,
+    pub daemon: Option<Daemon<Saboteur>>,
+    pub state: StateDisk,
     record: Option<AppliedFile>,
-    file: Option<String>,
+    pub file: Option<String>,
+    modified: Ms,
+    /// The port that the config on disk selects, and the one that the daemon runs with.
+    port: u16,
+    pub running_port: u16,
+    is_reloading: bool,
+    /// When the last change was made that rejoin may need time for.
+    pub changed_at: Ms,
+    pub consul_fault_at: Option<Ms>,
     staged: Option<String>,
     /// What the agent runs with.
-    loaded: Option<String>,
+    pub loaded: Option<String>,
     check_fails: bool,
     reload_fails: bool,
     is_folder_broken: bool,
@@ -70,8 +80,10 @@ impl World {
     pub fn run_seed(seed: u64, vice: Option<Vice>, is_traced: bool) -> Result<Log, Violation> {
         let mut rng = Rng::with_seed(seed);
         let (options, changes) = (random_options(&mut rng), random_changes(&mut rng, FAULTS_LAST));
-        let mut world = Self { rng, options, vice, is_traced, changes, ..Self::default() };
-        world.trace(&world.options);
+        let mut world =
+            Self { rng, options, vice, is_traced, changes, port: 80, ..Self::default() };
+        world.remove_after = Duration::from_secs(if world.rng.bool() { 0 } else { 2 });
+        world.trace(&(&world.options, world.remove_after));
         [Change::List(0), Change::Value(0), Change::StartRejoin]
             .into_iter()
             .for_each(|it| world.apply(it));
@@ -83,10 +95,7 @@ impl World {
     fn converge(&mut self) -> Checked {
         loop {
             self.run_until(self.now + SECOND)?;
-            let data = self.consul.data();
-            let listed = Selector::new("s").select(&data.catalog()).healthy;
-            let value = data.value(VALUE_KEY).filter(|_| !self.options.values.is_empty());
-            let is_written = self.file == Some(render(&listed, value.as_ref()));
+            let is_written = self.file == Some(self.right_file());
             let is_done = is_written && self.daemon.as_ref().unwrap().status.state == State::Joined;
             if is_done && self.loaded == self.file {
                 return Ok(());
@@ -101,6 +110,16 @@ impl World {
                 );
             }
         }
+    }
+
+    fn selector(&self) -> Selector {
+        Selector { port: self.running_port.try_into().ok(), ..Selector::new("s") }
+    }
+
+    pub(super) fn right_file(&self) -> String {
+        let data = self.consul.data();
+        let value = data.value(VALUE_KEY).filter(|_| !self.options.values.is_empty());
+        render(&self.selector().select(&data.catalog()).healthy, value.as_ref())
     }
 
     fn trace(&self, what: &dyn fmt::Debug) {
@@ -120,15 +139,24 @@ impl World {
             if self.now == self.changes.due() {
                 let change = self.changes.pop();
                 self.apply(change);
+                if matches!(change, Change::Reconfigure(_)) && self.daemon.is_some() {
+                    self.log.stops_that_waited += usize::from(self.is_reloading);
+                    self.turn(Wakeup::Stop)?;
+                }
             } else if self.now == self.messages.due() {
                 match self.messages.pop() {
-                    Message::Call(action) => {
-                        let event = self.execute(action);
-                        self.messages.add(self.now + delay(&mut self.rng), Message::Reply(event));
+                    Message::Call(id, action) if self.state.holds_up(&action, self.now) => {
+                        self.messages.add(self.state.hung_until, Message::Call(id, action));
                     }
-                    Message::Reply(event) => {
+                    Message::Call(id, action) => {
+                        let event = self.execute(action);
+                        self.messages
+                            .add(self.now + delay(&mut self.rng), Message::Reply(id, event));
+                    }
+                    Message::Reply(id, event) => {
                         self.trace(&event);
-                        self.turn(Wakeup::ActionEnded(event))?;
+                        self.is_reloading &= !matches!(event, Event::Reloaded(_));
+                        self.turn(Wakeup::ActionEnded(id, event))?;
                     }
                 }
             } else if let Some(daemon) = &mut self.daemon {
@@ -142,17 +170,18 @@ impl World {
     fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
         let daemon = self.daemon.as_mut().unwrap();
         let has_record = self.record.is_some();
-        for action in daemon.turn(wakeup, &self.state, has_record, self.now, &mut self.rng)? {
+        for (id, action) in daemon.turn(wakeup, &self.state, has_record, self.now, &mut self.rng)? {
             self.trace(&action);
-            let changes =
-                matches!(action, Action::Install(InstallAction::Replace) | Action::Reload(_));
-            require(
-                !(changes && self.state.is_paused),
-                Rule::StillWhilePaused,
-                "acted while paused",
-                self.now,
-            )?;
-            self.messages.add(self.now + delay(&mut self.rng), Message::Call(action));
+            self.check_action(&action)?;
+            self.is_reloading |= matches!(action, Action::Reload(_));
+            self.messages.add(self.now + delay(&mut self.rng), Message::Call(id, action));
+        }
+        self.check_status()?;
+        if self.daemon.as_ref().is_some_and(Daemon::has_stopped) {
+            require(!self.is_reloading, Rule::NoLostReload, "stopped during a reload", self.now)?;
+            self.end_rejoin();
+            self.start_rejoin();
+            self.changed_at = self.now;
         }
         Ok(())
     }
@@ -169,17 +198,15 @@ impl World {
                 InstallAction::Stage(contents) => {
                     self.staged = Some(contents.text.expose().to_owned());
                     InstallEvent::Staged(match self.staged == self.file {
-                        true => Ok(Staged::NotNeeded),
-                        false => writable.map(|()| Staged::NewContents),
+                        true => Ok(Staged::NotNeeded(self.file_state().unwrap())),
+                        false => writable.map(|()| Staged::Over(self.file_state())),
                     })
                 }
                 InstallAction::Check(_) => {
                     InstallEvent::Checked(unless(self.check_fails, Reason::CheckFailed))
                 }
                 InstallAction::Replace => InstallEvent::Replaced(writable.map(|()| self.rename())),
-                InstallAction::ReadDigest => InstallEvent::DigestRead(
-                    self.file.as_ref().map(|text| sha256_hex(text.as_bytes())),
-                ),
+                InstallAction::ReadFile => InstallEvent::FileRead(self.file_state()),
             }),
             Action::SaveRecord(record) => {
                 Event::RecordSaved(self.state.save(&mut self.record, record))
@@ -194,8 +221,16 @@ impl World {
         }
     }
 
+    fn file_state(&self) -> Option<FileState> {
+        let sha256 = sha256_hex(self.file.as_ref()?.as_bytes());
+        Some(FileState {
+            sha256,
+            modified: SystemTime::UNIX_EPOCH + Duration::from_millis(self.modified),
+        })
+    }
+
     fn rename(&mut self) {
-        self.file = self.staged.take();
+        (self.file, self.modified) = (self.staged.take(), self.now);
         if self.kills_after_rename {
             self.changes.add(self.now + self.rng.u64(..30), Change::KillRejoin);
         }
@@ -203,6 +238,7 @@ impl World {
 
     fn apply(&mut self, change: Change) {
         self.trace(&change);
+        self.changed_at = self.now;
         match change {
             Change::List(number) => {
                 let server = format!("192.0.2.{}:80", number + 1).parse().unwrap();
@@ -213,8 +249,17 @@ impl World {
                 self.consul.write(KvWrite::Delete { key: key.clone() });
                 self.consul.write(KvWrite::Set { key, value, flags: 0, unless_changed_since: 0 });
             }
-            Change::Consul(behaviour) => self.consul.behave(behaviour),
-            Change::Edit(text) => self.file = text.map(str::to_owned),
+            Change::Consul(behaviour) => {
+                self.consul.behave(behaviour);
+                self.consul_fault_at = Some(self.now);
+            }
+            Change::Edit(text) => (self.file, self.modified) = (text.map(str::to_owned), self.now),
+            Change::BrokenStateFolder(is_broken) => self.state.is_broken = is_broken,
+            Change::Hang(span) => {
+                self.state.hung_until = self.state.hung_until.max(self.now + span)
+            }
+            Change::FreezeStream => self.consul.freeze_stream(),
+            Change::Reconfigure(port) => self.port = port,
             Change::CheckFails(fails) => self.check_fails = fails,
             Change::ReloadFails(fails) => self.reload_fails = fails,
             Change::BrokenFolder(is_broken) => self.is_folder_broken = is_broken,
@@ -222,7 +267,7 @@ impl World {
             Change::KillAfterRename => self.kills_after_rename = true,
             Change::KillRejoin => {
                 self.log.kills_with_a_reload_owed += usize::from(self.loaded != self.file);
-                (self.daemon, self.messages) = (None, Timeline::default());
+                self.end_rejoin();
             }
             Change::StartRejoin => self.start_rejoin(),
             Change::EndFaults => {
@@ -236,20 +281,22 @@ impl World {
         }
     }
 
+    fn end_rejoin(&mut self) {
+        (self.daemon, self.messages, self.is_reloading) = (None, Timeline::default(), false);
+    }
+
     fn start_rejoin(&mut self) {
         self.kills_after_rename = false;
         if self.daemon.is_none() {
-            let mut target = TargetSettings::new("t", "template", Selector::new("s"));
-            target.policy.remove_after = Duration::ZERO;
+            self.running_port = self.port;
+            let mut target = TargetSettings::new("t", "template", self.selector());
+            target.policy.remove_after = self.remove_after;
             let real = TemplateReconciler::new(self.options.clone(), self.record.clone());
             let reconciler = Saboteur { real, vice: self.vice };
-            self.daemon = Some(Daemon::start(
-                target,
-                reconciler,
-                &self.state,
-                &ServerSet::default(),
-                self.now,
-            ));
+            let leftovers = self
+                .state
+                .leftovers(ServerSet::default(), self.file.as_ref().map(|_| self.modified));
+            self.daemon = Some(Daemon::start(target, reconciler, leftovers, self.now));
         }
     }
 }

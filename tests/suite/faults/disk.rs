@@ -1,5 +1,6 @@
 //! Disks and files that get in the way.
 
+use super::rig::replace;
 use crate::lab::consul::Consul;
 use crate::lab::rejoin::{DROP_IN, Rejoin};
 use crate::lab::{Lab, lab, until};
@@ -12,11 +13,6 @@ fn watching(lab: &Lab) -> (Consul, Rejoin) {
     let rejoin = Rejoin::nomad(lab, "remove_after = 0");
     lab.await_drop_in(&["127.0.0.2"]);
     (consul, rejoin)
-}
-
-/// Makes `ip` the only server.
-fn replace(consul: &Consul, ip: &str) {
-    consul.register("127.0.0.2", crate::lab::consul::nomad_service(ip), "passing");
 }
 
 #[test]

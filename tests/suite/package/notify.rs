@@ -97,7 +97,8 @@ fn a_hung_disk_does_not_hold_up_the_boot_and_starves_the_watchdog() {
         lab.sh("mkdir state; mkfifo state/lock");
         let _rejoin = lab.spawn("rejoin", command.env("WATCHDOG_USEC", "300000"));
         manager.await_count("READY=1", 1);
-        assert!(!lab.exists(DROP_IN) && lab.read("rejoin.log").contains("before their files"));
+        until("the warning", || lab.read("rejoin.log").contains("before their files"));
+        assert!(!lab.exists(DROP_IN));
         holds_for(1, "the watchdog is not fed", || manager.heard(&["WATCHDOG"]).is_empty());
     });
 }

@@ -135,7 +135,7 @@ fn a_failed_check_keeps_the_file_and_shows_its_message_without_the_secret() {
         await_loaded(lab, "127.0.0.2\n");
         list_api_server(&consul, "a", "127.0.0.66");
         rejoin.await_health(429, "t: degraded check_failed");
-        until("the log line", || lab.read("rejoin.log").contains("is banned, [redacted]"));
+        until("the log line", || lab.read("rejoin.log").contains("[withheld"));
         lab.remove("out");
         until("the last good file to be restored", || lab.read("loaded").lines().count() == 2);
         drop(rejoin);
@@ -185,7 +185,7 @@ fn an_observed_file_that_falls_behind_the_list_proves_nothing() {
 }
 
 #[test]
-fn what_a_command_prints_is_withheld_until_the_values_are_known() {
+fn what_a_command_prints_is_withheld_whether_or_not_the_values_are_known() {
     lab(&["consul"], |lab| {
         let _consul = listing(lab);
         let rejoin = start(
@@ -195,7 +195,8 @@ fn what_a_command_prints_is_withheld_until_the_values_are_known() {
         let detail = || rejoin.await_problem("probe_failed", "")["detail"].to_string();
         assert!(detail().contains("[withheld"));
         lab.write("secret", "hunter2");
-        until("the redacted output", || detail().contains("[redacted]"));
+        rejoin.await_end_of("value_missing");
+        assert!(detail().contains("[withheld"));
         assert!(!lab.read("rejoin.log").contains("hunter2"));
     });
 }

@@ -106,8 +106,7 @@ struct ClientStats {
 
 impl Api {
     pub fn new(settings: ClientSettings) -> Self {
-        let calls = Client::new(settings);
-        Self { health_checks: calls.with_own_connections(), calls }
+        Self { health_checks: Client::new(settings.clone()), calls: Client::new(settings) }
     }
 
     fn problem(&self, reason: Reason, what: impl Display) -> Problem {

@@ -13,7 +13,8 @@ use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::drop_in::DropIn;
 use crate::agents::nomad::logic::other_files::OtherFiles;
 use crate::agents::nomad::logic::{
-    Action, Event, NomadReconciler, SyncResult, WantedFiles, drop_in, files, servers,
+    Action, Event, NomadReconciler, RESTART_TIMEOUT, SyncResult, WantedFiles, drop_in, files,
+    servers,
 };
 use crate::agents::target::Context;
 use crate::engine::{
@@ -22,12 +23,11 @@ use crate::engine::{
 use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
-use crate::system::files::{ManagedFile, StateDir, off_thread};
+use crate::system::files::{Backup, ManagedFile, StateDir, off_thread};
 use crate::system::lock;
 use crate::system::tcp::any_answers;
 use crate::telemetry::Metrics;
 
-const RESTART_TIMEOUT: Duration = secs(180);
 /// What is left of `doctor`'s time.
 const INSPECT_TIMEOUT: Duration = secs(3);
 
@@ -36,6 +36,7 @@ pub struct NomadExecutor {
     api: Api,
     state_dir: StateDir,
     drop_in: ManagedFile,
+    backup: Backup,
     ip_file: ManagedFile,
     pub restarts: BudgetFile,
     metrics: Metrics,
@@ -50,9 +51,10 @@ impl NomadExecutor {
             api: Api::new(settings.api.clone()),
             state_dir: context.state_dir.clone(),
             drop_in: ManagedFile::new(settings.file.clone()),
+            backup: Backup::new(&context.state_dir, &context.target.name),
             ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
             restarts: BudgetFile::new(&context.state_dir, "nomad"),
-            metrics: context.metrics.clone(),
+            metrics: context.carryover.metrics.clone(),
             last_logged_push: Mutex::default(),
         }
     }
@@ -65,18 +67,38 @@ impl NomadExecutor {
 
     fn sync(&self, wanted: &WantedFiles) -> SyncResult {
         let other_files = config_folder::other_files(self.drop_in.path());
-        let drop_in = self.drop_in.ensure(self.render(&wanted.servers, &other_files).as_bytes());
+        let text = self.render(&wanted.servers, &other_files);
+        let kept = self.backup.keep(&self.drop_in, text.as_bytes());
+        let drop_in = kept.and_then(|()| Ok(self.drop_in.ensure(text.as_bytes())?));
         self.metrics.write(self.drop_in.path(), drop_in.as_ref().copied().ok());
         let ips = ip_lines(&wanted.offered);
         let ip_file = self.state_dir.create().and_then(|()| self.ip_file.ensure(ips.as_bytes()));
         SyncResult {
-            problems: [drop_in, ip_file]
-                .into_iter()
-                .filter_map(Result::err)
-                .map(Problem::from)
-                .collect(),
+            problems: drop_in.err().into_iter().chain(ip_file.err().map(Problem::from)).collect(),
             shadowed_by: other_files.own_list_in,
         }
+    }
+
+    fn inspect_files(
+        &self,
+        servers: &ServerSet,
+        observe_only: bool,
+    ) -> (Vec<FileChange>, Diagnostic, OtherFiles) {
+        let other_files = config_folder::other_files(self.drop_in.path());
+        let drop_in = self.render(servers, &other_files);
+        let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(servers))];
+        let stale = files
+            .into_iter()
+            .filter(|(file, text)| !file.is_current(text.as_bytes()).unwrap_or(false));
+        let changes = stale.map(|(file, text)| FileChange {
+            path: file.path().to_owned(),
+            before: without_credentials(&file.text()),
+            after: without_credentials(&text),
+        });
+        let changes: Vec<FileChange> = changes.collect();
+        let is_current = !changes.iter().any(|change| change.path == self.drop_in.path());
+
+        (changes, Diagnostic::file(&self.drop_in, is_current, observe_only), other_files)
     }
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
@@ -94,11 +116,7 @@ impl NomadExecutor {
         let Some(command) = &self.settings.restart else { return Ok(()) };
         self.restarts.record().await?;
         tracing::warn!("restarting the client with {command}");
-        // A task of its own, so that a reload of our config cannot end it with Nomad stopped.
-        let command = command.clone();
-        let run =
-            async move { command.run(RESTART_TIMEOUT, Reason::ReloadFailed, str::to_owned).await };
-        let Ok(outcome) = tokio::spawn(run).await else { return Ok(()) };
+        let outcome = command.run(RESTART_TIMEOUT, Reason::ReloadFailed, str::to_owned).await;
         self.metrics.restart(outcome.is_ok());
         outcome
     }
@@ -149,42 +167,29 @@ impl Executor<NomadReconciler> for NomadExecutor {
     }
 
     async fn inspect(
-        &self,
+        self: Arc<Self>,
         target: &TargetSettings,
         reconciler: &NomadReconciler,
         view: &ServerView,
     ) -> Inspection {
-        let other_files = config_folder::other_files(self.drop_in.path());
-        let drop_in = self.render(&view.servers, &other_files);
-        let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(&view.servers))];
-        let stale = files
-            .into_iter()
-            .filter(|(file, text)| !file.is_current(text.as_bytes()).unwrap_or(false));
-        let changes = stale.map(|(file, text)| FileChange {
-            path: file.path().to_owned(),
-            before: without_credentials(&file.text()),
-            after: without_credentials(&text),
-        });
-        let changes: Vec<FileChange> = changes.collect();
-        let is_current = !changes.iter().any(|change| change.path == self.drop_in.path());
-
+        let (this, servers, observe_only) =
+            (self.clone(), view.servers.clone(), target.observe_only);
+        let files = off_thread(move || this.inspect_files(&servers, observe_only));
         let client = &reconciler.client;
         let (region, join) = client.info().map(|info| (info.region.as_str(), &info.join)).unzip();
         let candidates =
             servers::candidates(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
+        let api = &self.settings.api;
         let probes = candidates.into_iter().map(|candidate| async move {
-            let probe = probe_server(&candidate, region, &self.settings.api);
+            let probe = probe_server(&candidate, region, api);
             let result = tokio::time::timeout(INSPECT_TIMEOUT, probe).await.ok()?;
             Some((candidate, result))
         });
-        let (results, static_servers) =
-            tokio::join!(join_all(probes), diagnostics::static_servers(join));
+        let (results, static_servers, (changes, file, other_files)) =
+            tokio::join!(join_all(probes), diagnostics::static_servers(join), files);
         let mut results: Vec<_> = results.into_iter().flatten().collect();
         results.sort_by(|(one, _), (other, _)| one.address.cmp(&other.address));
-        let mut diagnostics = vec![
-            diagnostics::ports(&results),
-            Diagnostic::file(&self.drop_in, is_current, target.observe_only),
-        ];
+        let mut diagnostics = vec![diagnostics::ports(&results), file];
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
             diagnostics::drop_in(join, self.drop_in.path(), other_files.own_list_in.as_deref()),

@@ -1,11 +1,15 @@
 //! What the reconciler asks of the executor, and what that reports.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::{AgentSelf, Candidate, HealthCheck, ProbeResult, SyncResult, WantedFiles};
-use crate::engine::{ActionInfo, Describe};
+use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK};
 use crate::model::text::some_of;
-use crate::model::{Endpoint, Problem};
+use crate::model::time::secs;
+use crate::model::{Endpoint, Problem, Reason};
+
+pub const RESTART_TIMEOUT: Duration = secs(180);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -52,14 +56,24 @@ pub enum Event {
 impl Describe for Action {
     fn info(&self) -> ActionInfo {
         match self {
-            Self::SyncFiles(_) => ActionInfo::new("update the files").routine(),
-            Self::CheckHealth => ActionInfo::new("check the client's health").routine(),
-            Self::ReadSelf => ActionInfo::new("read the client's state"),
-            Self::ProbeKnown(_) => ActionInfo::new("probe the client's own servers"),
-            Self::ProbeServer { .. } => ActionInfo::new("probe a server"),
-            Self::Push(_) => ActionInfo::new("push servers"),
-            Self::Wake => ActionInfo::new("wake the client"),
-            Self::Restart => ActionInfo::new("restart the client"),
+            Self::SyncFiles(_) => ActionInfo::file_work("update the files").must_finish().routine(),
+            Self::CheckHealth => {
+                ActionInfo::new("check the client's health", Deadline::Own).routine()
+            }
+            // A read or a wake that hangs shows as a client with no heartbeat.
+            Self::ReadSelf => ActionInfo::new("read the client's state", Deadline::Own),
+            Self::Wake => ActionInfo::new("wake the client", Deadline::Own),
+            Self::ProbeKnown(_) => ActionInfo::new("probe the client's own servers", Deadline::Own),
+            Self::ProbeServer { .. } => ActionInfo::new("probe a server", Deadline::Own),
+            // A silent server can hold a push for 40 s.
+            Self::Push(_) => {
+                ActionInfo::new("push servers", Deadline::Problem(secs(45), Reason::ReloadFailed))
+                    .changes()
+            }
+            Self::Restart => {
+                let deadline = Deadline::Problem(RESTART_TIMEOUT + FILE_WORK, Reason::ReloadFailed);
+                ActionInfo::new("restart the client", deadline).must_finish()
+            }
         }
     }
 }

@@ -94,6 +94,10 @@ impl FailureDetector {
         })
     }
 
+    pub fn silent(&self) -> &[Endpoint] {
+        self.silent.as_ref().map_or(&[], |(servers, _)| servers)
+    }
+
     pub fn is_probing(&self) -> bool {
         self.job.is_running()
     }

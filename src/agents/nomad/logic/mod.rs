@@ -14,7 +14,7 @@ pub mod servers;
 
 use std::num::NonZeroU16;
 
-pub use action::{Action, Event};
+pub use action::{Action, Event, RESTART_TIMEOUT};
 pub use client::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
 pub use files::{SyncResult, WantedFiles};
 pub use reconciler::{NomadReconciler, Options};

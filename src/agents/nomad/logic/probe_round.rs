@@ -2,18 +2,25 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Candidate, ProbeResult};
+use super::{Action, Candidate, ProbeResult, Rank};
+use crate::model::Endpoint;
 use crate::model::time::{Clock, millis, secs};
 
 const TIMEOUT: Duration = secs(10);
 /// Once one server is eligible, the others get about this long, so that a dead one delays nothing.
 const GRACE: Duration = millis(25);
+/// The same for a server of a better rank, which is worth the wait unless it is known to be dead.
+const GRACE_FOR_BETTER: Duration = millis(500);
 
 #[derive(Debug)]
 pub struct ProbeRound {
     number: u64,
     region: Option<String>,
     pending: Vec<Candidate>,
+    /// Servers that did not answer their last probe.
+    silent: Vec<Endpoint>,
+    /// The best rank of an eligible server so far, and when the first was found.
+    best: Option<(Rank, Instant)>,
     results: Vec<(Candidate, ProbeResult)>,
     ends_at: Instant,
 }
@@ -23,6 +30,7 @@ impl ProbeRound {
     pub fn start(
         number: u64,
         candidates: Vec<Candidate>,
+        silent: Vec<Endpoint>,
         region: Option<&str>,
         clock: &mut Clock,
     ) -> (Self, Vec<Action>) {
@@ -32,7 +40,18 @@ impl ProbeRound {
         let probes = candidates.iter().cloned().map(probe).collect();
         let ends_at = if candidates.is_empty() { clock.now } else { clock.now + TIMEOUT };
         clock.wake_at(ends_at);
-        (Self { number, region, pending: candidates, results: Vec::new(), ends_at }, probes)
+        (
+            Self {
+                number,
+                region,
+                pending: candidates,
+                silent,
+                best: None,
+                results: Vec::new(),
+                ends_at,
+            },
+            probes,
+        )
     }
 
     /// A result that comes too late for its own round is ignored.
@@ -42,13 +61,19 @@ impl ProbeRound {
         }
         self.pending.retain(|other| *other != candidate);
         if result.is_eligible(candidate.rank, self.region.as_deref()) {
-            self.ends_at = self.ends_at.min(now + GRACE);
+            let (rank, since) = self.best.unwrap_or((candidate.rank, now));
+            self.best = Some((rank.min(candidate.rank), since));
         }
         self.results.push((candidate, result));
     }
 
     pub fn is_over(&self, clock: &mut Clock) -> bool {
-        self.pending.is_empty() || clock.reached(self.ends_at)
+        let ends_at = self.best.map_or(self.ends_at, |(best, since)| {
+            let is_better =
+                |other: &Candidate| other.rank < best && !self.silent.contains(&other.address);
+            since + if self.pending.iter().any(is_better) { GRACE_FOR_BETTER } else { GRACE }
+        });
+        self.pending.is_empty() || clock.reached(ends_at)
     }
 
     /// Sorted by address.

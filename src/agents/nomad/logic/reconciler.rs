@@ -94,7 +94,7 @@ impl NomadReconciler {
         if has_changed {
             self.rescue.probe_again(splay, clock);
         }
-        actions.extend(self.rescue.plan_probes(inputs.view, clock));
+        actions.extend(self.rescue.plan_probes(inputs.view, self.failure_detector.silent(), clock));
         if inputs.may_act && is_stranded {
             actions.extend(self.rescue.plan_push(&mut self.client, clock));
         }

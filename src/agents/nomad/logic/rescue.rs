@@ -25,6 +25,8 @@ const FAST_WAKE: Backoff = Backoff { first: millis(50), max: millis(500) };
 const SLOW_WAKE: Backoff = Backoff { first: secs(10), max: secs(10) };
 /// Outlasts the 40 s for which a client can be stuck on a silent server.
 const FAST_FOR: Duration = secs(45);
+/// Bounds memory when a catalog churns through addresses during one long rescue.
+const MAX_REMEMBERED: usize = 1000;
 
 /// Servers are probed in rounds throughout both active phases. Either ends early if the client
 /// stops, or can no longer be read.
@@ -116,7 +118,13 @@ impl Rescue {
         self.probe_job.run_within(splay, clock);
     }
 
-    pub fn plan_probes(&mut self, view: &ServerView, clock: &mut Clock) -> Vec<Action> {
+    /// `silent` has the servers that are known not to answer.
+    pub fn plan_probes(
+        &mut self,
+        view: &ServerView,
+        silent: &[Endpoint],
+        clock: &mut Clock,
+    ) -> Vec<Action> {
         if !self.is_under_way() || !self.probe_job.is_due(clock) {
             return Vec::new();
         }
@@ -124,8 +132,17 @@ impl Rescue {
         self.are_probes_outdated = false;
         self.rounds_started += 1;
         let candidates = servers::candidates(view, clock);
-        let (round, probes) =
-            ProbeRound::start(self.rounds_started, candidates, self.region.as_deref(), clock);
+        let results = self.phase.progress().into_iter().flat_map(|progress| &progress.results);
+        let were_silent = results.filter(|(_, result)| matches!(result, ProbeResult::Silent(_)));
+        let silent =
+            were_silent.map(|(server, _)| &server.address).chain(silent).cloned().collect();
+        let (round, probes) = ProbeRound::start(
+            self.rounds_started,
+            candidates,
+            silent,
+            self.region.as_deref(),
+            clock,
+        );
         self.round = Some(round);
         probes
     }
@@ -206,6 +223,9 @@ impl Rescue {
             return None;
         }
         self.push_job.start(clock);
+        if progress.ever_pushed.len() > MAX_REMEMBERED {
+            progress.ever_pushed.clear();
+        }
         progress.ever_pushed.extend(progress.eligible.iter().cloned());
         Some(Action::Push(progress.eligible.clone()))
     }

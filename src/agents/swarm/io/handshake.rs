@@ -15,7 +15,7 @@ use super::identity::Identity;
 use crate::agents::swarm::logic::{Handshake, ManagerProbe, ProbeResult};
 use crate::model::Endpoint;
 use crate::model::time::secs;
-use crate::system::tls::{Tls, TlsSettings};
+use crate::system::tls::TlsSettings;
 
 const TIMEOUT: Duration = secs(2);
 
@@ -43,7 +43,7 @@ pub async fn handshake(manager: &Endpoint) -> Handshake {
 async fn read_certificate(
     manager: &Endpoint,
 ) -> Result<(Endpoint, String), Box<dyn std::error::Error + Send + Sync>> {
-    let config = Tls::new(TlsSettings { skip_verify: true, ..TlsSettings::default() }).current()?;
+    let config = TlsSettings { skip_verify: true, ..TlsSettings::default() }.current().await?;
     let stream = TcpStream::connect(manager.to_string()).await?;
     let by_ip = Endpoint { host: stream.peer_addr()?.ip().try_into()?, port: manager.port };
     let mut stream =

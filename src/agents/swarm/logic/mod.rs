@@ -11,7 +11,7 @@ pub mod tests;
 mod token;
 
 pub use history::{MANAGER_NEVER_LEAVES, NodeHistory};
-pub use monitor::{MonitorAction, MonitorEvent, NodeMonitor};
+pub use monitor::{MonitorAction, MonitorEvent, NODE_READ, NodeMonitor};
 pub use node::{Control, ListedNode, LocalState, ManagerData, Node, NodeReading, Swarm};
 pub use probe::{Handshake, ManagerProbe, ProbeResult};
 pub use token::JoinToken;

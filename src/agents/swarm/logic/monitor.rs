@@ -10,13 +10,16 @@ use super::{
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
-    ActionInfo, Describe, Inputs, Job, Persisted, Proof, ServerView, Verdict, write_outcome,
+    ActionInfo, Deadline, Describe, Inputs, Job, Persisted, Proof, ServerView, Verdict,
+    write_outcome,
 };
-use crate::model::time::{Clock, millis};
+use crate::model::time::{Clock, millis, secs};
 use crate::model::{Problem, Reason};
 
 /// While the node is not active, something is about to happen to it.
 const WHILE_CHANGING: Duration = millis(500);
+/// The calls to Docker time out sooner. Reading its data folder has no time-out.
+pub const NODE_READ: Duration = secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum MonitorAction {
@@ -161,10 +164,7 @@ impl NodeMonitor {
 
     /// Call it last in a turn, when the history has had all its changes.
     pub fn plan_save(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<MonitorAction> {
-        if !inputs.may_act {
-            return None;
-        }
-        self.history.plan(inputs.has_state_file, clock).map(MonitorAction::SaveHistory)
+        self.history.plan(inputs.state_file, clock).map(MonitorAction::SaveHistory)
     }
 
     /// `why_outside` explains a node that is in no swarm, which depends on the host's role.
@@ -254,9 +254,15 @@ fn not_joined(mut problems: Vec<Problem>, view: &ServerView) -> Verdict {
 impl Describe for MonitorAction {
     fn info(&self) -> ActionInfo {
         match self {
-            Self::ReadNode => ActionInfo::new("read Docker's state").routine(),
-            Self::SaveHistory(_) => ActionInfo::new("save the node's history"),
-            Self::ProbeOwnManagers(_) => ActionInfo::new("probe the node's own managers"),
+            Self::ReadNode => ActionInfo::new(
+                "read Docker's state",
+                Deadline::Proof(NODE_READ, Reason::AgentUnreachable),
+            )
+            .routine(),
+            Self::SaveHistory(_) => ActionInfo::file_work("save the node's history").must_finish(),
+            Self::ProbeOwnManagers(_) => {
+                ActionInfo::new("probe the node's own managers", Deadline::Own)
+            }
         }
     }
 }

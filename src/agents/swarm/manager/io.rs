@@ -27,7 +27,7 @@ impl ManagerExecutor {
             consul: context.consul.clone(),
             service: context.target.policy.selector.service.clone(),
             token_key: settings.token_key.clone(),
-            metrics: context.metrics.clone(),
+            metrics: context.carryover.metrics.clone(),
         }
     }
 
@@ -92,7 +92,7 @@ impl Executor<ManagerReconciler> for ManagerExecutor {
     }
 
     async fn inspect(
-        &self,
+        self: Arc<Self>,
         _: &TargetSettings,
         manager: &ManagerReconciler,
         view: &ServerView,

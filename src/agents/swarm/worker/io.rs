@@ -24,7 +24,7 @@ impl WorkerExecutor {
             local: LocalNode::new(settings, context),
             leaves: BudgetFile::new(&context.state_dir, &context.target.name),
             settings: settings.clone(),
-            metrics: context.metrics.clone(),
+            metrics: context.carryover.metrics.clone(),
         }
     }
 
@@ -70,7 +70,7 @@ impl Executor<WorkerReconciler> for WorkerExecutor {
     }
 
     async fn inspect(
-        &self,
+        self: Arc<Self>,
         _: &TargetSettings,
         worker: &WorkerReconciler,
         view: &ServerView,

@@ -1,84 +1,81 @@
 //! The template end of `doctor`, and the diff of `once --dry-run`.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::TemplateExecutor;
-use crate::agents::template::logic::{Redaction, RenderInput, TemplateReconciler};
+use super::{TemplateExecutor, renderer};
+use crate::agents::template::config::TemplateSettings;
+use crate::agents::template::logic::{Redaction, RenderInput, Rendered, Task, TemplateReconciler};
 use crate::engine::{Diagnostic, FileChange, Finding, Inspection, ServerView, TargetSettings};
-use crate::model::Reason;
 use crate::model::time::millis;
+use crate::system::files::off_thread;
 use crate::system::tcp::connects;
 
 /// What is left of `doctor`'s time.
 const TRIAL_TIMEOUT: Duration = millis(2500);
 
 pub async fn inspect(
-    executor: &TemplateExecutor,
+    executor: Arc<TemplateExecutor>,
     target: &TargetSettings,
     reconciler: &TemplateReconciler,
     view: &ServerView,
 ) -> Inspection {
-    use Reason::*;
-    let TemplateExecutor { settings, file, .. } = executor;
-    let (inputs, redaction) = (reconciler.input(), reconciler.redaction());
-    let text = reconciler.wanted().map(|rendered| rendered.text.expose());
-    let is_current = text.is_none_or(|text| file.is_current(text.as_bytes()).unwrap_or(false));
+    use crate::model::Reason::*;
+    let wanted = reconciler.wanted();
     let probes = view
         .servers
         .addresses()
         .take(16)
         .map(|server| async move { (server, connects(server).await) });
-    let (probes, check) = tokio::join!(join_all(probes), try_check(executor, text, &redaction));
-    let said = |is_so: bool, evidence: &str| is_so.then(|| evidence.to_owned());
-    let probe = if settings.probe.is_some() {
-        said(reconciler.has_probed(), "it passes")
-    } else {
-        said(true, "none is set, so a join is not proven")
+    let examine = {
+        let (executor, wanted) = (executor.clone(), wanted.cloned());
+        let (has_secrets, observe_only) = (reconciler.has_secrets(), target.observe_only);
+        move || examine_file(&executor, wanted.as_deref(), has_secrets, observe_only)
     };
+    let check = try_check(executor.clone(), wanted.cloned(), reconciler.redaction());
+    let (probes, check, (file, change)) =
+        tokio::join!(join_all(probes), check, off_thread(examine));
+    let said = |is_so: bool, evidence: &str| is_so.then(|| evidence.to_owned());
+    let probe = match executor.settings.probe {
+        Some(_) => said(reconciler.has_probed(), "it passes"),
+        None => said(true, "none is set, so a join is not proven"),
+    };
+    let values = reconciler.input().map(|input| format!("{} present", input.values.len()));
+    let lines =
+        wanted.map(|wanted| format!("it renders {} lines", wanted.text.expose().lines().count()));
     let diagnostics = vec![
         Diagnostic::ports(probes),
-        Diagnostic::new(
-            "values",
-            &[ValueMissing],
-            inputs.map(|inputs| format!("{} present", inputs.values.len())),
-        ),
-        Diagnostic::new(
-            "template",
-            &[RenderFailed],
-            text.map(|text| format!("it renders {} lines", text.lines().count())),
-        ),
+        Diagnostic::new("values", &[ValueMissing], values),
+        Diagnostic::new("template", &[RenderFailed], lines),
         Diagnostic::new("check", &[CheckFailed], check),
-        Diagnostic::file(
-            file,
-            is_current && (text.is_some() || file.path().exists()),
-            target.observe_only,
-        ),
+        file,
         Diagnostic::new("reload", &[ReloadFailed], said(!reconciler.owes_reload(), "none is owed")),
         Diagnostic::new("probe", &[ProbeFailed], probe),
     ];
-    let change = inputs
-        .zip(text)
-        .filter(|_| !is_current)
-        .map(|(inputs, text)| change(executor, inputs, text));
-    Inspection { changes: change.into_iter().collect(), diagnostics }
+    Inspection { changes: Vec::from_iter(change), diagnostics }
 }
 
 /// Runs the check on a copy beside the file, where relative includes work as they will there.
 async fn try_check(
-    executor: &TemplateExecutor,
-    text: Option<&str>,
-    redaction: &Redaction,
+    executor: Arc<TemplateExecutor>,
+    wanted: Option<Arc<Rendered>>,
+    redaction: Redaction,
 ) -> Finding {
     if executor.settings.check.is_none() {
         return Finding::Ok("none is set".into());
     }
-    let Some(trial) = text.and_then(|text| executor.file.stage_trial(text.as_bytes()).ok()) else {
-        return Finding::Skipped;
+    let Some(wanted) = wanted else { return Finding::Skipped };
+    let (shared, contents) = (executor.clone(), wanted.clone());
+    let stage = move || {
+        let bytes = contents.text.expose().as_bytes();
+        shared.file.is_current(bytes).and_then(|_| shared.file.stage_trial(bytes))
     };
-    match tokio::time::timeout(TRIAL_TIMEOUT, executor.check(trial.path(), redaction)).await {
+    let Ok(trial) = off_thread(stage).await else { return Finding::Skipped };
+    let check = executor.check(trial.path().to_owned(), &wanted.sha256, &redaction);
+    match tokio::time::timeout(TRIAL_TIMEOUT, check).await {
         Ok(Ok(())) => Finding::Ok("the candidate passes".into()),
         Ok(Err(problem)) => Finding::Failed(problem),
         Err(_) => Finding::warning(
@@ -88,17 +85,39 @@ async fn try_check(
     }
 }
 
-/// The old file may hold values that we no longer know. So in both versions, a line is shown
-/// only if the template also makes it without any value.
-fn change(executor: &TemplateExecutor, inputs: &RenderInput, after: &str) -> FileChange {
+/// `has_secrets` is what the file's record says, if anything.
+fn examine_file(
+    executor: &TemplateExecutor,
+    wanted: Option<&Rendered>,
+    has_secrets: Option<bool>,
+    observe_only: bool,
+) -> (Diagnostic, Option<FileChange>) {
     let TemplateExecutor { settings, file, .. } = executor;
-    let (path, before) = (file.path().to_owned(), file.text());
-    if settings.values.is_empty() {
-        return FileChange { path, before, after: after.to_owned() };
-    }
-    let harmless = settings.template.render_without_values(&inputs.servers, settings.values.keys());
+    let Some(wanted) = wanted else {
+        return (Diagnostic::file(file, file.path().exists(), observe_only), None);
+    };
+    let is_current = file.is_current(wanted.text.expose().as_bytes()).unwrap_or(false);
+    let change = (!is_current).then(|| {
+        let (before, after) = (file.text(), wanted.text.expose().to_owned());
+        let change = FileChange { path: file.path().to_owned(), before, after };
+        // With no record to go by, a file that others may not read is taken to hold secrets.
+        let may_hold_secrets =
+            !settings.values.is_empty() || has_secrets.unwrap_or_else(|| file.is_private());
+        if may_hold_secrets { masked(change, settings, &wanted.input) } else { change }
+    });
+    (Diagnostic::file(file, is_current, observe_only), change)
+}
+
+/// The old file may hold values that we no longer know. So in both versions, a line is shown only
+/// if the template also makes it without any value.
+fn masked(change: FileChange, settings: &TemplateSettings, input: &RenderInput) -> FileChange {
+    let task = Task::WithoutValues {
+        servers: input.servers.clone(),
+        names: input.values.keys().cloned().collect(),
+    };
+    let harmless = renderer::run(&settings.template, &change.path, task).unwrap_or_default();
     let harmless: HashSet<&str> = harmless.lines().collect();
-    let masked = |text: &str, other: &str, label: &str| {
+    let hide = |text: &str, other: &str, label: &str| {
         let shared: HashSet<&str> = other.lines().collect();
         let mask = |line| match (harmless.contains(line), shared.contains(line)) {
             (true, _) => format!("{line}\n"),
@@ -107,5 +126,6 @@ fn change(executor: &TemplateExecutor, inputs: &RenderInput, after: &str) -> Fil
         };
         text.lines().map(mask).collect()
     };
-    FileChange { path, before: masked(&before, after, "old"), after: masked(after, &before, "new") }
+    let FileChange { path, before, after } = change;
+    FileChange { path, before: hide(&before, &after, "old"), after: hide(&after, &before, "new") }
 }

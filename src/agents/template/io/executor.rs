@@ -1,30 +1,41 @@
 //! Carries out the template reconciler's actions.
 
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use super::diagnostics;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::{diagnostics, renderer};
 use crate::agents::target::Context;
 use crate::agents::template::config::TemplateSettings;
 use crate::agents::template::logic::{
-    Action, AppliedFile, Event, InstallAction, InstallEvent, Redaction, RenderInput, Rendered,
-    Staged, TemplateReconciler,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Redaction, RenderFailure,
+    RenderInput, Rendered, Staged, Task, TemplateReconciler,
 };
-use crate::engine::{Executor, Inspection, SecretSource, ServerView, TargetSettings};
+use crate::engine::{
+    Executor, FILE_WORK, HANG_HINT, Inspection, SecretSource, ServerView, TargetSettings,
+};
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason};
 use crate::system::command::Command;
-use crate::system::files::{ManagedFile, StagedFile, StateFile, WriteError, off_thread};
+use crate::system::files::{Backup, ManagedFile, StagedFile, StateFile, WriteError, off_thread};
 use crate::system::lock;
 use crate::telemetry::Metrics;
+
+/// Bounds the memory and the threads that all targets' renders take together.
+static RENDERERS: Semaphore = Semaphore::const_new(4);
 
 pub struct TemplateExecutor {
     pub settings: TemplateSettings,
     pub file: ManagedFile,
     pub record: StateFile<AppliedFile>,
     /// Dropping it removes it from the disk.
-    staged: Mutex<Option<StagedFile>>,
+    staged: Mutex<Option<(StagedFile, Arc<Rendered>)>>,
+    backup: Backup,
+    last_reload: Arc<Mutex<Option<Instant>>>,
     name: String,
     metrics: Metrics,
 }
@@ -36,60 +47,91 @@ impl TemplateExecutor {
             file: ManagedFile::new(settings.file.clone()),
             record: StateFile::new(&context.state_dir, &context.target.name),
             staged: Mutex::default(),
+            backup: Backup::new(&context.state_dir, &context.target.name),
+            last_reload: context.carryover.last_reload.clone(),
             name: context.target.name.clone(),
-            metrics: context.metrics.clone(),
+            metrics: context.carryover.metrics.clone(),
         }
     }
 
     async fn install(self: Arc<Self>, action: InstallAction) -> InstallEvent {
         match action {
             InstallAction::Render(input) => {
+                let _permit = RENDERERS.acquire().await;
                 InstallEvent::Rendered(off_thread(move || self.render(input)).await)
             }
             InstallAction::Stage(contents) => {
-                InstallEvent::Staged(off_thread(move || self.stage(&contents)).await)
+                InstallEvent::Staged(off_thread(move || self.stage(contents)).await)
             }
             InstallAction::Check(redaction) => {
-                let path = lock(&self.staged).as_ref().map(|staged| staged.path().to_owned());
-                InstallEvent::Checked(self.check(&path.unwrap_or_default(), &redaction).await)
+                let staged = lock(&self.staged)
+                    .as_ref()
+                    .map(|(file, contents)| (file.path().to_owned(), contents.sha256.clone()));
+                let (path, sha256) = staged.unwrap_or_default();
+                InstallEvent::Checked(self.check(path, &sha256, &redaction).await)
             }
             InstallAction::Replace => {
                 InstallEvent::Replaced(off_thread(move || self.replace()).await)
             }
-            InstallAction::ReadDigest => {
+            InstallAction::ReadFile => {
                 let read = move || {
                     drop(self.take_staged());
-                    self.digest()
+                    self.state()
                 };
-                InstallEvent::DigestRead(off_thread(read).await)
+                InstallEvent::FileRead(off_thread(read).await)
             }
         }
     }
 
-    fn render(&self, input: RenderInput) -> Result<Arc<Rendered>, Problem> {
-        let text =
-            self.settings.template.render(&input.servers, &input.values, self.file.path())?;
-        Ok(Rendered::new(text, input))
+    fn render(&self, input: RenderInput) -> Result<Arc<Rendered>, RenderFailure> {
+        let task = Task::render(&input.servers, &input.values);
+        Ok(Rendered::new(renderer::run(&self.settings.template, self.file.path(), task)?, input))
     }
 
-    fn stage(&self, contents: &Rendered) -> Result<Staged, Problem> {
+    fn stage(&self, contents: Arc<Rendered>) -> Result<Staged, Problem> {
         drop(self.take_staged());
         let bytes = contents.text.expose().as_bytes();
-        if self.file.is_current(bytes).map_err(|error| self.write_failed(error))? {
-            return Ok(Staged::NotNeeded);
+        self.backup.keep(&self.file, bytes).map_err(|error| self.write_failed(error))?;
+        let is_current = self.file.is_current(bytes).map_err(|error| self.write_failed(error))?;
+        if let Some(modified) = self.file.modified().filter(|_| is_current) {
+            return Ok(Staged::NotNeeded(FileState { sha256: contents.sha256.clone(), modified }));
         }
         let staged = self.file.stage(bytes).map_err(|error| self.write_failed(error))?;
-        *lock(&self.staged) = Some(staged);
-        let has_contents = self.digest().as_ref() == Some(&contents.sha256);
-        Ok(if has_contents { Staged::NewAttributes } else { Staged::NewContents })
+        *lock(&self.staged) = Some((staged, contents));
+        Ok(Staged::Over(self.state()))
     }
 
-    pub async fn check(&self, staged: &Path, redaction: &Redaction) -> Result<(), Problem> {
+    /// `sha256` is of what was staged.
+    pub async fn check(
+        &self,
+        staged: PathBuf,
+        sha256: &str,
+        redaction: &Redaction,
+    ) -> Result<(), Problem> {
         let Some(check) = &self.settings.check else { return Ok(()) };
         let arguments =
             check.arguments.iter().map(|word| word.replace("{file}", &staged.to_string_lossy()));
         let check = Command { program: check.program.clone(), arguments: arguments.collect() };
-        check.run(self.settings.timeout, Reason::CheckFailed, |text| redaction.apply(text)).await
+        check.run(self.settings.timeout, Reason::CheckFailed, |text| redaction.apply(text)).await?;
+        let read = off_thread(move || {
+            ManagedFile::private(staged, 0o600)
+                .read()
+                .ok()
+                .flatten()
+                .map(|bytes| sha256_hex(&bytes))
+        });
+        match timeout(FILE_WORK, read).await {
+            Ok(found) if found.as_deref() == Some(sha256) => Ok(()),
+            Ok(_) => Err(Problem::new(
+                Reason::CheckFailed,
+                format!("{check} changed or removed the file that it checked"),
+            )
+            .hint("Use a check that only reads {file}.")),
+            Err(_) => {
+                Err(Problem::new(Reason::WriteFailed, "reading the checked file hangs")
+                    .hint(HANG_HINT))
+            }
+        }
     }
 
     fn replace(&self) -> Result<(), Problem> {
@@ -102,14 +144,17 @@ impl TemplateExecutor {
     }
 
     fn take_staged(&self) -> Option<StagedFile> {
-        lock(&self.staged).take()
+        lock(&self.staged).take().map(|(file, _)| file)
     }
 
-    fn digest(&self) -> Option<String> {
-        Some(sha256_hex(&self.file.read().ok()??))
+    fn state(&self) -> Option<FileState> {
+        Some(FileState {
+            modified: self.file.modified()?,
+            sha256: sha256_hex(&self.file.read().ok()??),
+        })
     }
 
-    fn write_failed(&self, error: WriteError) -> Problem {
+    fn write_failed(&self, error: impl Into<Problem>) -> Problem {
         self.metrics.write(self.file.path(), None);
         error.into()
     }
@@ -118,6 +163,7 @@ impl TemplateExecutor {
         let Some(reload) = &self.settings.reload else { return Ok(()) };
         let outcome = reload.run(self.settings.timeout, redaction).await;
         self.metrics.reload(outcome.is_ok());
+        *lock(&self.last_reload) = Some(Instant::now());
         outcome.inspect(|()| tracing::info!(name = self.name, "reloaded the agent"))
     }
 
@@ -147,7 +193,7 @@ impl Executor<TemplateReconciler> for TemplateExecutor {
     }
 
     async fn inspect(
-        &self,
+        self: Arc<Self>,
         target: &TargetSettings,
         reconciler: &TemplateReconciler,
         view: &ServerView,

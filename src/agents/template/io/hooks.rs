@@ -1,15 +1,17 @@
 //! The ways to reload an agent and to probe it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::Signal;
+use tokio::time::timeout;
 
 use crate::agents::template::logic::Redaction;
 use crate::model::{Problem, Reason};
 use crate::system::command::Command;
-use crate::system::files::read_text;
+use crate::system::files::off_thread;
 use crate::system::http::{Call, Client, Location};
+use crate::system::pid_file::signal_pid_file;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reload {
@@ -29,23 +31,17 @@ impl Reload {
             Self::Command(command) => {
                 command.run(limit, Reason::ReloadFailed, |text| redaction.apply(text)).await
             }
-            Self::Signal { signal, pid_file } => send(*signal, pid_file).map_err(|why| {
-                Problem::new(
-                    Reason::ReloadFailed,
-                    format!("cannot signal the process in {}: {why}", pid_file.display()),
-                )
-            }),
+            Self::Signal { signal, pid_file } => {
+                let (signal, path) = (*signal, pid_file.clone());
+                let sent = timeout(limit, off_thread(move || signal_pid_file(&path, signal))).await;
+                sent.unwrap_or(Err("reading the file hangs".into())).map_err(|why| {
+                    let message =
+                        format!("cannot signal the process in {}: {why}", pid_file.display());
+                    Problem::new(Reason::ReloadFailed, message)
+                })
+            }
         }
     }
-}
-
-fn send(signal: Signal, pid_file: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    let text = read_text(pid_file, 4096)?;
-    let number = text.lines().next().and_then(|line| line.trim().parse().ok());
-    // 0 and below would signal whole groups, and 1 is init.
-    let pid =
-        number.filter(|number| *number > 1).and_then(Pid::from_raw).filter(|pid| *pid != getpid());
-    Ok(kill_process(pid.ok_or("the file holds no agent's process id")?, signal)?)
 }
 
 impl Probe {

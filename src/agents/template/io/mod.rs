@@ -3,6 +3,7 @@
 mod diagnostics;
 mod executor;
 mod hooks;
+pub mod renderer;
 
 pub use executor::TemplateExecutor;
 pub use hooks::{Probe, Reload};

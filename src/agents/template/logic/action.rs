@@ -3,19 +3,43 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Redaction, Values};
-use crate::engine::{ActionInfo, Describe, MissingSecret};
+use crate::engine::{ActionInfo, Deadline, Describe, MissingSecret, SECRET_READ};
 use crate::model::text::sha256_hex;
-use crate::model::{Problem, Secret, ServerSet, StateFormat};
+use crate::model::{Problem, Reason, Secret, ServerSet, StateFormat};
 
 /// The last file that we installed, or were about to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AppliedFile {
     pub sha256: String,
     pub reloaded: bool,
+    // Release 0.1.0 writes none of the rest, and ignores them.
+    /// The file's own time. If saves failed while it went from A to B and back, only this differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<SystemTime>,
+    /// The digest of the list that it was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub servers_sha256: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub has_secrets: Option<bool>,
+}
+
+/// What is on disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileState {
+    pub sha256: String,
+    pub modified: SystemTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RenderFailure {
+    pub message: String,
+    /// The cause is not in the template or its inputs, so the same render may work later.
+    pub may_retry: bool,
 }
 
 impl StateFormat for AppliedFile {
@@ -34,12 +58,19 @@ pub struct RenderInput {
 pub struct Rendered {
     pub text: Secret,
     pub sha256: String,
+    pub servers_sha256: String,
     pub input: RenderInput,
 }
 
 impl Rendered {
     pub fn new(text: String, input: RenderInput) -> Arc<Self> {
-        Arc::new(Self { sha256: sha256_hex(text.as_bytes()), text: Secret::new(text), input })
+        let servers_sha256 = sha256_hex(&serde_json::to_vec(&input.servers).unwrap_or_default());
+        Arc::new(Self {
+            servers_sha256,
+            sha256: sha256_hex(text.as_bytes()),
+            text: Secret::new(text),
+            input,
+        })
     }
 }
 
@@ -63,7 +94,7 @@ pub enum InstallAction {
     /// Rename the staged file into place.
     Replace,
     /// Remove any staged file, and find out what the real one holds.
-    ReadDigest,
+    ReadFile,
 }
 
 #[derive(Clone, Debug)]
@@ -77,35 +108,49 @@ pub enum Event {
 
 #[derive(Clone, Debug)]
 pub enum InstallEvent {
-    Rendered(Result<Arc<Rendered>, Problem>),
+    Rendered(Result<Arc<Rendered>, RenderFailure>),
     Staged(Result<Staged, Problem>),
     Checked(Result<(), Problem>),
     Replaced(Result<(), Problem>),
     /// `None` for a file that is missing or unreadable.
-    DigestRead(Option<String>),
+    FileRead(Option<FileState>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Staged {
     /// The file is as it should be, so nothing was staged.
-    NotNeeded,
-    /// Only the mode or the owner differs, which gives the agent nothing to reload.
-    NewAttributes,
-    NewContents,
+    NotNeeded(FileState),
+    /// The staged file would replace this one.
+    Over(Option<FileState>),
 }
 
 impl Describe for Action {
     fn info(&self) -> ActionInfo {
         match self {
-            Self::ReadValue { .. } => ActionInfo::new("read a value").routine(),
-            Self::Install(InstallAction::Render(_)) => ActionInfo::new("render the template"),
-            Self::Install(InstallAction::Stage(_)) => ActionInfo::new("compare the file").routine(),
-            Self::Install(InstallAction::Check(_)) => ActionInfo::new("check the new file"),
-            Self::Install(InstallAction::Replace) => ActionInfo::new("replace the file"),
-            Self::Install(InstallAction::ReadDigest) => ActionInfo::new("read the file").routine(),
-            Self::SaveRecord(_) => ActionInfo::new("save the record of the file"),
-            Self::Reload(_) => ActionInfo::new("reload the agent"),
-            Self::Probe(_) => ActionInfo::new("probe the agent").routine(),
+            Self::ReadValue { .. } => ActionInfo::new(
+                "read a value",
+                Deadline::Problem(SECRET_READ, Reason::ValueMissing),
+            )
+            .routine(),
+            // The renderer has a limit of its own, but until then the file is out of date.
+            Self::Install(InstallAction::Render(_)) => ActionInfo::file_work("render the template"),
+            Self::Install(InstallAction::Stage(_)) => {
+                ActionInfo::file_work("compare the file").routine()
+            }
+            Self::Install(InstallAction::Check(_)) => {
+                ActionInfo::new("check the new file", Deadline::Own)
+            }
+            Self::Install(InstallAction::Replace) => {
+                ActionInfo::file_work("replace the file").must_finish()
+            }
+            Self::Install(InstallAction::ReadFile) => {
+                ActionInfo::file_work("read the file").routine()
+            }
+            Self::SaveRecord(_) => {
+                ActionInfo::file_work("save the record of the file").must_finish()
+            }
+            Self::Reload(_) => ActionInfo::new("reload the agent", Deadline::Own).must_finish(),
+            Self::Probe(_) => ActionInfo::new("probe the agent", Deadline::Own).routine(),
         }
     }
 }
@@ -116,14 +161,12 @@ impl fmt::Display for Event {
         match self {
             Self::ValueRead { value: Err(why), .. } => f.write_str(why),
             Self::Install(
-                Rendered(Err(problem))
-                | Staged(Err(problem))
-                | Checked(Err(problem))
-                | Replaced(Err(problem)),
+                Staged(Err(problem)) | Checked(Err(problem)) | Replaced(Err(problem)),
             )
             | Self::RecordSaved(Err(problem))
             | Self::Reloaded(Err(problem))
             | Self::Probed(Err(problem)) => problem.fmt(f),
+            Self::Install(Rendered(Err(failure))) => f.write_str(&failure.message),
             _ => f.write_str("done"),
         }
     }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Action, AppliedFile, InstallAction, InstallEvent, Options, Redaction, RenderInput, Rendered,
-    Staged,
+    Action, AppliedFile, FileState, InstallAction, InstallEvent, Options, Redaction, RenderFailure,
+    RenderInput, Rendered, Staged, Values,
 };
-use crate::engine::{Inputs, Job, Persisted};
+use crate::engine::{Inputs, Job, ListOrigin, Persisted};
 use crate::model::time::{Backoff, Clock, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Problem, Reason, Secret};
 
 const PERIOD: Duration = secs(2);
 const AFTER_FAILED_CHECK: Backoff = Backoff { first: secs(2), max: secs(30) };
@@ -34,7 +34,7 @@ enum Step {
     Recording(Change),
     /// Ends when the staged file has been renamed into place.
     Replacing(Change),
-    /// Ends the pass with the digest of what the file really holds.
+    /// Ends the pass with what the file really holds.
     Verifying,
 }
 
@@ -42,14 +42,19 @@ enum Step {
 #[derive(Debug)]
 struct Change {
     contents: Arc<Rendered>,
-    staged: Staged,
+    /// False if only the mode or the owner differs, which gives the agent nothing to reload.
+    is_new: bool,
 }
 
 /// How a pass ended.
 #[derive(Debug, Default)]
 pub struct Pass {
     /// The file on disk is the one on record.
+    pub is_on_record: bool,
+    /// And, if we may not write, it is what we would write.
     pub is_intact: bool,
+    /// The file was left alone, because the list at hand may be older than it.
+    pub is_held: bool,
     pub problems: Vec<Problem>,
 }
 
@@ -59,15 +64,19 @@ type Next = (Step, Option<InstallAction>);
 pub struct Installer {
     has_check: bool,
     has_reload: bool,
+    has_values: bool,
+    shows_output: bool,
     job: Job,
     step: Step,
     /// How the step's action ended, until `plan` takes it up.
     reply: Option<InstallEvent>,
     /// Of the pass under way.
     problems: Vec<Problem>,
+    is_held: bool,
     last_pass: Option<Pass>,
+    origin: ListOrigin,
     input: Option<RenderInput>,
-    last_render: Option<(RenderInput, Result<Arc<Rendered>, Problem>)>,
+    last_render: Option<(RenderInput, Result<Arc<Rendered>, RenderFailure>)>,
     /// For restoring the file while no new contents can be made.
     installed: Option<Arc<Rendered>>,
     applied: AppliedFile,
@@ -82,11 +91,15 @@ impl Installer {
         Self {
             has_check: options.has_check,
             has_reload: options.has_reload,
+            has_values: !options.values.is_empty(),
+            shows_output: options.shows_output,
             job: Job::default(),
             step: Step::Idle,
             reply: None,
             problems: Vec::new(),
+            is_held: false,
             last_pass: None,
+            origin: ListOrigin::Consul,
             input: None,
             last_render: None,
             installed: None,
@@ -96,9 +109,9 @@ impl Installer {
         }
     }
 
-    pub fn set_input(&mut self, input: Option<RenderInput>, clock: &mut Clock) {
-        if input != self.input {
-            self.input = input;
+    pub fn set_input(&mut self, input: Option<RenderInput>, origin: ListOrigin, clock: &mut Clock) {
+        if input != self.input || origin != self.origin {
+            (self.input, self.origin) = (input, origin);
             self.job.run_now(clock);
         }
     }
@@ -125,15 +138,13 @@ impl Installer {
         self.step = step;
         let mut actions = Vec::from_iter(action.map(Action::Install));
         self.record.set(self.wanted_record(), clock);
-        if inputs.may_act {
-            actions.extend(self.record.plan(inputs.has_state_file, clock).map(Action::SaveRecord));
-        }
+        actions.extend(self.record.plan(inputs.state_file, clock).map(Action::SaveRecord));
         actions
     }
 
     fn begin(&mut self, may_act: bool) -> Next {
         let fresh = match (&self.input, self.rendered()) {
-            (Some(input), None) => {
+            (Some(input), None | Some(Err(RenderFailure { may_retry: true, .. }))) => {
                 return (
                     Step::Rendering(input.clone()),
                     Some(InstallAction::Render(input.clone())),
@@ -156,13 +167,25 @@ impl Installer {
                 self.last_render = Some((input, outcome.clone()));
                 self.stage_or_restore(Some(outcome), may_act)
             }
-            (Step::Staging { contents, .. }, Some(InstallEvent::Staged(Ok(Staged::NotNeeded)))) => {
-                let digest = contents.sha256.clone();
-                self.adopt(Change { contents, staged: Staged::NotNeeded });
-                self.finish(Some(digest), may_act, clock)
+            (
+                Step::Staging { contents, .. },
+                Some(InstallEvent::Staged(Ok(Staged::NotNeeded(found)))),
+            ) => {
+                self.adopt(Change { contents, is_new: false });
+                self.finish(Some(found), may_act, clock)
             }
-            (Step::Staging { contents, needs_check }, Some(InstallEvent::Staged(Ok(staged)))) => {
-                let change = Change { contents, staged };
+            (
+                Step::Staging { contents, needs_check },
+                Some(InstallEvent::Staged(Ok(Staged::Over(found)))),
+            ) => {
+                if found.as_ref().is_some_and(|found| !self.may_replace(found, &contents)) {
+                    self.is_held = true;
+                    return verify();
+                }
+                // A new mode gives the file a new time, which must not hide a changed one.
+                let same = found.filter(|found| found.sha256 == contents.sha256);
+                same.iter().for_each(|found| self.note_time(found));
+                let change = Change { contents, is_new: same.is_none() };
                 if needs_check && may_act {
                     return (Step::Checking(change), Some(InstallAction::Check(self.redaction())));
                 }
@@ -178,6 +201,7 @@ impl Installer {
             (Step::Recording(change), _) => self.record_or_replace(change, may_act),
             (Step::Replacing(change), Some(InstallEvent::Replaced(Ok(())))) => {
                 self.adopt(change);
+                self.applied.modified = None;
                 verify()
             }
             (
@@ -187,8 +211,8 @@ impl Installer {
                 self.problems.push(problem);
                 verify()
             }
-            (Step::Verifying, Some(InstallEvent::DigestRead(digest))) => {
-                self.finish(digest, may_act, clock)
+            (Step::Verifying, Some(InstallEvent::FileRead(found))) => {
+                self.finish(found, may_act, clock)
             }
             (waiting, _) => (waiting, None),
         }
@@ -196,13 +220,13 @@ impl Installer {
 
     fn stage_or_restore(
         &mut self,
-        fresh: Option<Result<Arc<Rendered>, Problem>>,
+        fresh: Option<Result<Arc<Rendered>, RenderFailure>>,
         may_act: bool,
     ) -> Next {
         let contents = match fresh {
             Some(Ok(contents)) => Some(contents),
-            Some(Err(problem)) => {
-                self.problems.push(problem);
+            Some(Err(failure)) => {
+                self.problems.push(Problem::new(Reason::RenderFailed, failure.message));
                 self.installed.clone()
             }
             None => self.installed.clone(),
@@ -222,7 +246,7 @@ impl Installer {
     }
 
     fn needs_reload_after(&self, change: &Change) -> bool {
-        self.has_reload && change.staged == Staged::NewContents
+        self.has_reload && change.is_new
     }
 
     fn wanted_record(&self) -> AppliedFile {
@@ -238,14 +262,43 @@ impl Installer {
 
     /// Notes that the file holds these contents.
     fn adopt(&mut self, change: Change) {
-        if change.staged == Staged::NewContents || self.applied.sha256 != change.contents.sha256 {
+        if change.is_new || self.applied.sha256 != change.contents.sha256 {
             self.applied = change.record();
             self.version += 1;
         }
+        // The same contents can come from another list, or from a config that has gained values.
+        let AppliedFile { servers_sha256, has_secrets, .. } = change.record();
+        (self.applied.servers_sha256, self.applied.has_secrets) =
+            (servers_sha256, has_secrets.max(self.applied.has_secrets));
         self.installed = Some(change.contents);
     }
 
-    fn finish(&mut self, digest: Option<String>, may_act: bool, clock: &mut Clock) -> Next {
+    /// A list from the state folder may be older than the file, if a save failed. Until Consul has
+    /// answered, it replaces only a file that is known to have been made from it.
+    fn may_replace(&self, found: &FileState, contents: &Rendered) -> bool {
+        let is_from_this_list = found.sha256 == self.applied.sha256
+            && self.applied.servers_sha256.as_ref() == Some(&contents.servers_sha256);
+        self.origin != ListOrigin::SavedBeforeFile
+            || self.installed.is_some()
+            || found.sha256 == contents.sha256
+            || is_from_this_list
+    }
+
+    /// Notes the time of the file on record. If that changed while rejoin was not running, the agent
+    /// may have loaded something else in between.
+    fn note_time(&mut self, found: &FileState) {
+        if self.last_pass.is_none()
+            && self.applied.modified.is_some_and(|then| then != found.modified)
+        {
+            self.applied.reloaded = false;
+            self.version += 1;
+        }
+        self.applied.modified = Some(found.modified);
+    }
+
+    fn finish(&mut self, found: Option<FileState>, may_act: bool, clock: &mut Clock) -> Next {
+        let on_record = found.filter(|found| found.sha256 == self.applied.sha256);
+        on_record.iter().for_each(|found| self.note_time(found));
         let problems = mem::take(&mut self.problems);
         if problems.iter().any(|problem| problem.reason == Reason::CheckFailed) {
             self.job.retry(AFTER_FAILED_CHECK, Duration::ZERO, clock);
@@ -255,8 +308,10 @@ impl Installer {
         let wanted = self.rendered().and_then(|outcome| outcome.as_ref().ok());
         let is_behind =
             !may_act && wanted.is_some_and(|wanted| wanted.sha256 != self.applied.sha256);
-        let is_intact = !is_behind && digest.as_ref() == Some(&self.applied.sha256);
-        self.last_pass = Some(Pass { is_intact, problems });
+        let (is_intact, is_held) =
+            (!is_behind && on_record.is_some(), mem::take(&mut self.is_held));
+        self.last_pass =
+            Some(Pass { is_on_record: on_record.is_some(), is_intact, is_held, problems });
         // The inputs may have changed during the pass, and then the next one is due.
         if self.job.is_due(clock) {
             clock.wake_at(clock.now);
@@ -269,21 +324,33 @@ impl Installer {
     }
 
     /// What the present inputs give, if they have been rendered.
-    pub fn rendered(&self) -> Option<&Result<Arc<Rendered>, Problem>> {
+    pub fn rendered(&self) -> Option<&Result<Arc<Rendered>, RenderFailure>> {
         let (input, outcome) = self.last_render.as_ref()?;
         (self.input.as_ref() == Some(input)).then_some(outcome)
     }
 
-    /// Covers the values in the file, and the latest.
-    pub fn redaction(&self) -> Redaction {
+    /// The values in the file, and the latest.
+    fn known_values(&self) -> impl Iterator<Item = &Values> {
         let latest = self.last_render.iter().map(|(input, _)| input);
-        Redaction::of(
-            latest.chain(self.installed.iter().map(|file| &file.input)).map(|input| &input.values),
-        )
+        latest.chain(self.installed.iter().map(|file| &file.input)).map(|input| &input.values)
+    }
+
+    pub fn redaction(&self) -> Redaction {
+        let known: Vec<Secret> = self.known_values().flat_map(Values::values).cloned().collect();
+        // The file may still hold the values of an earlier config.
+        let has_secrets = self.has_values || self.applied.has_secrets == Some(true);
+        match (has_secrets, self.shows_output) {
+            (true, false) => Redaction::Everything,
+            _ => Redaction::Values(known),
+        }
     }
 
     pub fn last_pass(&self) -> Option<&Pass> {
         self.last_pass.as_ref()
+    }
+
+    pub fn is_on_record(&self) -> bool {
+        self.last_pass.as_ref().is_some_and(|pass| pass.is_on_record)
     }
 
     pub fn is_intact(&self) -> bool {
@@ -293,6 +360,10 @@ impl Installer {
     /// A pass is under way or due.
     pub fn is_busy(&self, clock: &mut Clock) -> bool {
         self.job.is_running() || (self.last_pass.is_some() && self.job.is_due(clock))
+    }
+
+    pub fn applied(&self) -> &AppliedFile {
+        &self.applied
     }
 
     pub fn is_reloaded(&self) -> bool {
@@ -306,7 +377,14 @@ impl Installer {
 
 impl Change {
     fn record(&self) -> AppliedFile {
-        AppliedFile { sha256: self.contents.sha256.clone(), reloaded: false }
+        let Rendered { sha256, servers_sha256, input, .. } = &*self.contents;
+        AppliedFile {
+            sha256: sha256.clone(),
+            reloaded: false,
+            modified: None,
+            servers_sha256: Some(servers_sha256.clone()),
+            has_secrets: Some(!input.values.is_empty()),
+        }
     }
 }
 
@@ -317,5 +395,5 @@ fn stage(contents: Option<Arc<Rendered>>, needs_check: bool) -> Next {
 }
 
 fn verify() -> Next {
-    (Step::Verifying, Some(InstallAction::ReadDigest))
+    (Step::Verifying, Some(InstallAction::ReadFile))
 }

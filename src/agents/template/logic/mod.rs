@@ -12,8 +12,9 @@ mod tests;
 mod values;
 
 pub use action::{
-    Action, AppliedFile, Event, InstallAction, InstallEvent, RenderInput, Rendered, Staged,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, RenderFailure, RenderInput,
+    Rendered, Staged,
 };
 pub use reconciler::{Options, TemplateReconciler};
-pub use render::Template;
+pub use render::{Task, Template};
 pub use values::{Redaction, Values};

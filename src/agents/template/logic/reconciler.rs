@@ -4,6 +4,7 @@
 //! stays owed until it has succeeded.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::installer::Installer;
@@ -11,7 +12,9 @@ use super::reloads::Reloads;
 use super::values::WatchedValues;
 use super::{Action, AppliedFile, Event, Redaction, RenderInput, Rendered};
 use crate::consul::{Observation, kv};
-use crate::engine::{Inputs, Job, Proof, Reconciler, SecretSource, ServerView, Verdict};
+use crate::engine::{
+    Inputs, Job, ListOrigin, Proof, Reconciler, SecretSource, ServerView, Verdict,
+};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Problem, Reason};
 
@@ -21,6 +24,10 @@ const FIRST_ANSWER: Duration = secs(1);
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub values: BTreeMap<String, SecretSource>,
+    /// Whether a command's output may be shown even though the target has values.
+    pub shows_output: bool,
+    /// Under an earlier version of the config.
+    pub last_reload: Option<Instant>,
     pub has_check: bool,
     pub has_reload: bool,
     pub reload_min_interval: Duration,
@@ -46,11 +53,7 @@ impl TemplateReconciler {
         Self {
             started_at: None,
             values: WatchedValues::new(&options.values),
-            reloads: Reloads::new(
-                options.splay,
-                options.reload_min_interval,
-                installer.is_reloaded(),
-            ),
+            reloads: Reloads::new(&options, installer.is_reloaded()),
             installer,
             probe_job: Job::default(),
             probed: None,
@@ -63,8 +66,8 @@ impl TemplateReconciler {
     }
 
     /// The contents that the file should have.
-    pub fn wanted(&self) -> Option<&Rendered> {
-        self.installer.rendered()?.as_deref().ok()
+    pub fn wanted(&self) -> Option<&Arc<Rendered>> {
+        self.installer.rendered()?.as_ref().ok()
     }
 
     pub fn has_probed(&self) -> bool {
@@ -76,12 +79,13 @@ impl TemplateReconciler {
     }
 
     pub fn redaction(&self) -> Redaction {
-        match self.installer.redaction() {
-            Redaction::Values(known) if known.is_empty() && !self.values.is_empty() => {
-                Redaction::Everything
-            }
-            redaction => redaction,
-        }
+        self.installer.redaction()
+    }
+
+    /// Whether the file holds secrets, if its record says.
+    pub fn has_secrets(&self) -> Option<bool> {
+        let has = self.installer.applied().has_secrets;
+        has.filter(|has| *has || self.installer.is_on_record())
     }
 
     fn reloaded(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
@@ -111,7 +115,17 @@ impl TemplateReconciler {
         let awaits_file = self.installer.is_busy(clock) && !is_intact && !self.has_problem(inputs);
         match &self.reloads.last {
             _ if self.installer.last_pass().is_none() || awaits_file => Verdict::default(),
-            _ if !inputs.may_act && (!is_intact || self.owes_reload()) => {
+            _ if self.installer.last_pass().is_some_and(|pass| pass.is_held) => {
+                let message = "the file is newer than the saved list, so it stays as it is until Consul lists the servers";
+                let problem = Problem::new(Reason::WriteFailed, message)
+                    .hint("Mend the problem with Consul.");
+                let proof =
+                    if inputs.view.has_answer() { Proof::Unobservable } else { Proof::Pending };
+                Verdict { proof, ..Verdict::not_joined(problem) }
+            }
+            _ if !inputs.may_act
+                && (!is_intact || (self.owes_reload() && !self.reloads.is_running())) =>
+            {
                 let message = "rejoin has not applied the file, and there is no probe";
                 let problem = Problem::new(Reason::ReloadFailed, message)
                     .hint("Check that the daemon runs, and is not paused or only observing.");
@@ -170,13 +184,15 @@ impl Reconciler for TemplateReconciler {
         self.values.plan(&mut actions, clock);
 
         let servers = &inputs.view.servers;
-        let values = self.values.complete().filter(|_| !servers.is_empty());
+        let origin = inputs.view.origin;
+        let has_list = !servers.is_empty() && origin != ListOrigin::OtherSelection;
+        let values = self.values.complete().filter(|_| has_list);
         self.installer.set_input(
             values.map(|values| RenderInput { servers: servers.clone(), values }),
+            origin,
             clock,
         );
-        let may_start =
-            (inputs.view.has_answer() || !servers.is_empty()) && self.values.has_answers();
+        let may_start = (inputs.view.has_answer() || has_list) && self.values.has_answers();
         let version = self.installer.version();
         actions.extend(self.installer.plan(inputs, may_start, clock));
         if self.installer.version() != version {
@@ -205,7 +221,11 @@ impl Reconciler for TemplateReconciler {
         let (has_passed, is_busy) =
             (self.installer.last_pass().is_some(), self.installer.is_busy(clock));
         let awaits_reload = self.owes_reload() && self.reloads.problem().is_none();
-        let has_work = inputs.may_act && (awaits_reload || !self.installer.record.is_settled());
+        // An agent may need a while after its reload.
+        let awaits_agent = matches!(self.probed, Some(Err(_)))
+            && self.installer.is_intact()
+            && self.reloads.problem().is_none();
+        let has_work = inputs.may_act && (awaits_reload || awaits_agent);
         let has_waited = self.started_at.is_some_and(|start| clock.reached(start + FIRST_ANSWER));
         Verdict {
             prepared: has_passed || (has_waited && !is_busy),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::Options;
 use crate::engine::Job;
 use crate::model::Problem;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -21,8 +22,15 @@ pub struct Reloads {
 }
 
 impl Reloads {
-    pub fn new(splay: Duration, min_interval: Duration, has_succeeded: bool) -> Self {
-        Self { splay, min_interval, last: has_succeeded.then_some(Ok(())), ..Self::default() }
+    pub fn new(options: &Options, has_succeeded: bool) -> Self {
+        let min_interval = options.reload_min_interval;
+        Self {
+            splay: options.splay,
+            min_interval,
+            not_before: options.last_reload.map(|at| at + min_interval),
+            last: has_succeeded.then_some(Ok(())),
+            ..Self::default()
+        }
     }
 
     pub fn file_changed(&mut self, clock: &mut Clock) {

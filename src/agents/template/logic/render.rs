@@ -2,6 +2,7 @@
 //! bytes on every host.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -9,10 +10,11 @@ use std::{fmt, io};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Enumerator, Object, Value};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
+use serde::{Deserialize, Serialize};
 
 use super::{Values, format, quote};
 use crate::model::text::one_line;
-use crate::model::{Problem, Reason, Selector, Server, ServerSet};
+use crate::model::{Server, ServerSet};
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 /// One for each step, and for each 64 bytes made. It bounds time and memory alike on every host.
@@ -20,68 +22,55 @@ const FUEL: u64 = 5_000_000;
 /// Stands for a value that is not at hand. It passes for a number, a name or a token.
 const STAND_IN: &str = "46494649";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {
     /// Its file, or the key that holds it.
-    origin: String,
-    source: String,
+    pub origin: String,
+    pub source: String,
+}
+
+/// What to do with a template. It has no `Debug`, because it may hold values.
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    /// Only look for syntax errors.
+    Parse,
+    /// Give contents that are not empty, and that parse if the file's name says what they are.
+    Render { servers: ServerSet, values: BTreeMap<String, String> },
+    /// Give the output with every value replaced, so that none of its lines holds a secret.
+    WithoutValues { servers: ServerSet, names: Vec<String> },
+    /// Render made-up servers and values, to find mistakes offline.
+    Trial { count: usize, tags: Vec<String>, meta: Vec<(String, String)>, names: Vec<String> },
+}
+
+impl Task {
+    pub fn render(servers: &ServerSet, values: &Values) -> Self {
+        let values = values.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));
+        Self::Render { servers: servers.clone(), values: values.collect() }
+    }
 }
 
 impl Template {
-    pub fn new(origin: String, source: String) -> Result<Self, String> {
-        let template = Self { origin, source };
-        let compiled =
-            engine().and_then(|engine| engine.template_from_str(&template.source).map(drop));
-        compiled.map_err(|error| template.explain(&error))?;
-        Ok(template)
-    }
-
-    /// The contents for `file`, which are not empty, and parse if its name says what they are.
-    pub fn render(
-        &self,
-        servers: &ServerSet,
-        values: &Values,
-        file: &Path,
-    ) -> Result<String, Problem> {
-        let values = values.iter().map(|(name, value)| (name.as_str(), value.expose()));
-        let text = self.run(context(servers.iter().map(|server| describe(server, None)), values));
-        let text = text.map_err(|error| self.explain(&error));
-        let verified = text.and_then(|text| format::verify(file, &text).map(|()| text));
-        verified.map_err(|why| Problem::new(Reason::RenderFailed, why))
-    }
-
-    /// The output with every value replaced, so that none of its lines holds a secret.
-    pub fn render_without_values<'a>(
-        &self,
-        servers: &ServerSet,
-        names: impl Iterator<Item = &'a String>,
-    ) -> String {
-        let values = names.map(|name| (name.as_str(), STAND_IN));
-        self.run(context(servers.iter().map(|server| describe(server, None)), values))
-            .unwrap_or_default()
-    }
-
-    /// Renders with made-up servers and values, to find mistakes offline.
-    pub fn try_render<'a>(
-        &self,
-        selector: &Selector,
-        names: impl Iterator<Item = &'a String>,
-        file: &Path,
-    ) -> Result<(), String> {
-        let addresses = (1..=selector.min_servers.max(3))
-            .filter_map(|n| format!("server-{n}.example:1").parse().ok());
-        let servers = addresses.map(|address| {
-            let tags = selector.tags.iter().cloned().chain([STAND_IN.to_owned()]).collect();
-            let server = Server {
-                address,
-                node: STAND_IN.into(),
-                tags,
-                meta: selector.meta.iter().cloned().collect(),
-            };
-            describe(&server, Some(Value::from_object(AnyMeta(server.meta.clone()))))
-        });
-        let text = self.run(context(servers, names.map(|name| (name.as_str(), STAND_IN))));
-        format::verify(file, &text.map_err(|error| self.explain(&error))?)
+    /// This can crash or run for ever, so only the renderer's process calls it.
+    pub fn perform(&self, task: &Task, file: &Path) -> Result<String, String> {
+        let explain = |error| self.explain(&error);
+        let text = match task {
+            Task::Parse => {
+                engine().map_err(explain)?.template_from_str(&self.source).map_err(explain)?;
+                return Ok(String::new());
+            }
+            Task::WithoutValues { servers, names } => {
+                return self.run(context(describe_all(servers), stand_ins(names))).map_err(explain);
+            }
+            Task::Render { servers, values } => {
+                let values = values.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+                self.run(context(describe_all(servers), values))
+            }
+            Task::Trial { count, tags, meta, names } => {
+                self.run(context(made_up(*count, tags, meta), stand_ins(names)))
+            }
+        };
+        let text = text.map_err(explain)?;
+        format::verify(file, &text).map(|()| text)
     }
 
     fn run(&self, context: Value) -> Result<String, Error> {
@@ -105,19 +94,54 @@ impl Template {
             (kind, _) => kind.to_string(),
         };
         let Some(number) = error.line() else { return format!("{}: {cause}", self.origin) };
-        let line = self.source.lines().nth(number.saturating_sub(1)).unwrap_or_default();
-        // Only the line's expressions: an operator may have put a secret in its plain text.
-        let code =
-            line.find('{').zip(line.rfind('}')).and_then(|(start, end)| line.get(start..=end));
-        let code = code.map(|code| format!(", in {}", one_line(code, 120))).unwrap_or_default();
+        // After a syntax error, we cannot tell where the tag ends and plain text begins.
+        let tag = error
+            .range()
+            .filter(|_| error.kind() != SyntaxError)
+            .and_then(|range| tag_around(&self.source, range));
+        let code = tag
+            .map(|tag| format!(", in {}", one_line(&without_strings(tag), 120)))
+            .unwrap_or_default();
         format!("{}:{number}: {cause}{code}", self.origin)
     }
+}
+
+/// The `{{ }}` or `{% %}` that holds an expression. An operator may have put a secret in the plain
+/// text around it, which must not be quoted.
+fn tag_around(source: &str, expression: Range<usize>) -> Option<&str> {
+    let (before, after) = (source.get(..expression.start)?, source.get(expression.end..)?);
+    let start = before.rfind("{{").max(before.rfind("{%"))?;
+    let closing = if source[start..].starts_with("{{") { "}}" } else { "%}" };
+    let is_inside =
+        !before[start..].contains(closing) && !source.get(expression.clone())?.contains(closing);
+    source.get(start..expression.end + after.find(closing)? + closing.len()).filter(|_| is_inside)
+}
+
+/// A string in an expression can be a secret too. One that names a key, as in `meta["zone"]`, stays.
+fn without_strings(tag: &str) -> String {
+    let (mut shown, mut rest) = (String::new(), tag.chars());
+    while let Some(c) = rest.next() {
+        if !matches!(c, '"' | '\'') {
+            shown.push(c);
+            continue;
+        }
+        let mut text = String::new();
+        while let Some(inner) = rest.next().filter(|inner| *inner != c) {
+            text.extend(if inner == '\\' { rest.next() } else { Some(inner) });
+        }
+        let is_key = shown
+            .strip_suffix('[')
+            .is_some_and(|name| name.ends_with(|c: char| c.is_alphanumeric()));
+        shown += &format!("{c}{}{c}", if is_key { &text } else { "..." });
+    }
+    shown
 }
 
 fn engine<'a>() -> Result<Environment<'a>, Error> {
     let mut engine = Environment::new();
     engine.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
+    engine.set_debug(false);
     engine.set_fuel(Some(FUEL));
     engine.set_recursion_limit(100);
     // Any escaping makes the engine track which text has been quoted already.
@@ -137,6 +161,28 @@ fn context<'a>(
         ("servers", Value::from(servers.collect::<Vec<_>>())),
         ("values", Value::from_pairs(values)),
     ])
+}
+
+fn stand_ins(names: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    names.iter().map(|name| (name.as_str(), STAND_IN))
+}
+
+fn describe_all(servers: &ServerSet) -> impl Iterator<Item = Value> {
+    servers.iter().map(|server| describe(server, None))
+}
+
+fn made_up(
+    count: usize,
+    tags: &[String],
+    meta: &[(String, String)],
+) -> impl Iterator<Item = Value> {
+    let addresses = (1..=count).filter_map(|n| format!("server-{n}.example:1").parse().ok());
+    addresses.map(|address| {
+        let tags = tags.iter().cloned().chain([STAND_IN.to_owned()]).collect();
+        let server =
+            Server { address, node: STAND_IN.into(), tags, meta: meta.iter().cloned().collect() };
+        describe(&server, Some(Value::from_object(AnyMeta(server.meta.clone()))))
+    })
 }
 
 fn describe(server: &Server, meta: Option<Value>) -> Value {

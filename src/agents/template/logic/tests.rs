@@ -2,26 +2,24 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use proptest::{prop_assert_eq, proptest};
 use serde_json::json;
 
 use super::values::redact;
 use super::*;
-use crate::engine::{Inputs, Reconciler, ServerView};
+use crate::engine::{Inputs, Reconciler, ServerView, StateFileStatus};
 use crate::model::time::{Clock, millis, secs};
-use crate::model::{Endpoint, Problem, Reason, Secret, Selector, Server, ServerSet};
+use crate::model::{Endpoint, Problem, Reason, Secret, Server, ServerSet};
 
 /// Renders with one server whose tag, and one value, are both `text`.
 fn render(source: &str, file: &str, text: &str) -> Result<String, String> {
     let server =
         Server { tags: vec![text.into()], .."[fd00::1]:443".parse::<Endpoint>().unwrap().into() };
     let values = Values::from([("v".into(), Secret::new(text))]);
-    let template = Template::new("t.j2".into(), source.into())?;
-    template
-        .render(&vec![Arc::new(server)].into(), &values, Path::new(file))
-        .map_err(|why| why.message)
+    let template = Template { origin: "t.j2".into(), source: source.into() };
+    template.perform(&Task::render(&vec![Arc::new(server)].into(), &values), Path::new(file))
 }
 
 #[test]
@@ -45,6 +43,12 @@ fn mistakes_are_errors_with_their_line_and_without_the_value() {
         ("\n\n{% if %}", "f", "t.j2:3: "),
         ("{{ values.v | int }}", "f", "t.j2:1: invalid operation"),
         ("{{ values.v | jsno }}", "f", "jsno"),
+        (
+            "hunter2 {{ 1 }} hunter2 {{ 'hunter2' ~ servers[0].meta['z'] }} hunter2",
+            "f",
+            ", in {{ '...' ~ servers[0].meta['z'] }}",
+        ),
+        ("{{ a }, hunter2, {b: {}}", "f", "t.j2:1: "),
         (" \n", "f", "the output is empty"),
         ("{\n{{ values.v }}}", "f.json", "line 2 of the output is not valid JSON"),
         ("a: 1\na: {{ values.v }}", "f.yaml", "not valid YAML"),
@@ -87,11 +91,10 @@ fn an_unquoted_value_cannot_add_a_line_or_a_key() {
 #[test]
 fn a_trial_render_finds_undefined_names_but_allows_any_metadata() {
     let try_render = |source: &str| {
-        Template::new("t".into(), source.into())?.try_render(
-            &Selector::new("s"),
-            [].into_iter(),
-            Path::new("f"),
-        )
+        let task = Task::Trial { count: 3, tags: Vec::new(), meta: Vec::new(), names: Vec::new() };
+        Template { origin: "t".into(), source: source.into() }
+            .perform(&task, Path::new("f"))
+            .map(drop)
     };
     assert_eq!(try_render("{{ servers[2].meta.weight | int }}"), Ok(()));
     assert!(try_render("{{ servers[0].adress }}").unwrap_err().contains("t:1: undefined"));
@@ -141,7 +144,7 @@ fn reloads(options: Options, changes: &[u64], mut failures: usize, seed: u64) ->
             reconciler.observe(Event::Reloaded(outcome), clock);
         }
         // File work takes no time.
-        let inputs = Inputs { view, may_act: true, has_state_file: true };
+        let inputs = Inputs { view, may_act: true, state_file: StateFileStatus::Present };
         let mut actions = reconciler.plan(inputs, clock);
         while let Some(action) = actions.pop() {
             let event = match action {
@@ -150,18 +153,20 @@ fn reloads(options: Options, changes: &[u64], mut failures: usize, seed: u64) ->
                         InstallEvent::Rendered(Ok(Rendered::new(version.to_string(), input)))
                     }
                     InstallAction::Stage(contents) => {
-                        staged = Some(contents.sha256.clone());
-                        InstallEvent::Staged(Ok(if staged == on_disk {
-                            Staged::NotNeeded
-                        } else {
-                            Staged::NewContents
+                        staged = Some(FileState {
+                            sha256: contents.sha256.clone(),
+                            modified: SystemTime::UNIX_EPOCH,
+                        });
+                        InstallEvent::Staged(Ok(match on_disk.clone() {
+                            Some(found) if staged == on_disk => Staged::NotNeeded(found),
+                            found => Staged::Over(found),
                         }))
                     }
                     InstallAction::Replace => {
                         on_disk = staged.take();
                         InstallEvent::Replaced(Ok(()))
                     }
-                    InstallAction::ReadDigest => InstallEvent::DigestRead(on_disk.clone()),
+                    InstallAction::ReadFile => InstallEvent::FileRead(on_disk.clone()),
                     InstallAction::Check(_) => unreachable!(),
                 }),
                 Action::SaveRecord(_) => Event::RecordSaved(Ok(())),

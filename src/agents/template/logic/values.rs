@@ -13,6 +13,8 @@ use crate::model::{Problem, Reason, Secret};
 pub type Values = BTreeMap<String, Secret>;
 
 const FILE_PERIOD: Duration = secs(1);
+/// Only the start of an output is shown, and a large value has many words to look for.
+const MAX_REDACTED: usize = 2048;
 
 #[derive(Debug)]
 pub struct WatchedValues(BTreeMap<String, WatchedSecret>);
@@ -21,10 +23,6 @@ impl WatchedValues {
     pub fn new(sources: &BTreeMap<String, SecretSource>) -> Self {
         let watch = |source: &SecretSource| WatchedSecret::new(source.clone(), FILE_PERIOD);
         Self(sources.iter().map(|(name, source)| (name.clone(), watch(source))).collect())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -85,19 +83,21 @@ impl WatchedValues {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Redaction {
     Values(Vec<Secret>),
-    /// The target has values that are not known yet.
+    /// A command can print part of a secret, an encoded one or an old one, so no search finds them
+    /// all.
     Everything,
 }
 
 impl Redaction {
-    pub fn of<'a>(values: impl Iterator<Item = &'a Values>) -> Self {
-        Self::Values(values.flat_map(Values::values).cloned().collect())
-    }
-
     pub fn apply(&self, text: &str) -> String {
         match self {
-            Self::Values(values) => redact(text, values.iter()),
-            Self::Everything => "[withheld: it may quote values that rejoin has not read]".into(),
+            Self::Values(values) => {
+                redact(&text[..text.floor_char_boundary(MAX_REDACTED)], values.iter())
+            }
+            Self::Everything => {
+                "[withheld, as it may quote a value; `rejoin doctor` or `rejoin once` shows it]"
+                    .into()
+            }
         }
     }
 }

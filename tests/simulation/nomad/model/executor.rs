@@ -3,6 +3,7 @@
 use rejoin::agents::nomad::logic::{
     Action, AgentSelf, Candidate, Event, HealthCheck, ProbeResult, SyncResult, WantedFiles,
 };
+use rejoin::engine::ActionId;
 use rejoin::model::{Endpoint, Problem, Reason};
 
 use super::agent::{DIAL_TIMEOUT, REGION, Route};
@@ -16,6 +17,7 @@ pub const PROBE_TIMEOUT: Ms = SECOND;
 const OLD_TOKEN_TIMEOUT: Ms = 5 * SECOND;
 
 pub struct Call {
+    pub id: ActionId,
     pub action: Action,
     pub began: Ms,
     pub due: Ms,
@@ -31,8 +33,9 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(action: Action, began: Ms, due: Ms) -> Self {
+    pub fn new(id: ActionId, action: Action, began: Ms, due: Ms) -> Self {
         Self {
+            id,
             action,
             began,
             due,
@@ -63,6 +66,9 @@ impl World {
         if let Some(event) = call.outcome.take() {
             return Ok(event);
         }
+        if self.disk.state.holds_up(&call.action, self.now) {
+            return Err(self.disk.state.hung_until);
+        }
         let (event, takes) = match &call.action {
             Action::SyncFiles(wanted) => return Ok(Event::FilesSynced(self.sync(wanted))),
             Action::CheckHealth => return Ok(self.health_check()),
@@ -86,6 +92,7 @@ impl World {
             } else {
                 (disk.drop_in, disk.ip_file) =
                     (Some(wanted.servers.clone()), wanted.offered.clone());
+                disk.written_at = Some(self.now);
                 self.log.writes.push(self.now);
             }
         }

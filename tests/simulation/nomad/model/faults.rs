@@ -19,7 +19,12 @@ pub enum Change {
     LoseConsulState,
     Reregister,
     BrokenDisk(bool),
+    /// Work on files hangs for this long.
+    HungDisk(Ms),
+    FreezeStream,
     LoseSavedList,
+    /// A reload of the config that gives the service another name.
+    Reconfigure,
     KillRejoin,
     StartRejoin,
     Paused(bool),
@@ -114,7 +119,10 @@ impl Draft {
                 return self.add_server(until);
             }
             32..38 => return self.flap(server, from, until.min(from + 4 * SECOND)),
-            38..54 => (Consul(Behaviour::any_fault(&mut self.rng)), Consul(Behaviour::Sound)),
+            38..40 => return self.changes.push((from, FreezeStream)),
+            40..43 => return self.changes.push((from, HungDisk(self.rng.u64(..30 * SECOND)))),
+            43..46 => return self.changes.push((from, Reconfigure)),
+            46..54 => (Consul(Behaviour::any_fault(&mut self.rng)), Consul(Behaviour::Sound)),
             54..58 => (LoseConsulState, Reregister),
             58..61 => {
                 let health = self.rng.choice([Health::Critical, Health::Maintenance]);

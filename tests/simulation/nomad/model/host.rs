@@ -12,11 +12,22 @@ use crate::harness::daemon::{Daemon, StateDisk};
 use crate::harness::{Ms, instant};
 use crate::nomad::sabotage::{Saboteur, Vice};
 
+fn target(setup: &Setup, config_version: u32) -> TargetSettings {
+    let service = format!("nomad-{config_version}");
+    let selector = Selector { min_servers: setup.min_servers, ..Selector::new(&service) };
+    let mut target = TargetSettings::new("nomad", "nomad", selector);
+    target.policy.remove_after = Duration::from_millis(setup.remove_after);
+    target
+}
+
 /// All that survives `kill -9`.
 #[derive(Default)]
 pub struct Disk {
     pub drop_in: Option<ServerSet>,
     pub ip_file: ServerSet,
+    pub written_at: Option<Ms>,
+    /// How often the config has been changed.
+    pub config_version: u32,
     pub last_restart: Option<Ms>,
     pub state: StateDisk,
 }
@@ -28,10 +39,13 @@ impl Disk {
         }
         let list = cluster.live_set();
         let state = StateDisk {
-            saved_list: Some(SavedList { servers: list.clone() }),
+            saved_list: Some(SavedList {
+                servers: list.clone(),
+                selection: Some(target(setup, 0).policy.selection_id()),
+            }),
             ..StateDisk::default()
         };
-        Self { drop_in: Some(list.clone()), ip_file: list, state, last_restart: None }
+        Self { drop_in: Some(list.clone()), ip_file: list, state, ..Self::default() }
     }
 
     pub fn has_a_list(&self) -> bool {
@@ -48,9 +62,6 @@ pub struct Rejoin {
 
 impl Rejoin {
     pub fn start(setup: &Setup, disk: &Disk, vice: Option<Vice>, now: Ms) -> Self {
-        let selector = Selector { min_servers: setup.min_servers, ..Selector::new("nomad") };
-        let mut target = TargetSettings::new("nomad", "nomad", selector);
-        target.policy.remove_after = Duration::from_millis(setup.remove_after);
         let interval = setup.restart_min_interval;
         let not_before = disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap));
         let options = Options {
@@ -58,9 +69,14 @@ impl Rejoin {
             restarts: DisruptionBudget::new(interval.map(Duration::from_millis), not_before),
             avoid_hanging: false,
         };
-        let written = disk.drop_in.clone().unwrap_or_default();
-        let daemon =
-            Daemon::start(target, Saboteur::new(options, vice), &disk.state, &written, now);
+        let leftovers =
+            disk.state.leftovers(disk.drop_in.clone().unwrap_or_default(), disk.written_at);
+        let daemon = Daemon::start(
+            target(setup, disk.config_version),
+            Saboteur::new(options, vice),
+            leftovers,
+            now,
+        );
         Self { daemon, connected_to: None, has_seen_a_heartbeat: false }
     }
 }

@@ -143,6 +143,9 @@ impl World {
             if next == change_due {
                 let change = self.changes.pop();
                 self.apply(change);
+                if matches!(change, Change::Reconfigure) {
+                    self.turn(Wakeup::Stop)?;
+                }
             } else if next == agent_due {
                 self.step_agent();
             } else if next == call_due {
@@ -161,12 +164,12 @@ impl World {
 
     fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
         let Some(rejoin) = &mut self.rejoin else { return Ok(()) };
-        if let Wakeup::ActionEnded(Event::SelfRead(AgentSelf::Read(info))) = &wakeup {
+        if let Wakeup::ActionEnded(_, Event::SelfRead(AgentSelf::Read(info))) = &wakeup {
             rejoin.has_seen_a_heartbeat |= !info.heartbeat_ttl.is_zero();
         }
         let actions =
             rejoin.daemon.turn(wakeup, &self.disk.state, true, self.now, &mut self.rng)?;
-        for action in actions {
+        for (id, action) in actions {
             self.trace(&action);
             self.check_action(&action)?;
             match action {
@@ -177,9 +180,14 @@ impl World {
                 _ => {}
             }
             let due = self.now + self.rng.u64(1..LATENCY / 2);
-            self.open(Call::new(action, self.now, due));
+            self.open(Call::new(id, action, self.now, due));
         }
-        self.check_status()
+        self.check_status()?;
+        if self.rejoin.as_ref().is_some_and(|rejoin| rejoin.daemon.has_stopped()) {
+            self.apply(Change::KillRejoin);
+            self.apply(Change::StartRejoin);
+        }
+        Ok(())
     }
 
     fn open(&mut self, call: Call) {
@@ -193,7 +201,7 @@ impl World {
             Ok(_) if call.is_abandoned => {}
             Ok(event) => {
                 self.trace(&event);
-                return self.turn(Wakeup::ActionEnded(event));
+                return self.turn(Wakeup::ActionEnded(call.id, event));
             }
             Err(due) => {
                 call.due = due;
@@ -245,6 +253,9 @@ impl World {
             Change::LoseConsulState => self.consul.lose_state(),
             Change::Reregister => self.consul.list_only(&self.cluster.live_set()),
             Change::BrokenDisk(is_broken) => self.disk.state.is_broken = is_broken,
+            Change::HungDisk(span) => self.disk.state.hung_until = self.now + span,
+            Change::FreezeStream => self.consul.freeze_stream(),
+            Change::Reconfigure => self.disk.config_version += 1,
             Change::LoseSavedList => self.disk.state.saved_list = None,
             Change::KillRejoin => {
                 self.rejoin = None;

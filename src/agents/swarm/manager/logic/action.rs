@@ -6,7 +6,7 @@ use crate::agents::swarm::logic::{
     ListedNode, ManagerProbe, MonitorAction, MonitorEvent, ProbeResult, Swarm,
 };
 use crate::consul::{KvEntry, KvWrite, Registration};
-use crate::engine::{ActionInfo, Describe, write_outcome};
+use crate::engine::{ActionInfo, Deadline, Describe, write_outcome};
 use crate::model::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,14 +47,22 @@ impl Describe for Action {
     fn info(&self) -> ActionInfo {
         match self {
             Self::Monitor(action) => action.info(),
-            Self::ReadSwarm => ActionInfo::new("read the keys and the swarm").routine(),
-            Self::ProbeOwner(_) => ActionInfo::new("probe the swarm that has the name"),
-            Self::WriteKeys(_) => ActionInfo::new("write the keys"),
-            Self::Register { is_registered: true, .. } => {
-                ActionInfo::new("renew the check").routine()
+            Self::ReadSwarm => {
+                ActionInfo::new("read the keys and the swarm", Deadline::Own).routine()
             }
-            Self::Register { .. } => ActionInfo::new("register the manager"),
-            Self::Deregister(_) => ActionInfo::new("deregister the manager"),
+            Self::ProbeOwner(_) => {
+                ActionInfo::new("probe the swarm that has the name", Deadline::Own)
+            }
+            Self::WriteKeys(_) => ActionInfo::new("write the keys", Deadline::Own).changes(),
+            Self::Register { is_registered: true, .. } => {
+                ActionInfo::new("renew the check", Deadline::Own).changes().routine()
+            }
+            Self::Register { .. } => {
+                ActionInfo::new("register the manager", Deadline::Own).changes()
+            }
+            Self::Deregister(_) => {
+                ActionInfo::new("deregister the manager", Deadline::Own).changes()
+            }
         }
     }
 }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::agents::swarm::logic::{
-    JoinToken, ManagerProbe, MonitorAction, MonitorEvent, NodeReading, ProbeResult,
+    JoinToken, ManagerProbe, MonitorAction, MonitorEvent, NODE_READ, NodeReading, ProbeResult,
 };
-use crate::engine::{ActionInfo, Describe, MissingSecret, write_outcome};
-use crate::model::{Endpoint, Problem, Secret};
+use crate::engine::{ActionInfo, Deadline, Describe, MissingSecret, SECRET_READ, write_outcome};
+use crate::model::{Endpoint, Problem, Reason, Secret};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeavePurpose {
@@ -50,15 +50,24 @@ impl Describe for Action {
     fn info(&self) -> ActionInfo {
         match self {
             Self::Monitor(action) => action.info(),
-            Self::ReadTokenFile(_) => ActionInfo::new("read the token file").routine(),
-            Self::ProbeListedManagers(_) => ActionInfo::new("probe the listed managers"),
-            Self::Join { .. } => ActionInfo::new("join the swarm"),
-            Self::RecordLeave => ActionInfo::new("record the leave"),
-            Self::ReadBeforeLeave(_) => ActionInfo::new("read Docker's state before a leave"),
-            Self::Leave { purpose: LeavePurpose::ClearJoin, .. } => {
-                ActionInfo::new("clear a failed join")
+            Self::ReadTokenFile(_) => ActionInfo::new(
+                "read the token file",
+                Deadline::Problem(SECRET_READ, Reason::TokenMissing),
+            )
+            .routine(),
+            Self::ProbeListedManagers(_) => {
+                ActionInfo::new("probe the listed managers", Deadline::Own)
             }
-            Self::Leave { .. } => ActionInfo::new("leave the swarm"),
+            Self::Join { .. } => ActionInfo::new("join the swarm", Deadline::Own).changes(),
+            Self::RecordLeave => ActionInfo::file_work("record the leave").must_finish(),
+            Self::ReadBeforeLeave(_) => ActionInfo::new(
+                "read Docker's state before a leave",
+                Deadline::Problem(NODE_READ, Reason::AgentUnreachable),
+            ),
+            Self::Leave { purpose: LeavePurpose::ClearJoin, .. } => {
+                ActionInfo::new("clear a failed join", Deadline::Own).changes()
+            }
+            Self::Leave { .. } => ActionInfo::new("leave the swarm", Deadline::Own).changes(),
         }
     }
 }

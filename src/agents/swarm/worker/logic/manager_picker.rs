@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Action;
 use crate::agents::swarm::logic::records::Publishers;
 use crate::agents::swarm::logic::{ManagerProbe, ProbeResult};
-use crate::engine::{Job, ServerView};
+use crate::engine::{Job, ListOrigin, ServerView};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
 
@@ -27,7 +27,8 @@ impl ManagerPicker {
             self.revision = view.revision;
             self.job.run_now(clock);
         }
-        if view.servers.is_empty() || self.manager(clock.now).is_some() || !self.job.is_due(clock) {
+        let has_list = !view.servers.is_empty() && view.origin != ListOrigin::OtherSelection;
+        if !has_list || self.manager(clock.now).is_some() || !self.job.is_due(clock) {
             return None;
         }
         self.job.start(clock);

@@ -11,7 +11,7 @@ use crate::agents::swarm::logic::{
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
-    DisruptionBudget, Inputs, Reconciler, SecretSource, ServerView, TargetSettings,
+    DisruptionBudget, Inputs, Reconciler, SecretSource, ServerView, StateFileStatus, TargetSettings,
 };
 use crate::model::time::{Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason, Selection, Selector, Server, ServerSet};
@@ -78,7 +78,11 @@ impl Case {
                     if key.name == "token" { &token } else { &self.record },
                 );
             }
-            let inputs = Inputs { view: &self.view, may_act: self.may_act, has_state_file: true };
+            let inputs = Inputs {
+                view: &self.view,
+                may_act: self.may_act,
+                state_file: StateFileStatus::Present,
+            };
             let mut actions = reconciler.plan(inputs, clock);
             while let Some(action) = actions.pop() {
                 leaves.extend(matches!(action, Action::Leave { .. }).then_some(tick / 4));
