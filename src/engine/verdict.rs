@@ -1,7 +1,7 @@
 //! Combines a reconciler's verdict with the state of its list into one status.
 
 use super::{ServerView, TargetSettings};
-use crate::model::{Heartbeat, Problem, State, TargetStatus};
+use crate::model::{CertificateExpiry, Heartbeat, Problem, State, TargetStatus, Warning};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Proof {
@@ -20,6 +20,9 @@ pub struct Verdict {
     /// What `Proof::Joined` rests on.
     pub evidence: &'static str,
     pub problems: Vec<Problem>,
+    pub warnings: Vec<Warning>,
+    pub node_id: Option<String>,
+    pub certificates: Vec<CertificateExpiry>,
     pub heartbeat: Option<Heartbeat>,
     /// The agent may start: its files are there, or waiting longer would not help.
     pub prepared: bool,
@@ -63,6 +66,9 @@ impl Verdict {
             state,
             servers: view.servers.clone(),
             evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
+            warnings: self.warnings,
+            node_id: self.node_id,
+            certificates: self.certificates,
             heartbeat: self.heartbeat,
             datacenter: view.datacenter.clone(),
             skipped_instances: view.current.as_ref().map_or(0, |selection| selection.skipped),

@@ -13,9 +13,9 @@ pub mod time;
 
 pub use catalog::{Address, Catalog, Health, Instance, TaggedAddress};
 pub use endpoint::{AddressError, Endpoint, Host};
-pub use problem::{Problem, Reason};
+pub use problem::{Problem, Reason, Warning, WarningReason};
 pub use secret::Secret;
 pub use selection::{AddressFrom, Selection, Selector};
 pub use server_set::{Server, ServerSet};
 pub use state_format::StateFormat;
-pub use status::{Heartbeat, State, Status, TargetStatus};
+pub use status::{CertificateExpiry, Heartbeat, State, Status, TargetStatus};

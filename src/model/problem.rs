@@ -6,30 +6,45 @@ use serde::{Deserialize, Serialize};
 
 use super::text::one_line;
 
+/// A closed set of names, each with the next step that usually helps.
+pub trait Named: Copy + fmt::Display {
+    fn usual_hint(self) -> &'static str;
+}
+
 macro_rules! reasons {
-    ($($variant:ident $name:literal $hint:literal,)*) => {
-        /// Declared in the order of the chain from Consul to the agent, so that causes sort
-        /// before their effects.
+    ($(#[$doc:meta])* $set:ident: $($variant:ident $name:literal $hint:literal,)*) => {
+        $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum Reason {
+        pub enum $set {
             $(#[serde(rename = $name)] $variant,)*
         }
 
-        impl Reason {
+        impl $set {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
+        }
 
+        impl Named for $set {
             fn usual_hint(self) -> &'static str {
                 match self { $(Self::$variant => $hint,)* }
+            }
+        }
+
+        impl fmt::Display for $set {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.name())
             }
         }
     };
 }
 
 reasons! {
+    /// Declared in the order of the chain from Consul to the agent, so that causes sort before
+    /// their effects.
+    Reason:
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent runs and has servers, and that [consul] address and TLS settings fit it.",
     ConsulDenied "consul_denied"
@@ -64,8 +79,18 @@ reasons! {
         "Run `docker swarm init` or join as a manager, or remove publish on a worker.",
     JoinedAsManager "joined_as_manager"
         "Demote this node, rotate the manager token, and supply the worker token in its place.",
+    TlsFailed "tls_failed"
+        "Give the client and its servers valid certificates from one CA, for one region.",
     WrongRegion "wrong_region"
         "Correct region in the client's config, or select this region's servers with service, tags or datacenters.",
+    DuplicateNode "duplicate_node"
+        "Stop the client on the clone, delete the client folder in its data_dir, and start it again.",
+    NodeRejected "node_rejected"
+        "Look for this node in the servers' logs.",
+    NoLeader "no_leader"
+        "Restore the servers' quorum: nomad operator raft list-peers -stale",
+    SeveralClusters "several_clusters"
+        "Stop the stray servers, or give each cluster a service name of its own.",
     RestartNeeded "restart_needed"
         "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
     ServersUnreachable "servers_unreachable"
@@ -96,16 +121,30 @@ reasons! {
         "Look for \"error heartbeating\" in the client's log, and check that the servers have a leader.",
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
+reasons! {
+    /// Why a host that is fine now will not be later.
+    WarningReason:
+    CertificateExpiring "certificate_expiring"
+        "Renew the certificate, and reload the agent that uses it.",
+    AgentWillExit "agent_will_exit"
+        "Remove retry_max from the client's server_join, and restart the client.",
+    DropInNotInForce "drop_in_not_in_force"
+        "Remove the other retry_join, and move its entries to [nomad] fallback.",
+    CannotPush "cannot_push"
+        "Attach the shipped policy to the token itself, and not through a role.",
+    CannotRestart "cannot_restart"
+        "Install the program, or correct restart in rejoin's config.",
+    NotSchedulable "not_schedulable"
+        "If that is not meant: nomad node drain -disable -self; nomad node eligibility -enable -self",
 }
+
+/// It changes no state and no status code.
+pub type Warning = Problem<WarningReason>;
 
 /// The constructors escape control characters, so each text is safe to print as one line.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Problem {
-    pub reason: Reason,
+pub struct Problem<R = Reason> {
+    pub reason: R,
     /// The cause. It holds no clock or counter: it is the output of a Consul check, and each
     /// change to that costs a Raft write.
     pub message: String,
@@ -117,8 +156,8 @@ pub struct Problem {
 
 const MAX_CHARS: usize = 600;
 
-impl Problem {
-    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+impl<R: Named> Problem<R> {
+    pub fn new(reason: R, message: impl AsRef<str>) -> Self {
         let message = one_line(message.as_ref(), MAX_CHARS);
         Self { reason, message, hint: reason.usual_hint().to_owned(), detail: None }
     }
@@ -133,7 +172,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl<R: Named> fmt::Display for Problem<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.reason, self.message)
     }

@@ -1,12 +1,12 @@
 //! The status that `/status` serves and the commands print.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Endpoint, Problem, ServerSet};
+use super::{Endpoint, Problem, ServerSet, Warning};
 use crate::model::Reason;
 
 /// From best to worst.
@@ -59,6 +59,13 @@ pub struct TargetStatus {
     pub servers: ServerSet,
     /// The root cause comes first.
     pub problems: Vec<Problem>,
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
+    /// The agent's own name for this host.
+    #[serde(default)]
+    pub node_id: Option<String>,
+    #[serde(skip)]
+    pub certificates: Vec<CertificateExpiry>,
     pub evidence: Option<String>,
     #[serde(skip_deserializing)]
     pub heartbeat: Option<Heartbeat>,
@@ -75,6 +82,9 @@ impl TargetStatus {
             state: State::Unknown,
             servers: ServerSet::default(),
             problems: Vec::new(),
+            warnings: Vec::new(),
+            node_id: None,
+            certificates: Vec::new(),
             evidence: None,
             heartbeat: None,
             datacenter: None,
@@ -114,6 +124,13 @@ fn write_addresses<S: Serializer>(servers: &ServerSet, serializer: S) -> Result<
 
 fn read_addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ServerSet, D::Error> {
     Vec::<Endpoint>::deserialize(deserializer).map(ServerSet::from_iter)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CertificateExpiry {
+    /// `client` or `server`.
+    pub certificate: &'static str,
+    pub not_after: SystemTime,
 }
 
 /// An agent's last heartbeat, as it was when we asked.

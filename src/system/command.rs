@@ -1,6 +1,7 @@
 //! Runs the operator's commands: with no shell, no secrets, a time limit and bounded output.
 
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
@@ -40,6 +41,17 @@ impl Command {
         };
         let detail = redact(&String::from_utf8_lossy(&output));
         Err(Problem::new(reason, format!("{self} {cause}")).detail(detail))
+    }
+
+    /// Whether there is a program to run. It may block.
+    pub fn exists(&self) -> bool {
+        let is_program =
+            |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+        if self.program.components().count() > 1 {
+            return is_program(&self.program);
+        }
+        let folders = std::env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
+        std::env::split_paths(&folders).any(|folder| is_program(&folder.join(&self.program)))
     }
 
     async fn wait(&self, output: &mut Vec<u8>) -> std::io::Result<ExitStatus> {

@@ -1,6 +1,7 @@
 //! The `[nomad]` section.
 
 use std::net::{IpAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -31,6 +32,17 @@ pub struct NomadSettings {
     pub fallback: Vec<String>,
     pub restart: Option<Command>,
     pub restart_min_interval: Duration,
+    pub agent: AgentFacts,
+}
+
+/// What Nomad's own config says, beyond how to reach it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AgentFacts {
+    pub region: Option<String>,
+    /// Where the client keeps its ID and `intro_token.jwt`.
+    pub client_state_dir: Option<PathBuf>,
+    /// The file that it logs to, and not the folder that `log_file` may name.
+    pub log_file: Option<PathBuf>,
 }
 
 pub fn read(
@@ -50,6 +62,7 @@ pub fn read(
         restart_min_interval: section
             .get("restart_min_interval", values::disruption_interval)?
             .unwrap_or(secs(30 * 60)),
+        agent: AgentFacts::default(),
     };
     if settings.file.attributes.mode.is_none()
         && settings.fallback.iter().any(|entry| has_credentials(entry))

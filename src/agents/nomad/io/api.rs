@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::agents::nomad::logic::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
 use crate::model::text::url_part;
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{Endpoint, Problem, Reason, Secret};
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, Client, ClientSettings, Error, Reply, json};
 
@@ -90,6 +90,7 @@ struct ClientConfig {
 struct ServerJoin {
     #[serde(deserialize_with = "or_default")]
     retry_join: Vec<String>,
+    retry_max_attempts: u64,
 }
 
 #[derive(Deserialize)]
@@ -230,6 +231,8 @@ fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
                 .retry_join
                 .iter()
                 .any(|entry| entry.ends_with("/nomad.ips")),
+            retry_max: config.client.server_join.retry_max_attempts,
+            retry_join: config.client.server_join.retry_join.into_iter().map(Secret::new).collect(),
             servers: config.client.servers,
         },
     })

@@ -1,7 +1,5 @@
 //! The Nomad end of `doctor`'s chain.
 
-use std::path::Path;
-
 use futures_util::future::join_all;
 
 use crate::agents::nomad::logic::client::ClientMonitor;
@@ -32,28 +30,6 @@ pub fn agent(client: &ClientMonitor) -> [Diagnostic; 2] {
         ),
         Diagnostic::new("agent token", &[AgentDenied], token),
     ]
-}
-
-/// Whether the running client has our entries. `own_list_in` is what the folder says today.
-pub fn drop_in(config: Option<&JoinConfig>, path: &Path, own_list_in: Option<&str>) -> Diagnostic {
-    let shadowed = |by: &str| {
-        let hint = "Remove it, and move any entries to [nomad] fallback.";
-        Finding::warning(format!("a retry_join or retry_max in {by} shadows ours"), hint)
-    };
-    let is_ours = |file: &String| Path::new(file).file_name() == path.file_name();
-    let finding = match (own_list_in, config) {
-        (Some(file), _) => shadowed(file),
-        (None, None) => Finding::Skipped,
-        (None, Some(config)) if config.has_exec_entry => Finding::Ok("the client loaded it".into()),
-        (None, Some(config)) if config.files.iter().any(is_ours) => {
-            shadowed("another of its files")
-        }
-        (None, Some(_)) => Finding::warning(
-            format!("the client did not load {} when it started", path.display()),
-            "Check that its -config names that folder. If so, its next start will load the file.",
-        ),
-    };
-    Diagnostic::new("drop-in", &[], finding)
 }
 
 /// A dead address in `client.servers` turns off Nomad's discovery and slows every rescue.

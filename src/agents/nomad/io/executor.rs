@@ -7,23 +7,19 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 use super::api::Api;
+use super::diagnostics;
+use super::files::JoinFiles;
 use super::probe::probe_server;
-use super::{config_folder, diagnostics};
 use crate::agents::nomad::config::NomadSettings;
-use crate::agents::nomad::logic::drop_in::DropIn;
-use crate::agents::nomad::logic::other_files::OtherFiles;
 use crate::agents::nomad::logic::{
-    Action, Event, NomadReconciler, RESTART_TIMEOUT, SyncResult, WantedFiles, drop_in, files,
-    servers,
+    Action, Event, HostFacts, NomadReconciler, RESTART_TIMEOUT, WantedFiles, servers,
 };
 use crate::agents::target::Context;
-use crate::engine::{
-    BudgetFile, Diagnostic, Executor, FileChange, Inspection, ServerView, TargetSettings,
-};
+use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings};
 use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
-use crate::system::files::{Backup, ManagedFile, StateDir, off_thread};
+use crate::system::files::off_thread;
 use crate::system::lock;
 use crate::system::tcp::any_answers;
 use crate::telemetry::Metrics;
@@ -34,10 +30,7 @@ const INSPECT_TIMEOUT: Duration = secs(3);
 pub struct NomadExecutor {
     settings: NomadSettings,
     api: Api,
-    state_dir: StateDir,
-    drop_in: ManagedFile,
-    backup: Backup,
-    ip_file: ManagedFile,
+    files: JoinFiles,
     pub restarts: BudgetFile,
     metrics: Metrics,
     /// The last push that was logged, so that repeats are not.
@@ -49,56 +42,19 @@ impl NomadExecutor {
         Self {
             settings: settings.clone(),
             api: Api::new(settings.api.clone()),
-            state_dir: context.state_dir.clone(),
-            drop_in: ManagedFile::new(settings.file.clone()),
-            backup: Backup::new(&context.state_dir, &context.target.name),
-            ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
+            files: JoinFiles::new(settings, context),
             restarts: BudgetFile::new(&context.state_dir, "nomad"),
             metrics: context.carryover.metrics.clone(),
             last_logged_push: Mutex::default(),
         }
     }
 
-    fn render(&self, servers: &ServerSet, other_files: &OtherFiles) -> String {
-        let NomadSettings { syntax, fallback, .. } = &self.settings;
-        DropIn { syntax: *syntax, servers, ip_file: self.ip_file.path(), fallback, other_files }
-            .render()
-    }
-
-    fn sync(&self, wanted: &WantedFiles) -> SyncResult {
-        let other_files = config_folder::other_files(self.drop_in.path());
-        let text = self.render(&wanted.servers, &other_files);
-        let kept = self.backup.keep(&self.drop_in, text.as_bytes());
-        let drop_in = kept.and_then(|()| Ok(self.drop_in.ensure(text.as_bytes())?));
-        self.metrics.write(self.drop_in.path(), drop_in.as_ref().copied().ok());
-        let ips = ip_lines(&wanted.offered);
-        let ip_file = self.state_dir.create().and_then(|()| self.ip_file.ensure(ips.as_bytes()));
-        SyncResult {
-            problems: drop_in.err().into_iter().chain(ip_file.err().map(Problem::from)).collect(),
-            shadowed_by: other_files.own_list_in,
+    fn check_host(&self) -> HostFacts {
+        let missing = self.settings.restart.as_ref().filter(|command| !command.exists());
+        HostFacts {
+            other_files: self.files.other_files(),
+            missing_restart: missing.map(ToString::to_string),
         }
-    }
-
-    fn inspect_files(
-        &self,
-        servers: &ServerSet,
-        observe_only: bool,
-    ) -> (Vec<FileChange>, Diagnostic, OtherFiles) {
-        let other_files = config_folder::other_files(self.drop_in.path());
-        let drop_in = self.render(servers, &other_files);
-        let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(servers))];
-        let stale = files
-            .into_iter()
-            .filter(|(file, text)| !file.is_current(text.as_bytes()).unwrap_or(false));
-        let changes = stale.map(|(file, text)| FileChange {
-            path: file.path().to_owned(),
-            before: without_credentials(&file.text()),
-            after: without_credentials(&text),
-        });
-        let changes: Vec<FileChange> = changes.collect();
-        let is_current = !changes.iter().any(|change| change.path == self.drop_in.path());
-
-        (changes, Diagnostic::file(&self.drop_in, is_current, observe_only), other_files)
     }
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
@@ -122,28 +78,13 @@ impl NomadExecutor {
     }
 }
 
-fn ip_lines(servers: &ServerSet) -> String {
-    files::ips(servers.addresses()).iter().map(|ip| format!("{ip}\n")).collect()
-}
-
-/// Discovery entries other than our own can hold credentials.
-fn without_credentials(text: &str) -> String {
-    let hide =
-        |line: &str| match ["provider=", "exec="].iter().filter_map(|kind| line.find(kind)).min() {
-            Some(start) if !drop_in::is_ours(line) || line.matches('=').count() > 1 => {
-                format!("{}[redacted]\n", &line[..start])
-            }
-            _ => line.to_owned(),
-        };
-    text.split_inclusive('\n').map(hide).collect()
-}
-
 impl Executor<NomadReconciler> for NomadExecutor {
     async fn execute(self: Arc<Self>, action: Action) -> Event {
         match action {
             Action::SyncFiles(wanted) => {
-                Event::FilesSynced(off_thread(move || self.sync(&wanted)).await)
+                Event::FilesSynced(off_thread(move || self.files.sync(&wanted)).await)
             }
+            Action::CheckHost => Event::HostChecked(off_thread(move || self.check_host()).await),
             Action::CheckHealth => {
                 let (health, reconnected) = self.api.check_health().await;
                 Event::HealthChecked { health, reconnected }
@@ -163,7 +104,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
     }
 
     fn written_servers(&self) -> ServerSet {
-        drop_in::servers_in(&self.drop_in.text())
+        self.files.written_servers()
     }
 
     async fn inspect(
@@ -174,7 +115,12 @@ impl Executor<NomadReconciler> for NomadExecutor {
     ) -> Inspection {
         let (this, servers, observe_only) =
             (self.clone(), view.servers.clone(), target.observe_only);
-        let files = off_thread(move || this.inspect_files(&servers, observe_only));
+        let files = off_thread(move || {
+            this.files.inspect(
+                &WantedFiles { offered: servers.clone(), servers, may_hurry: true },
+                observe_only,
+            )
+        });
         let client = &reconciler.client;
         let (region, join) = client.info().map(|info| (info.region.as_str(), &info.join)).unzip();
         let candidates =
@@ -185,14 +131,18 @@ impl Executor<NomadReconciler> for NomadExecutor {
             let result = tokio::time::timeout(INSPECT_TIMEOUT, probe).await.ok()?;
             Some((candidate, result))
         });
-        let (results, static_servers, (changes, file, other_files)) =
+        let (results, static_servers, (changes, file)) =
             tokio::join!(join_all(probes), diagnostics::static_servers(join), files);
         let mut results: Vec<_> = results.into_iter().flatten().collect();
         results.sort_by(|(one, _), (other, _)| one.address.cmp(&other.address));
         let mut diagnostics = vec![diagnostics::ports(&results), file];
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
-            diagnostics::drop_in(join, self.drop_in.path(), other_files.own_list_in.as_deref()),
+            super::config_diagnostics::drop_in(
+                join,
+                &self.settings.file.path,
+                reconciler.outlook.other_files(),
+            ),
             static_servers,
             diagnostics::region(client, &results),
             diagnostics::heartbeat(client),

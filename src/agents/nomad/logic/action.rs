@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{AgentSelf, Candidate, HealthCheck, ProbeResult, SyncResult, WantedFiles};
+use super::{AgentSelf, Candidate, HealthCheck, HostFacts, ProbeResult, SyncResult, WantedFiles};
 use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK};
 use crate::model::text::some_of;
 use crate::model::time::secs;
@@ -14,6 +14,8 @@ pub const RESTART_TIMEOUT: Duration = secs(180);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     SyncFiles(WantedFiles),
+    /// Look at the files on which a later rescue would depend.
+    CheckHost,
     CheckHealth,
     ReadSelf,
     /// Find out whether any of the client's own servers answers.
@@ -32,6 +34,7 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub enum Event {
     FilesSynced(SyncResult),
+    HostChecked(HostFacts),
     HealthChecked {
         health: HealthCheck,
         reconnected: bool,
@@ -57,6 +60,7 @@ impl Describe for Action {
     fn info(&self) -> ActionInfo {
         match self {
             Self::SyncFiles(_) => ActionInfo::file_work("update the files").must_finish().routine(),
+            Self::CheckHost => ActionInfo::file_work("check the host's files").routine(),
             Self::CheckHealth => {
                 ActionInfo::new("check the client's health", Deadline::Own).routine()
             }
@@ -106,7 +110,9 @@ impl fmt::Display for Event {
             }
             Self::Woke { forwarded: true } => f.write_str("its call reached a leader"),
             Self::Woke { forwarded: false } => f.write_str("its call reached no leader"),
-            Self::Pushed(Ok(())) | Self::Restarted(Ok(())) => f.write_str("done"),
+            Self::HostChecked(_) | Self::Pushed(Ok(())) | Self::Restarted(Ok(())) => {
+                f.write_str("done")
+            }
             Self::HealthChecked {
                 health: HealthCheck::Absent(problem) | HealthCheck::Unreadable(problem),
                 ..

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Action;
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Endpoint, Heartbeat, Problem};
+use crate::model::{Endpoint, Heartbeat, Problem, Secret};
 
 /// How late a heartbeat may be. The servers allow 10 s.
 const SLACK: Duration = secs(5);
@@ -58,6 +58,9 @@ pub struct ClientInfo {
 pub struct JoinConfig {
     pub files: Vec<String>,
     pub has_exec_entry: bool,
+    pub retry_join: Vec<Secret>,
+    /// Zero means without end.
+    pub retry_max: u64,
     /// `client.servers`
     pub servers: Vec<String>,
 }

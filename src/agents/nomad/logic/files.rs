@@ -22,6 +22,8 @@ pub struct WantedFiles {
     pub servers: ServerSet,
     /// For the IP file, which a client rereads until it first reaches a server.
     pub offered: ServerSet,
+    /// False while TLS fails, when each attempt to join is only an error in the servers' logs.
+    pub may_hurry: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -102,7 +104,7 @@ impl Files {
         }
         self.offer = mem::take(&mut self.offer).next(servers, rescue);
         let offered = self.offer.servers().unwrap_or(servers).clone();
-        let wanted = WantedFiles { servers: servers.clone(), offered };
+        let wanted = WantedFiles { servers: servers.clone(), offered, may_hurry: true };
         if self.wanted.as_ref() != Some(&wanted) {
             self.job.run_now(clock);
         }

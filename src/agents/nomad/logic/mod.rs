@@ -6,6 +6,7 @@ pub mod drop_in;
 mod failure_detector;
 pub mod files;
 pub mod other_files;
+mod outlook;
 mod probe_round;
 mod reconciler;
 mod rescue;
@@ -17,6 +18,7 @@ use std::num::NonZeroU16;
 pub use action::{Action, Event, RESTART_TIMEOUT};
 pub use client::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
 pub use files::{SyncResult, WantedFiles};
+pub use outlook::HostFacts;
 pub use reconciler::{NomadReconciler, Options};
 pub use servers::{Candidate, ProbeResult, Rank};
 

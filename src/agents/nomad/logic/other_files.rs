@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::drop_in;
+use super::{JoinConfig, drop_in};
+use crate::model::{Warning, WarningReason};
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OtherFiles {
     /// Some file mentions `retry_join` or `retry_max`, or could not be read.
     pub mention_retries: bool,
@@ -15,6 +16,17 @@ pub struct OtherFiles {
 }
 
 impl OtherFiles {
+    /// `loaded` is what the running client started with, if it has been read.
+    pub fn warnings(&self, _loaded: Option<&JoinConfig>) -> Vec<Warning> {
+        let shadowed = |file| {
+            Warning::new(
+                WarningReason::DropInNotInForce,
+                format!("a retry_join or retry_max in {file} shadows ours"),
+            )
+        };
+        self.own_list_in.iter().map(shadowed).collect()
+    }
+
     /// `files` is in the order in which Nomad loads them, each with its text if it could be read.
     pub fn of(drop_in: &Path, files: impl Iterator<Item = (PathBuf, Option<String>)>) -> Self {
         let (mut found, mut limit_in) = (Self::default(), None);

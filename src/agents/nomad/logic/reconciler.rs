@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::client::{ClientMonitor, ClientState};
 use super::failure_detector::FailureDetector;
 use super::files::Files;
+use super::outlook::Outlook;
 use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
 use super::{Action, AgentSelf, Event};
@@ -25,6 +26,7 @@ pub struct NomadReconciler {
     fixed_splay: Option<Duration>,
     pub client: ClientMonitor,
     files: Files,
+    pub outlook: Outlook,
     failure_detector: FailureDetector,
     rescue: Rescue,
     restart: Restart,
@@ -39,6 +41,7 @@ impl NomadReconciler {
             fixed_splay: options.splay,
             client: ClientMonitor::new(options.avoid_hanging),
             files: Files::default(),
+            outlook: Outlook::default(),
             failure_detector: FailureDetector::default(),
             rescue: Rescue::default(),
             restart: Restart::new(options.restarts),
@@ -127,6 +130,7 @@ impl NomadReconciler {
             && self.client.read_problem().is_none()
             && !self.client.is_blocked(clock);
         self.failure_detector.is_probing()
+            || self.outlook.is_checking()
             || (inputs.may_act && !self.files.is_idle())
             || (inputs.may_act && self.rescue.awaits_heartbeat(&self.client))
             || (is_stranded && (!self.rescue.has_probed() || can_mend || awaits_read))
@@ -141,6 +145,7 @@ impl Reconciler for NomadReconciler {
         let splay = self.splay();
         match event {
             Event::FilesSynced(outcome) => self.files.synced(outcome, clock),
+            Event::HostChecked(host) => self.outlook.host_checked(host, clock),
             Event::HealthChecked { health, reconnected } => {
                 self.client.health_checked(health, reconnected, clock)
             }
@@ -179,6 +184,7 @@ impl Reconciler for NomadReconciler {
         self.plan_rescue(inputs, has_changed, &mut actions, clock);
         actions.extend(self.files.plan(inputs, &self.rescue, clock));
         self.client.plan(&mut actions, clock);
+        actions.extend(self.outlook.plan(clock));
 
         let splay = self.splay();
         let Self { client, rescue, files, .. } = self;
@@ -220,9 +226,11 @@ impl Reconciler for NomadReconciler {
             proof,
             evidence: "the client's heartbeat",
             problems,
+            warnings: self.outlook.warnings(&self.client),
             heartbeat: self.client.heartbeat(),
             prepared: !inputs.may_act || self.files.last.is_some(),
             settled: proof != Proof::Pending && !self.has_work(inputs, clock),
+            ..Verdict::default()
         }
     }
 }

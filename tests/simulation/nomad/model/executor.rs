@@ -71,6 +71,7 @@ impl World {
         }
         let (event, takes) = match &call.action {
             Action::SyncFiles(wanted) => return Ok(Event::FilesSynced(self.sync(wanted))),
+            Action::CheckHost => return Ok(Event::HostChecked(Default::default())),
             Action::CheckHealth => return Ok(self.health_check()),
             Action::ReadSelf => return self.read(call).map(Event::SelfRead),
             Action::Push(servers) => return self.push(&servers.clone(), call).map(Event::Pushed),

@@ -85,6 +85,7 @@ impl World {
         )?;
         match action {
             Action::CheckHealth
+            | Action::CheckHost
             | Action::ReadSelf
             | Action::ProbeKnown(_)
             | Action::ProbeServer { .. } => Ok(()),
