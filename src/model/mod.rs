@@ -1,6 +1,7 @@
 //! The values that every other module passes around. Nothing here does I/O.
 
 mod catalog;
+pub mod certificate;
 mod endpoint;
 mod problem;
 mod secret;

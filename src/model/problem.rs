@@ -69,6 +69,8 @@ reasons! {
         "Correct the template or its values. `rejoin once --dry-run` shows the candidate.",
     WriteFailed "write_failed"
         "Make the folder exist, with free space, and writable for rejoin (ReadWritePaths under systemd).",
+    TlsFailed "tls_failed"
+        "Give the client and its servers valid certificates from one CA, for one region.",
     AgentUnreachable "agent_unreachable"
         "Check that the agent runs, and that the address and TLS settings fit it.",
     AgentDenied "agent_denied"
@@ -79,8 +81,6 @@ reasons! {
         "Run `docker swarm init` or join as a manager, or remove publish on a worker.",
     JoinedAsManager "joined_as_manager"
         "Demote this node, rotate the manager token, and supply the worker token in its place.",
-    TlsFailed "tls_failed"
-        "Give the client and its servers valid certificates from one CA, for one region.",
     WrongRegion "wrong_region"
         "Correct region in the client's config, or select this region's servers with service, tags or datacenters.",
     DuplicateNode "duplicate_node"
@@ -116,9 +116,9 @@ reasons! {
     SwarmLocked "swarm_locked"
         "Run `docker swarm unlock` on this host.",
     NeverRegistered "never_registered"
-        "Look for \"error registering\" in the client's log, and check that its region is the servers' region.",
+        "Look for \"error registering\" in the client's log.",
     HeartbeatStale "heartbeat_stale"
-        "Look for \"error heartbeating\" in the client's log, and check that the servers have a leader.",
+        "Look for \"error heartbeating\" in the client's log.",
 }
 
 reasons! {

@@ -101,10 +101,20 @@ impl TargetStatus {
         self.problems.push(problem);
         self.state = self.state.max(State::Degraded);
         // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
-        use Reason::{AgentDenied, AgentUnreachable, NotAClient, WrongRegion};
+        use Reason::*;
         let is_independent = |reason| {
             !self.servers.is_empty()
-                && matches!(reason, AgentUnreachable | AgentDenied | NotAClient | WrongRegion)
+                && matches!(
+                    reason,
+                    TlsFailed
+                        | AgentUnreachable
+                        | AgentDenied
+                        | NotAClient
+                        | WrongRegion
+                        | DuplicateNode
+                        | NodeRejected
+                        | NoLeader
+                )
         };
         self.problems.sort_by_key(|problem| (!is_independent(problem.reason), problem.reason));
     }

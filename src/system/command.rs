@@ -43,6 +43,13 @@ impl Command {
         Err(Problem::new(reason, format!("{self} {cause}")).detail(detail))
     }
 
+    /// The start of what it prints, if it succeeds.
+    pub async fn output(&self, limit: Duration) -> Option<String> {
+        let mut output = Vec::new();
+        let status = tokio::time::timeout(limit, self.wait(&mut output)).await.ok()?.ok()?;
+        status.success().then(|| String::from_utf8_lossy(&output).into_owned())
+    }
+
     /// Whether there is a program to run. It may block.
     pub fn exists(&self) -> bool {
         let is_program =

@@ -6,18 +6,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, {self},
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
-    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
+    SignatureScheme, WantsVerifier,
 };
 
 use super::files::{RotatingByFiles, decode, read_bytes};
+use crate::model::certificate::Certificate;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// The curve's object identifier, in DER.
@@ -41,6 +44,37 @@ impl TlsSettings {
         let files = Self { server_name: None, ..self.clone() };
         let config = CONFIGS.get(&files).current(move || load(&files).map(Arc::new)).await;
         config.map_err(|why| why.unwrap_or("reading the certificate files hangs".into()))
+    }
+
+    /// It may block.
+    pub fn own_certificate(&self) -> Option<Certificate> {
+        let (file, _) = self.identity.as_ref()?;
+        Certificate::parse(certificates(file).ok()?.first()?)
+    }
+
+    /// Whether a server's chain is certainly not from our CA. Other faults do not count, because Go
+    /// accepts certificates that rustls does not. It may block.
+    pub fn is_from_another_ca(&self, chain: &[CertificateDer]) -> bool {
+        let verify = || {
+            let roots = roots(self.ca.as_deref()).ok().filter(|_| !self.skip_verify)?;
+            let (own, issuers) = chain.split_first()?;
+            let own = ParsedCertificate::try_from(own).ok()?;
+            let algorithms = builder().ok()?.crypto_provider().signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(
+                &own,
+                &roots,
+                issuers,
+                UnixTime::now(),
+                algorithms,
+            )
+            .err()
+        };
+        matches!(
+            verify(),
+            Some(rustls::Error::InvalidCertificate(
+                CertificateError::UnknownIssuer | CertificateError::BadSignature
+            ))
+        )
     }
 }
 

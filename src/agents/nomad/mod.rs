@@ -38,6 +38,11 @@ impl Agent for NomadSettings {
             splay: context.target.splay,
             restarts: executor.restarts.load(may_restart.then_some(self.restart_min_interval)),
             avoid_hanging: !is_daemon && self.api.token.is_some(),
+            is_single_pass: !is_daemon,
+            is_observe_only: context.target.observe_only,
+            region: self.agent.region.clone(),
+            selection: context.target.policy.selection_id(),
+            memory: executor.memory.load(),
         });
         context.run(reconciler, executor)
     }

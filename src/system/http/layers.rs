@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use hyper::header::{AUTHORIZATION, HeaderValue};
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use tower::layer::layer_fn;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt, service_fn};
@@ -105,18 +105,24 @@ pub async fn deadline(call: Call, next: Next<Reply>) -> Result<Reply, Error> {
 
 /// Collects the body, unless it is too large or stops arriving.
 pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply, Error> {
-    let limit = call.limit;
+    let (limit, stream_for) = (call.limit, call.stream_for);
     let mut reply = next.oneshot(call).await?;
     let stream = reply.response.body_mut();
     if stream.size_hint().lower() > limit as u64 {
         return Err(Error::TooLarge(limit));
     }
-    let mut body = Vec::new();
+    let (mut body, mut stream_ends_at) = (Vec::new(), None);
     loop {
-        let frame = timeout(MAX_PAUSE_IN_BODY, stream.frame()).await;
-        let Some(frame) = frame.map_err(|_| Error::Stalled)? else {
-            return Ok(reply.finish(body));
+        let frame = match (stream_for, stream_ends_at) {
+            (None, _) => {
+                timeout(MAX_PAUSE_IN_BODY, stream.frame()).await.map_err(|_| Error::Stalled)?
+            }
+            (Some(_), Some(end)) => timeout_at(end, stream.frame()).await.unwrap_or(None),
+            (Some(_), None) => stream.frame().await,
         };
+        let Some(frame) = frame else { return Ok(reply.finish(body)) };
+        stream_ends_at =
+            stream_ends_at.or(stream_for.map(|span| tokio::time::Instant::now() + span));
         if let Some(data) = frame?.data_ref() {
             if body.len() + data.len() > limit {
                 return Err(Error::TooLarge(limit));

@@ -16,6 +16,8 @@ pub struct Call {
     pub deadline: Option<Duration>,
     /// The most bytes that the reply's body may have.
     pub limit: usize,
+    /// For a body that never ends: it counts as whole this long after its first bytes.
+    pub stream_for: Option<Duration>,
     pub sends_token: bool,
     /// The credentials layer adds to these.
     pub headers: HeaderMap<HeaderValue>,
@@ -29,6 +31,7 @@ impl Call {
             body: Bytes::new(),
             deadline: Some(secs(5)),
             limit: 1 << 20,
+            stream_for: None,
             sends_token: true,
             headers: HeaderMap::new(),
         }

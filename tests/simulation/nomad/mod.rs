@@ -1,3 +1,4 @@
+mod clusters;
 mod fleet;
 mod model;
 mod newcomers;

@@ -6,14 +6,16 @@
 //! kind under way. The health check cannot block, and is what notices a frozen client.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use hyper::Method;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::agents::nomad::logic::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
+use super::self_reply::client_info;
+use crate::agents::nomad::logic::{AgentSelf, HealthCheck, NodeFacts, NodeRecord, TokenFlaw};
 use crate::model::text::url_part;
-use crate::model::{Endpoint, Problem, Reason, Secret};
+use crate::model::time::{millis, secs};
+use crate::model::{Endpoint, Problem, Reason};
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, Client, ClientSettings, Error, Reply, json};
 
@@ -60,51 +62,6 @@ struct ClientHealth {
     message: String,
 }
 
-#[derive(Deserialize)]
-struct SelfReply {
-    config: AgentConfig,
-    stats: Stats,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct AgentConfig {
-    region: String,
-    #[serde(default, deserialize_with = "or_default")]
-    files: Vec<String>,
-    #[serde(default, deserialize_with = "or_default")]
-    client: ClientConfig,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct ClientConfig {
-    #[serde(deserialize_with = "or_default")]
-    servers: Vec<String>,
-    #[serde(deserialize_with = "or_default")]
-    server_join: ServerJoin,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct ServerJoin {
-    #[serde(deserialize_with = "or_default")]
-    retry_join: Vec<String>,
-    retry_max_attempts: u64,
-}
-
-#[derive(Deserialize)]
-struct Stats {
-    client: ClientStats,
-}
-
-#[derive(Deserialize)]
-struct ClientStats {
-    heartbeat_ttl: String,
-    last_heartbeat: String,
-    known_servers: String,
-}
-
 impl Api {
     pub fn new(settings: ClientSettings) -> Self {
         Self { health_checks: Client::new(settings.clone()), calls: Client::new(settings) }
@@ -124,7 +81,12 @@ impl Api {
             Ok(reply) => reply,
             Err(error) => {
                 let problem = self.problem(Reason::AgentUnreachable, &error);
-                let is_up = matches!(error, Error::Tls(_) | Error::NotHttp | Error::TooLarge(_));
+                let is_up = match &error {
+                    Error::Tls(_) | Error::NotHttp | Error::TooLarge(_) | Error::Closed => true,
+                    // An agent that refuses our certificate may only drop the connection.
+                    Error::Connect(why) => why.contains("reset") || why.contains("handshake eof"),
+                    _ => false,
+                };
                 return (
                     if is_up {
                         HealthCheck::Unreadable(problem)
@@ -156,9 +118,9 @@ impl Api {
         };
         if reply.status.is_success() {
             let unreadable = |why| AgentSelf::Failed(self.problem(Reason::AgentUnreachable, why));
-            client_info(&reply.body).map_or_else(unreadable, AgentSelf::Read)
+            client_info(&reply.body).map_or_else(unreadable, |info| AgentSelf::Read(info.into()))
         } else if let Some(denial) = self.denial(&reply, "agent:read") {
-            AgentSelf::Denied(denial)
+            if self.is_cut_off().await { AgentSelf::Blocked } else { AgentSelf::Denied(denial) }
         } else if reply.status == 500 && mentions(&reply, NO_SERVER) {
             AgentSelf::Blocked
         } else {
@@ -183,13 +145,74 @@ impl Api {
         }
     }
 
-    /// Any call that the client forwards with success ends its backoff. Says whether this one did.
-    pub async fn wake(&self) -> bool {
-        let reply = self
-            .calls
-            .call(Call::get("/v1/status/leader").without_deadline().without_token())
-            .await;
-        reply.is_ok_and(|reply| reply.status.is_success())
+    /// Any call that the client forwards with success ends its backoff. An error is in Nomad's words.
+    pub async fn wake(&self) -> Result<(), String> {
+        match self.forward().await {
+            Ok(reply) if reply.status.is_success() => Ok(()),
+            Ok(reply) => Err(reply.excerpt()),
+            Err(_) => Err(String::new()),
+        }
+    }
+
+    async fn forward(&self) -> Result<Reply, Error> {
+        self.calls.call(Call::get("/v1/status/leader").without_deadline().without_token()).await
+    }
+
+    /// A client with no server refuses a good token whose policy comes through a role.
+    async fn is_cut_off(&self) -> bool {
+        self.calls.settings.token.is_some()
+            && self
+                .forward()
+                .await
+                .is_ok_and(|reply| reply.status == 500 && mentions(&reply, NO_SERVER))
+    }
+
+    /// The next errors that the client logs. Nomad ends this call when we close it, but only once
+    /// it has checked our token, so use it only on a client that accepts calls.
+    pub async fn next_errors(&self) -> String {
+        let call = Call::get("/v1/agent/monitor?log_level=error&plain=true").within(secs(40));
+        let reply = self.calls.call(Call { stream_for: Some(millis(500)), ..call }).await;
+        let reply = reply.ok().filter(|reply| reply.status.is_success());
+        reply.map(|reply| String::from_utf8_lossy(&reply.body).into_owned()).unwrap_or_default()
+    }
+
+    /// `None` if the token lacks `node:read`, or the servers cannot be asked.
+    pub async fn node_record(&self, id: &str) -> Option<NodeRecord> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Node {
+            name: String,
+            #[serde(rename = "HTTPAddr")]
+            http_address: String,
+            drain: bool,
+            scheduling_eligibility: String,
+        }
+        let node: Node = self.get(&format!("/v1/node/{}", url_part(id))).await?;
+        Some(NodeRecord {
+            node: NodeFacts { id: id.to_owned(), name: node.name, http_address: node.http_address },
+            is_draining: node.drain,
+            is_eligible: node.scheduling_eligibility != "ineligible",
+        })
+    }
+
+    pub async fn token_flaw(&self) -> Option<TokenFlaw> {
+        #[derive(Deserialize)]
+        struct Token {
+            #[serde(rename = "Roles", default, deserialize_with = "or_default")]
+            roles: Vec<IgnoredAny>,
+        }
+        // This needs agent:write as a push does, and changes nothing.
+        let trial = self.calls.call(Call::get("/v1/agent/pprof/cmdline").without_deadline()).await;
+        if trial.is_ok_and(|reply| self.denial(&reply, "agent:write").is_some()) {
+            return Some(TokenFlaw::LacksWrite);
+        }
+        let token: Token = self.get("/v1/acl/token/self?stale").await?;
+        (!token.roles.is_empty()).then_some(TokenFlaw::HasRole)
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
+        let reply = self.calls.call(Call::get(path).without_deadline()).await.ok()?;
+        json::parse(&reply.body).ok().filter(|_| reply.status.is_success())
     }
 
     fn denial(&self, reply: &Reply, needed: &str) -> Option<Problem> {
@@ -209,92 +232,5 @@ impl Api {
         };
         let problem = self.problem(reason, what);
         if reply.status.is_success() { problem } else { problem.detail(reply.excerpt()) }
-    }
-}
-
-fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
-    let SelfReply { config, stats: Stats { client } } = json::parse(body)?;
-    let duration = |text| go_duration(text).ok_or("its heartbeat times are unreadable");
-    let known = client.known_servers.split(',').filter_map(|address| address.parse().ok());
-    let mut known_servers: Vec<Endpoint> = known.collect();
-    known_servers.sort();
-    Ok(ClientInfo {
-        heartbeat_age: duration(&client.last_heartbeat)?,
-        heartbeat_ttl: duration(&client.heartbeat_ttl)?,
-        known_servers,
-        region: config.region,
-        join: JoinConfig {
-            files: config.files,
-            has_exec_entry: config
-                .client
-                .server_join
-                .retry_join
-                .iter()
-                .any(|entry| entry.ends_with("/nomad.ips")),
-            retry_max: config.client.server_join.retry_max_attempts,
-            retry_join: config.client.server_join.retry_join.into_iter().map(Secret::new).collect(),
-            servers: config.client.servers,
-        },
-    })
-}
-
-/// Reads a duration as Go prints it, such as `1m30.1s` or `412µs`. A negative one is zero.
-fn go_duration(text: &str) -> Option<Duration> {
-    let (is_negative, mut rest) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut nanoseconds = 0.0;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let scale = match unit {
-            "ns" => 1.0,
-            "µs" | "us" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            "m" => 60e9,
-            "h" => 3600e9,
-            _ => return None,
-        };
-        nanoseconds += number.parse::<f64>().ok()? * scale;
-        rest = tail;
-        if rest.is_empty() {
-            // The cast saturates, at a span that a clock can still add.
-            return Some(Duration::from_nanos(if is_negative {
-                0
-            } else {
-                nanoseconds.round() as u64
-            }));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn go_durations_are_read() {
-        let nanoseconds = |text| go_duration(text).map(|span| span.as_nanos());
-        assert_eq!(nanoseconds("0s"), Some(0));
-        assert_eq!(nanoseconds("412µs"), Some(412_000));
-        assert_eq!(nanoseconds("58.2ms"), Some(58_200_000));
-        assert_eq!(nanoseconds("-3s"), Some(0));
-        assert!(nanoseconds("2562047h47m16.854775807s").is_some());
-        for text in ["", "5", "s", "1.2.3s", "1d", "1s2", "NaNs"] {
-            assert_eq!(nanoseconds(text), None, "{text}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn a_go_duration_parses_back(hours in 0..99_u64, minutes in 0..60_u64, nanos in 0..60_000_000_000_u64) {
-            let text = format!("{hours}h{minutes}m{}.{:09}s", nanos / 1_000_000_000, nanos % 1_000_000_000);
-            let span = Duration::from_secs(hours * 3600 + minutes * 60) + Duration::from_nanos(nanos);
-            prop_assert_eq!(go_duration(&text), Some(span));
-        }
     }
 }

@@ -57,13 +57,36 @@ pub async fn static_servers(config: Option<&JoinConfig>) -> Diagnostic {
 
 pub fn region(client: &ClientMonitor, results: &[(Candidate, ProbeResult)]) -> Diagnostic {
     let own = client.info().map(|info| info.region.as_str());
-    let was_asked = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready { .. }));
-    let finding = match (servers::why_none_eligible(results, own), own) {
-        (Some(problem), _) if problem.reason == WrongRegion => Finding::Failed(problem),
+    let was_asked = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready(_)));
+    let finding = match (servers::wrong_region(results, own), own) {
+        (Some(problem), _) => Finding::Failed(problem),
         (None, Some(own)) if was_asked => Finding::Ok(format!("the servers know {own:?}")),
         _ => Finding::Skipped,
     };
     Diagnostic::new("region", &[WrongRegion], finding)
+}
+
+pub fn tls(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
+    let is_fine =
+        |(_, result): &&(_, _)| !matches!(result, ProbeResult::Silent(_) | ProbeResult::Refuses(_));
+    let fine = some_of(results.iter().filter(is_fine).map(|(server, _)| &server.address));
+    Diagnostic::new(
+        "tls",
+        &[TlsFailed],
+        (!fine.is_empty()).then(|| format!("no fault with {fine}")),
+    )
+}
+
+pub fn cluster(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
+    let has_leader = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready(_)));
+    let evidence = has_leader.then(|| "the servers have a leader".to_owned());
+    Diagnostic::new("cluster", &[NoLeader, SeveralClusters, WrongCluster], evidence)
+}
+
+pub fn node(client: &ClientMonitor) -> Diagnostic {
+    let registered = client.heartbeat().and(client.info());
+    let evidence = registered.map(|info| format!("it has registered as {}", info.node.id));
+    Diagnostic::new("node", &[DuplicateNode, NodeRejected], evidence)
 }
 
 pub fn heartbeat(client: &ClientMonitor) -> Diagnostic {

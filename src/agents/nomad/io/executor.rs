@@ -1,25 +1,27 @@
 //! Carries out the Nomad reconciler's actions.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 
 use super::api::Api;
-use super::diagnostics;
 use super::files::JoinFiles;
 use super::probe::probe_server;
+use super::{client_log, config_diagnostics, diagnostics};
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::{
-    Action, Event, HostFacts, NomadReconciler, RESTART_TIMEOUT, WantedFiles, servers,
+    Action, Event, HostFacts, LogExcerpt, LogSource, Memory, NomadReconciler, RESTART_TIMEOUT,
+    servers,
 };
 use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings};
 use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
-use crate::system::files::off_thread;
+use crate::system::files::{StateFile, off_thread};
 use crate::system::lock;
 use crate::system::tcp::any_answers;
 use crate::telemetry::Metrics;
@@ -32,6 +34,7 @@ pub struct NomadExecutor {
     api: Api,
     files: JoinFiles,
     pub restarts: BudgetFile,
+    pub memory: StateFile<Memory>,
     metrics: Metrics,
     /// The last push that was logged, so that repeats are not.
     last_logged_push: Mutex<Vec<Endpoint>>,
@@ -44,17 +47,37 @@ impl NomadExecutor {
             api: Api::new(settings.api.clone()),
             files: JoinFiles::new(settings, context),
             restarts: BudgetFile::new(&context.state_dir, "nomad"),
+            memory: StateFile::new(&context.state_dir, "nomad"),
             metrics: context.carryover.metrics.clone(),
             last_logged_push: Mutex::default(),
         }
     }
 
-    fn check_host(&self) -> HostFacts {
-        let missing = self.settings.restart.as_ref().filter(|command| !command.exists());
+    fn check_host(&self, state_dir: Option<PathBuf>) -> HostFacts {
+        let NomadSettings { restart, api, agent, .. } = &self.settings;
+        let state_dir = state_dir.or(agent.client_state_dir.clone());
         HostFacts {
             other_files: self.files.other_files(),
-            missing_restart: missing.map(ToString::to_string),
+            missing_restart: restart.as_ref().filter(|it| !it.exists()).map(ToString::to_string),
+            certificate: api.tls.own_certificate().filter(|_| api.location.uses_tls()),
+            intro_token: state_dir.map(|it| it.join("intro_token.jwt")).filter(|it| it.exists()),
+            addresses: if_addrs::get_if_addrs().iter().flatten().map(|it| it.ip()).collect(),
+            at: Some(SystemTime::now()),
         }
+    }
+
+    async fn read_log(&self, source: LogSource) -> LogExcerpt {
+        let text = match source {
+            LogSource::Monitor => self.api.next_errors().await,
+            LogSource::Stored => client_log::tail(self.settings.agent.log_file.clone()).await,
+        };
+        LogExcerpt::of(&text, SystemTime::now())
+    }
+
+    async fn ask_servers(&self, node_id: Option<String>, checks_token: bool) -> Event {
+        let record = OptionFuture::from(node_id.as_ref().map(|id| self.api.node_record(id))).await;
+        let flaw = OptionFuture::from(checks_token.then(|| self.api.token_flaw())).await;
+        Event::ServersAsked { record: record.flatten(), token_flaw: flaw.flatten() }
     }
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
@@ -84,7 +107,16 @@ impl Executor<NomadReconciler> for NomadExecutor {
             Action::SyncFiles(wanted) => {
                 Event::FilesSynced(off_thread(move || self.files.sync(&wanted)).await)
             }
-            Action::CheckHost => Event::HostChecked(off_thread(move || self.check_host()).await),
+            Action::CheckHost { state_dir } => {
+                Event::HostChecked(off_thread(move || self.check_host(state_dir)).await)
+            }
+            Action::SaveMemory(memory) => {
+                Event::MemorySaved(off_thread(move || self.memory.save(&memory)).await)
+            }
+            Action::ReadLog(source) => Event::LogRead(source, self.read_log(source).await),
+            Action::AskServers { node_id, checks_token } => {
+                self.ask_servers(node_id, checks_token).await
+            }
             Action::CheckHealth => {
                 let (health, reconnected) = self.api.check_health().await;
                 Event::HealthChecked { health, reconnected }
@@ -93,14 +125,18 @@ impl Executor<NomadReconciler> for NomadExecutor {
             Action::ProbeKnown(servers) => {
                 Event::KnownProbed { silent: (!any_answers(&servers).await).then_some(servers) }
             }
-            Action::ProbeServer { round, candidate, region } => {
-                let result = probe_server(&candidate, region.as_deref(), &self.settings.api).await;
-                Event::ServerProbed { round, candidate, result }
+            Action::ProbeServer { round, candidate, client } => {
+                let probe = probe_server(&candidate, &client, &self.settings.api).await;
+                Event::ServerProbed { round, candidate, probe }
             }
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
-            Action::Wake => Event::Woke { forwarded: self.api.wake().await },
+            Action::Wake => Event::Woke(self.api.wake().await),
             Action::Restart => Event::Restarted(self.restart().await),
         }
+    }
+
+    fn has_state_file(&self) -> bool {
+        self.memory.exists()
     }
 
     fn written_servers(&self) -> ServerSet {
@@ -113,38 +149,36 @@ impl Executor<NomadReconciler> for NomadExecutor {
         reconciler: &NomadReconciler,
         view: &ServerView,
     ) -> Inspection {
-        let (this, servers, observe_only) =
-            (self.clone(), view.servers.clone(), target.observe_only);
-        let files = off_thread(move || {
-            this.files.inspect(
-                &WantedFiles { offered: servers.clone(), servers, may_hurry: true },
-                observe_only,
-            )
-        });
+        let (this, wanted, observe_only) =
+            (self.clone(), reconciler.files_at_rest(view), target.observe_only);
+        let files = off_thread(move || this.files.inspect(&wanted, observe_only));
         let client = &reconciler.client;
-        let (region, join) = client.info().map(|info| (info.region.as_str(), &info.join)).unzip();
+        let join = client.info().map(|info| &info.join);
         let candidates =
             servers::candidates(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
-        let api = &self.settings.api;
+        let (api, profile) = (&self.settings.api, &client.profile());
         let probes = candidates.into_iter().map(|candidate| async move {
-            let probe = probe_server(&candidate, region, api);
-            let result = tokio::time::timeout(INSPECT_TIMEOUT, probe).await.ok()?;
-            Some((candidate, result))
+            let probe =
+                tokio::time::timeout(INSPECT_TIMEOUT, probe_server(&candidate, profile, api)).await;
+            Some((candidate, probe.ok()?.result))
         });
         let (results, static_servers, (changes, file)) =
             tokio::join!(join_all(probes), diagnostics::static_servers(join), files);
         let mut results: Vec<_> = results.into_iter().flatten().collect();
         results.sort_by(|(one, _), (other, _)| one.address.cmp(&other.address));
         let mut diagnostics = vec![diagnostics::ports(&results), file];
+        diagnostics.extend(api.location.uses_tls().then(|| diagnostics::tls(&results)));
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
-            super::config_diagnostics::drop_in(
+            config_diagnostics::drop_in(
                 join,
                 &self.settings.file.path,
                 reconciler.outlook.other_files(),
             ),
             static_servers,
             diagnostics::region(client, &results),
+            diagnostics::cluster(&results),
+            diagnostics::node(client),
             diagnostics::heartbeat(client),
         ]);
         Inspection { changes, diagnostics }

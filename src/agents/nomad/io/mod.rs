@@ -1,11 +1,14 @@
 //! The Nomad target's I/O: the client's API, the servers' ports and the config folder.
 
 mod api;
+mod client_log;
 mod config_diagnostics;
 mod config_folder;
 mod diagnostics;
 mod executor;
 mod files;
 mod probe;
+mod rpc;
+mod self_reply;
 
 pub use executor::NomadExecutor;

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use crate::agents::nomad::logic::{Candidate, ProbeResult};
+use super::rpc;
+use crate::agents::nomad::logic::{
+    Candidate, ClientProfile, ClusterId, Probe, ProbeResult, Refusal, ServerInfo,
+};
 use crate::model::Endpoint;
 use crate::model::time::{millis, secs};
 use crate::system::http::{Call, Client, ClientSettings, Location, json};
@@ -21,19 +24,39 @@ const KEYRING_POLLS: usize = 30;
 /// `local` is how we reach the client, whose certificates also open the servers' API.
 pub async fn probe_server(
     candidate: &Candidate,
-    region: Option<&str>,
+    client: &ClientProfile,
     local: &ClientSettings,
-) -> ProbeResult {
-    match (answers(&candidate.address).await, server_api(candidate, region, local)) {
-        (Err(why), _) => ProbeResult::Silent(why),
-        (Ok(()), Some(api)) => ask(&api).await.unwrap_or(ProbeResult::PortOpen),
-        (Ok(()), None) => ProbeResult::PortOpen,
+) -> Probe {
+    let port = match client.uses_rpc_tls != Some(false) && local.location.uses_tls() {
+        true => rpc::handshake(&candidate.address, &local.tls).await,
+        false => answers(&candidate.address).await.map(|()| None).map_err(ProbeResult::Silent),
+    };
+    let certificate = match port {
+        Ok(certificate) => certificate,
+        Err(result) => return result.into(),
+    };
+    let names = certificate.as_ref().map_or(&[][..], |it| &it.dns_names);
+    let asked = match server_api(candidate, client, names, local) {
+        Some(api) => ask(&api).await,
+        None => None,
+    };
+    let mut result = asked.unwrap_or(ProbeResult::PortOpen).given_certificate_for(names, client);
+    // A handshake has shown that already.
+    if client.is_long_stranded
+        && certificate.is_none()
+        && matches!(result, ProbeResult::Ready(_))
+        && rpc::closes_at_once(&candidate.address).await
+    {
+        result = ProbeResult::Refuses(Refusal::ConnectionLimit);
     }
+    Probe { result, certificate_ends: certificate.map(|it| it.not_after) }
 }
 
+/// `names` are those in the certificate of its RPC port.
 fn server_api(
     candidate: &Candidate,
-    region: Option<&str>,
+    client: &ClientProfile,
+    names: &[String],
     local: &ClientSettings,
 ) -> Option<Client> {
     let endpoint = Endpoint { host: candidate.address.host.clone(), port: candidate.http_port? };
@@ -44,8 +67,10 @@ fn server_api(
     let own_name = local.tls.server_name.as_ref().map(ServerName::to_str);
     let named =
         own_name.as_deref().and_then(|name| name.strip_prefix("client.")?.strip_suffix(".nomad"));
-    let server_name = format!("server.{}.nomad", region.or(named).unwrap_or("global"));
-    let tls = TlsSettings { server_name: server_name.try_into().ok(), ..local.tls.clone() };
+    let usual = format!("server.{}.nomad", client.region.as_deref().or(named).unwrap_or("global"));
+    // A server of another region has another name, and must still be asked which.
+    let shown = names.iter().find_map(|name| ServerName::try_from(name.clone()).ok());
+    let tls = TlsSettings { server_name: shown.or(usual.try_into().ok()), ..local.tls.clone() };
     let location =
         Location::Tcp { endpoint, tls: local.location.uses_tls(), prefix: String::new() };
     Some(Client::new(ClientSettings { tls, ..location.into() }))
@@ -59,23 +84,30 @@ async fn ask(api: &Client) -> Option<ProbeResult> {
             return Some(ProbeResult::Leaderless);
         }
     }
-    wait_for_keyring(api).await;
-    Some(ProbeResult::Ready { regions: get(api, "/v1/regions").await? })
+    let keys = signing_keys(api).await;
+    let peers: Vec<String> = get(api, "/v1/status/peers?stale").await.unwrap_or_default();
+    let cluster = ClusterId::new(keys, peers.iter().filter_map(|peer| peer.parse().ok()));
+    Some(ProbeResult::Ready(ServerInfo { regions: get(api, "/v1/regions").await?, cluster }))
 }
 
 /// A new leader refuses registrations until it has made its first key, and a refused client backs
-/// off for 15 to 30 s.
-async fn wait_for_keyring(api: &Client) {
+/// off for 15 to 30 s. So this waits for one.
+async fn signing_keys(api: &Client) -> Vec<String> {
     #[derive(Deserialize)]
     struct Keyring {
-        keys: Vec<IgnoredAny>,
+        keys: Vec<Key>,
+    }
+    #[derive(Deserialize)]
+    struct Key {
+        kid: String,
     }
     for _ in 0..KEYRING_POLLS {
         match get::<Keyring>(api, "/.well-known/jwks.json?stale").await {
             Some(keyring) if keyring.keys.is_empty() => sleep(KEYRING_POLL).await,
-            _ => return,
+            found => return found.into_iter().flat_map(|it| it.keys).map(|key| key.kid).collect(),
         }
     }
+    Vec::new()
 }
 
 async fn get<T: DeserializeOwned>(api: &Client, path: &str) -> Option<T> {

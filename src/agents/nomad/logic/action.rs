@@ -1,9 +1,13 @@
 //! What the reconciler asks of the executor, and what that reports.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{AgentSelf, Candidate, HealthCheck, HostFacts, ProbeResult, SyncResult, WantedFiles};
+use super::{
+    AgentSelf, Candidate, ClientProfile, HealthCheck, HostFacts, LogExcerpt, LogSource, Memory,
+    NodeRecord, Probe, RoundId, SyncResult, TokenFlaw, WantedFiles,
+};
 use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK};
 use crate::model::text::some_of;
 use crate::model::time::secs;
@@ -15,16 +19,25 @@ pub const RESTART_TIMEOUT: Duration = secs(180);
 pub enum Action {
     SyncFiles(WantedFiles),
     /// Look at the files on which a later rescue would depend.
-    CheckHost,
+    CheckHost {
+        state_dir: Option<PathBuf>,
+    },
+    SaveMemory(Box<Memory>),
+    ReadLog(LogSource),
+    /// Ask, through the client, about its node and our token.
+    AskServers {
+        node_id: Option<String>,
+        checks_token: bool,
+    },
     CheckHealth,
     ReadSelf,
     /// Find out whether any of the client's own servers answers.
     ProbeKnown(Vec<Endpoint>),
     /// Find out whether a server could take the client.
     ProbeServer {
-        round: u64,
+        round: RoundId,
         candidate: Candidate,
-        region: Option<String>,
+        client: ClientProfile,
     },
     Push(Vec<Endpoint>),
     Wake,
@@ -35,6 +48,12 @@ pub enum Action {
 pub enum Event {
     FilesSynced(SyncResult),
     HostChecked(HostFacts),
+    MemorySaved(Result<(), Problem>),
+    LogRead(LogSource, LogExcerpt),
+    ServersAsked {
+        record: Option<NodeRecord>,
+        token_flaw: Option<TokenFlaw>,
+    },
     HealthChecked {
         health: HealthCheck,
         reconnected: bool,
@@ -45,14 +64,13 @@ pub enum Event {
         silent: Option<Vec<Endpoint>>,
     },
     ServerProbed {
-        round: u64,
+        round: RoundId,
         candidate: Candidate,
-        result: ProbeResult,
+        probe: Probe,
     },
     Pushed(Result<(), Problem>),
-    Woke {
-        forwarded: bool,
-    },
+    /// Whether the call reached a leader, or else what the client said.
+    Woke(Result<(), String>),
     Restarted(Result<(), Problem>),
 }
 
@@ -60,7 +78,15 @@ impl Describe for Action {
     fn info(&self) -> ActionInfo {
         match self {
             Self::SyncFiles(_) => ActionInfo::file_work("update the files").must_finish().routine(),
-            Self::CheckHost => ActionInfo::file_work("check the host's files").routine(),
+            Self::SaveMemory(_) => ActionInfo::file_work("save the client's cluster").must_finish(),
+            Self::ReadLog(LogSource::Stored) => ActionInfo::file_work("read the client's log"),
+            Self::ReadLog(LogSource::Monitor) => {
+                ActionInfo::new("follow the client's log", Deadline::Own)
+            }
+            Self::AskServers { .. } => {
+                ActionInfo::new("ask the servers about this node", Deadline::Own).routine()
+            }
+            Self::CheckHost { .. } => ActionInfo::file_work("check the host's files").routine(),
             Self::CheckHealth => {
                 ActionInfo::new("check the client's health", Deadline::Own).routine()
             }
@@ -105,19 +131,24 @@ impl fmt::Display for Event {
             Self::KnownProbed { silent: Some(servers) } => {
                 write!(f, "no answer from {}", some_of(servers))
             }
-            Self::ServerProbed { candidate, result, .. } => {
-                write!(f, "{} {result}", candidate.address)
+            Self::ServerProbed { candidate, probe, .. } => {
+                write!(f, "{} {}", candidate.address, probe.result)
             }
-            Self::Woke { forwarded: true } => f.write_str("its call reached a leader"),
-            Self::Woke { forwarded: false } => f.write_str("its call reached no leader"),
-            Self::HostChecked(_) | Self::Pushed(Ok(())) | Self::Restarted(Ok(())) => {
-                f.write_str("done")
-            }
+            Self::Woke(Ok(())) => f.write_str("its call reached a leader"),
+            Self::LogRead(_, LogExcerpt { rpc_error: Some((words, _)), .. }) => f.write_str(words),
+            Self::Woke(Err(_)) => f.write_str("its call reached no leader"),
+            Self::HostChecked(_)
+            | Self::LogRead(..)
+            | Self::ServersAsked { .. }
+            | Self::MemorySaved(Ok(()))
+            | Self::Pushed(Ok(()))
+            | Self::Restarted(Ok(())) => f.write_str("done"),
             Self::HealthChecked {
                 health: HealthCheck::Absent(problem) | HealthCheck::Unreadable(problem),
                 ..
             }
             | Self::SelfRead(AgentSelf::Denied(problem) | AgentSelf::Failed(problem))
+            | Self::MemorySaved(Err(problem))
             | Self::Pushed(Err(problem))
             | Self::Restarted(Err(problem)) => problem.fmt(f),
         }

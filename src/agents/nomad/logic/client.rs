@@ -4,9 +4,10 @@
 //! heartbeat. With ACLs, reading it can cost the servers a call, so on a healthy client it is read
 //! only when the next heartbeat is due.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::Action;
+use super::{Action, ClientProfile, NodeFacts};
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Heartbeat, Problem, Secret};
@@ -35,7 +36,7 @@ pub enum HealthCheck {
 
 #[derive(Clone, Debug)]
 pub enum AgentSelf {
-    Read(ClientInfo),
+    Read(Box<ClientInfo>),
     /// The client could not reach a server to check our token.
     Blocked,
     Denied(Problem),
@@ -51,6 +52,15 @@ pub struct ClientInfo {
     pub known_servers: Vec<Endpoint>,
     pub region: String,
     pub join: JoinConfig,
+    pub node: NodeFacts,
+    pub state_dir: Option<PathBuf>,
+    pub uses_rpc_tls: Option<bool>,
+    pub verifies_server_name: bool,
+    pub has_acls: bool,
+    /// The same agent is a server too.
+    pub is_server: bool,
+    /// And that server has no peers, as with Nomad's packaged config.
+    pub is_own_only_server: bool,
 }
 
 /// The join settings that the client loaded when it started.
@@ -117,11 +127,18 @@ pub struct ClientMonitor {
     avoid_hanging: bool,
     /// Outlives a restart of the client.
     pub last_ttl: Duration,
+    /// So does this.
+    profile: ClientProfile,
 }
 
 impl ClientMonitor {
-    pub fn new(avoid_hanging: bool) -> Self {
-        Self { avoid_hanging, ..Self::default() }
+    /// `region` is what Nomad's config says, until the client has been read.
+    pub fn new(avoid_hanging: bool, region: Option<String>) -> Self {
+        Self {
+            avoid_hanging,
+            profile: ClientProfile { region, ..ClientProfile::default() },
+            ..Self::default()
+        }
     }
 
     pub fn plan(&mut self, actions: &mut Vec<Action>, clock: &mut Clock) {
@@ -167,6 +184,12 @@ impl ClientMonitor {
             self.failed_read = Some(read);
             return;
         };
+        self.profile = ClientProfile {
+            region: Some(info.region.clone()),
+            uses_rpc_tls: info.uses_rpc_tls,
+            verifies_server_name: Some(info.verifies_server_name),
+            is_long_stranded: false,
+        };
         let (age, ttl) = (info.heartbeat_age, info.heartbeat_ttl);
         let time_left = (ttl + SLACK).checked_sub(age).filter(|_| !ttl.is_zero());
         if time_left.is_some() {
@@ -183,7 +206,7 @@ impl ClientMonitor {
         // The proof lasts at least until the next read, which alone can say that it is overdue.
         let proves_until = time_left.map(|left| clock.now + left.max(secs(1)));
         self.snapshot =
-            Some(Snapshot { at: clock.now, info, proves_until, may_have_restarted: false });
+            Some(Snapshot { at: clock.now, info: *info, proves_until, may_have_restarted: false });
         self.failed_read = None;
     }
 
@@ -258,6 +281,10 @@ impl ClientMonitor {
 
     pub fn info(&self) -> Option<&ClientInfo> {
         self.snapshot.as_ref().map(|snapshot| &snapshot.info)
+    }
+
+    pub fn profile(&self) -> ClientProfile {
+        self.profile.clone()
     }
 
     pub fn known_servers(&self) -> &[Endpoint] {

@@ -98,6 +98,10 @@ impl FailureDetector {
         self.silent.as_ref().map_or(&[], |(servers, _)| servers)
     }
 
+    pub fn is_suspicious(&self) -> bool {
+        self.was_suspect
+    }
+
     pub fn is_probing(&self) -> bool {
         self.job.is_running()
     }

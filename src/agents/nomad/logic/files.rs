@@ -93,8 +93,15 @@ pub fn ips<'a>(servers: impl IntoIterator<Item = &'a Endpoint>) -> Vec<IpAddr> {
 }
 
 impl Files {
-    pub fn plan(&mut self, inputs: Inputs, rescue: &Rescue, clock: &mut Clock) -> Option<Action> {
-        let servers = &inputs.view.servers;
+    /// `at_rest` is what the files should hold when no rescue is under way.
+    pub fn plan(
+        &mut self,
+        inputs: Inputs,
+        at_rest: WantedFiles,
+        rescue: &Rescue,
+        clock: &mut Clock,
+    ) -> Option<Action> {
+        let servers = &at_rest.offered;
         let started_at = *self.started_at.get_or_insert(clock.now);
         if servers.is_empty()
             && !inputs.view.has_answer()
@@ -104,7 +111,7 @@ impl Files {
         }
         self.offer = mem::take(&mut self.offer).next(servers, rescue);
         let offered = self.offer.servers().unwrap_or(servers).clone();
-        let wanted = WantedFiles { servers: servers.clone(), offered, may_hurry: true };
+        let wanted = WantedFiles { offered, ..at_rest };
         if self.wanted.as_ref() != Some(&wanted) {
             self.job.run_now(clock);
         }

@@ -2,25 +2,38 @@
 
 mod action;
 pub mod client;
+mod clusters;
+mod diagnosis;
 pub mod drop_in;
+mod explain;
 mod failure_detector;
 pub mod files;
+mod log_excerpt;
+mod memory;
+mod node_record;
 pub mod other_files;
 mod outlook;
+mod probe;
 mod probe_round;
 mod reconciler;
 mod rescue;
 mod restart;
 pub mod servers;
+mod survey;
 
 use std::num::NonZeroU16;
 
 pub use action::{Action, Event, RESTART_TIMEOUT};
 pub use client::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
 pub use files::{SyncResult, WantedFiles};
+pub use log_excerpt::{LogExcerpt, LogSource};
+pub use memory::{ClusterId, Memory};
+pub use node_record::{NodeFacts, NodeRecord, TokenFlaw};
 pub use outlook::HostFacts;
+pub use probe::{ClientProfile, Probe, ProbeResult, Refusal, ServerInfo};
+pub use probe_round::RoundId;
 pub use reconciler::{NomadReconciler, Options};
-pub use servers::{Candidate, ProbeResult, Rank};
+pub use servers::{Candidate, Rank};
 
 /// The only port that an address from an `exec=` entry can have.
 pub const RPC_PORT: NonZeroU16 = NonZeroU16::new(4647).unwrap();

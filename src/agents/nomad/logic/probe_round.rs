@@ -2,25 +2,32 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Candidate, ProbeResult, Rank};
+use super::clusters::Standing;
+use super::{Action, Candidate, ClientProfile, ProbeResult, Rank};
 use crate::model::Endpoint;
 use crate::model::time::{Clock, millis, secs};
 
 const TIMEOUT: Duration = secs(10);
 /// Once one server is eligible, the others get about this long, so that a dead one delays nothing.
 const GRACE: Duration = millis(25);
-/// The same for a server of a better rank, which is worth the wait unless it is known to be dead.
+/// The same for a server that may be better, which is worth the wait unless it is known to be dead.
 const GRACE_FOR_BETTER: Duration = millis(500);
+
+/// Tells the probes of one round from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoundId {
+    Rescue(u64),
+    Survey(u64),
+}
 
 #[derive(Debug)]
 pub struct ProbeRound {
-    number: u64,
-    region: Option<String>,
+    id: RoundId,
     pending: Vec<Candidate>,
     /// Servers that did not answer their last probe.
     silent: Vec<Endpoint>,
-    /// The best rank of an eligible server so far, and when the first was found.
-    best: Option<(Rank, Instant)>,
+    /// The best eligible server so far, and when the first was found.
+    best: Option<((Standing, Rank), Instant)>,
     results: Vec<(Candidate, ProbeResult)>,
     ends_at: Instant,
 }
@@ -28,50 +35,47 @@ pub struct ProbeRound {
 impl ProbeRound {
     /// Also returns the probes to run.
     pub fn start(
-        number: u64,
+        id: RoundId,
         candidates: Vec<Candidate>,
         silent: Vec<Endpoint>,
-        region: Option<&str>,
+        client: &ClientProfile,
         clock: &mut Clock,
     ) -> (Self, Vec<Action>) {
-        let region = region.map(str::to_owned);
         let probe =
-            |candidate| Action::ProbeServer { round: number, candidate, region: region.clone() };
+            |candidate| Action::ProbeServer { round: id, candidate, client: client.clone() };
         let probes = candidates.iter().cloned().map(probe).collect();
         let ends_at = if candidates.is_empty() { clock.now } else { clock.now + TIMEOUT };
         clock.wake_at(ends_at);
-        (
-            Self {
-                number,
-                region,
-                pending: candidates,
-                silent,
-                best: None,
-                results: Vec::new(),
-                ends_at,
-            },
-            probes,
-        )
+        (Self { id, pending: candidates, silent, best: None, results: Vec::new(), ends_at }, probes)
     }
 
-    /// A result that comes too late for its own round is ignored.
-    pub fn record(&mut self, round: u64, candidate: Candidate, result: ProbeResult, now: Instant) {
-        if round != self.number {
+    /// A result that comes too late for its own round is ignored. With no `standing`, it does not
+    /// shorten the round.
+    pub fn record(
+        &mut self,
+        id: RoundId,
+        candidate: Candidate,
+        result: ProbeResult,
+        standing: Option<Standing>,
+        now: Instant,
+    ) {
+        if id != self.id {
             return;
         }
         self.pending.retain(|other| *other != candidate);
-        if result.is_eligible(candidate.rank, self.region.as_deref()) {
-            let (rank, since) = self.best.unwrap_or((candidate.rank, now));
-            self.best = Some((rank.min(candidate.rank), since));
+        if let Some(merit) = standing.map(|standing| (standing, candidate.rank)) {
+            let (best, since) = self.best.unwrap_or((merit, now));
+            self.best = Some((best.min(merit), since));
         }
         self.results.push((candidate, result));
     }
 
     pub fn is_over(&self, clock: &mut Clock) -> bool {
         let ends_at = self.best.map_or(self.ends_at, |(best, since)| {
-            let is_better =
-                |other: &Candidate| other.rank < best && !self.silent.contains(&other.address);
-            since + if self.pending.iter().any(is_better) { GRACE_FOR_BETTER } else { GRACE }
+            let may_be_better = |other: &Candidate| {
+                (Standing::Own, other.rank) < best && !self.silent.contains(&other.address)
+            };
+            since + if self.pending.iter().any(may_be_better) { GRACE_FOR_BETTER } else { GRACE }
         });
         self.pending.is_empty() || clock.reached(ends_at)
     }

@@ -3,22 +3,37 @@
 use std::time::Duration;
 
 use super::client::{ClientMonitor, ClientState};
+use super::clusters::Clusters;
+use super::diagnosis::Diagnosis;
+use super::explain::Evidence;
 use super::failure_detector::FailureDetector;
 use super::files::Files;
+use super::node_record::{NodeMonitor, rarely};
 use super::outlook::Outlook;
 use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
-use super::{Action, AgentSelf, Event};
-use crate::engine::{DisruptionBudget, Inputs, Proof, Reconciler, Verdict};
+use super::survey::Survey;
+use super::{
+    Action, AgentSelf, ClientProfile, Event, Memory, ProbeResult, Refusal, RoundId, WantedFiles,
+    servers,
+};
+use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
 use crate::model::time::{Clock, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Endpoint, Problem};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     pub splay: Option<Duration>,
     pub restarts: DisruptionBudget,
     /// A process that is about to exit must not leave a call hanging inside Nomad.
     pub avoid_hanging: bool,
+    pub is_single_pass: bool,
+    pub is_observe_only: bool,
+    /// From Nomad's config.
+    pub region: Option<String>,
+    /// The ID of the target's selection, and what an earlier process remembered.
+    pub selection: String,
+    pub memory: Option<Memory>,
 }
 
 #[derive(Debug)]
@@ -30,6 +45,15 @@ pub struct NomadReconciler {
     failure_detector: FailureDetector,
     rescue: Rescue,
     restart: Restart,
+    clusters: Clusters,
+    saved: Persisted<Memory>,
+    survey: Survey,
+    /// The client's state and its servers, when a survey was last considered.
+    surveyed_for: Option<(&'static str, Vec<Endpoint>)>,
+    node: NodeMonitor,
+    diagnosis: Diagnosis,
+    misadvertised: Option<Endpoint>,
+    is_observe_only: bool,
     /// The view's revision and `may_act`, as of the last turn.
     last_inputs: (u64, bool),
     logged_state: &'static str,
@@ -39,12 +63,20 @@ impl NomadReconciler {
     pub fn new(options: Options) -> Self {
         Self {
             fixed_splay: options.splay,
-            client: ClientMonitor::new(options.avoid_hanging),
+            client: ClientMonitor::new(options.avoid_hanging, options.region.clone()),
             files: Files::default(),
             outlook: Outlook::default(),
             failure_detector: FailureDetector::default(),
             rescue: Rescue::default(),
             restart: Restart::new(options.restarts),
+            clusters: Clusters::new(options.memory.clone(), options.selection, options.region),
+            saved: Persisted::new(options.memory),
+            survey: Survey::default(),
+            surveyed_for: None,
+            node: NodeMonitor::default(),
+            diagnosis: Diagnosis::new(options.is_single_pass),
+            misadvertised: None,
+            is_observe_only: options.is_observe_only,
             last_inputs: (0, true),
             logged_state: ClientState::Pending.name(),
         }
@@ -60,7 +92,9 @@ impl NomadReconciler {
     fn is_stranded(&self, clock: &mut Clock) -> bool {
         match self.client.state(clock) {
             ClientState::Stranded => true,
-            ClientState::Joined => self.failure_detector.is_confirmed(&self.client),
+            ClientState::Joined => {
+                self.failure_detector.is_confirmed(&self.client) || self.clusters.is_client_astray()
+            }
             ClientState::Pending | ClientState::Absent(_) | ClientState::Unobservable(_) => false,
         }
     }
@@ -97,27 +131,151 @@ impl NomadReconciler {
         if has_changed {
             self.rescue.probe_again(splay, clock);
         }
-        actions.extend(self.rescue.plan_probes(inputs.view, self.failure_detector.silent(), clock));
+        let profile = ClientProfile {
+            is_long_stranded: self.diagnosis.has_lasted(clock),
+            ..self.client.profile()
+        };
+        actions.extend(self.rescue.plan_probes(
+            inputs.view,
+            self.failure_detector.silent(),
+            &profile,
+            clock,
+        ));
         if inputs.may_act && is_stranded {
             actions.extend(self.rescue.plan_push(&mut self.client, clock));
         }
-        if inputs.may_act && !is_pending {
+        // Each heartbeat would bring the bad address back, so none is hurried.
+        let would_loop = is_joined && self.misadvertised.is_some();
+        if inputs.may_act && !is_pending && !would_loop {
             actions.extend(self.rescue.plan_wake(&self.client, clock));
         }
     }
 
-    fn why_stranded(&self, clock: &mut Clock) -> Problem {
-        if self.client.heartbeat().is_some() {
-            return Problem::new(Reason::HeartbeatStale, "the client's heartbeat is overdue");
+    /// Notices a server that tells its clients to use an address which, here, leads to this host.
+    fn note_misadvertised(&mut self, clock: &mut Clock) {
+        let Some(client) = self.client.info().filter(|client| !client.is_server) else { return };
+        let own = client.known_servers.iter().find(|server| self.outlook.is_own_address(server));
+        match own {
+            Some(server) if self.is_stranded(clock) => self.misadvertised = Some(server.clone()),
+            // After our push the list is right, until the next heartbeat.
+            _ if self.rescue.is_under_way() => {}
+            Some(_) if self.failure_detector.is_suspicious() => {}
+            _ => self.misadvertised = None,
         }
-        let message = if self.client.has_no_servers() {
-            "the client has had no server since it started"
-        } else if self.client.is_blocked(clock) {
-            "the client has servers, but none has accepted it or our token"
-        } else {
-            "the client has servers, but has not registered since it started"
+    }
+
+    /// What a healthy host does, and one whose client cannot be seen.
+    fn plan_surveys(&mut self, inputs: Inputs, actions: &mut Vec<Action>, clock: &mut Clock) {
+        let (splay, state) = (self.splay(), self.client.state(clock));
+        let is_joined = state == ClientState::Joined;
+        let is_failing = self.failure_detector.is_confirmed(&self.client);
+        let on_time = self
+            .client
+            .info()
+            .filter(|it| is_joined && it.heartbeat_age <= it.heartbeat_ttl + secs(1));
+        let joined = on_time.filter(|_| !self.rescue.is_under_way() && !is_failing);
+
+        let rarely = rarely(self.client.last_ttl);
+        let (is_expiring, is_wrong) = (
+            self.outlook.is_a_server_expiring(),
+            joined.is_some_and(|it| self.clusters.wrong_cluster(it).is_some()),
+        );
+        let recheck_in = |results: &[_]| {
+            let is_refused = !is_joined && servers::refusal(results).is_some();
+            (is_refused || is_expiring || is_wrong).then_some(rarely)
         };
-        Problem::new(Reason::NeverRegistered, message)
+        if self.survey.finish_round(recheck_in, clock) {
+            self.clusters.learn(&self.survey.results, joined, &inputs.view.servers, clock.now);
+            let (list, known) = (&inputs.view.servers, self.client.known_servers());
+            let excluded = &self.clusters.memory.excluded;
+            self.outlook.keep_servers(|it| {
+                known.contains(it) || (list.contains(it) && !excluded.contains_key(it))
+            });
+        }
+        if self.rescue.is_under_way() {
+            self.survey.results.clear();
+            self.surveyed_for = None;
+            return;
+        }
+        if state == ClientState::Pending || (is_joined && joined.is_none()) {
+            return;
+        }
+        let is_identified = self.clusters.has_identified_the_client();
+        let occasion = (state.name(), self.client.known_servers().to_vec());
+        let is_news = self.surveyed_for.as_ref().is_none_or(|(name, known)| {
+            *name != occasion.0 || (!is_identified && *known != occasion.1)
+        });
+        if is_news {
+            self.survey.repeat(splay, clock);
+        }
+        self.surveyed_for = Some(occasion);
+        actions.extend(self.survey.plan(&self.client, inputs.view, is_identified, splay, clock));
+        actions
+            .extend(joined.and_then(|it| self.node.plan(it, !self.is_observe_only, splay, clock)));
+    }
+
+    /// What the files should hold when no rescue is under way.
+    pub fn files_at_rest(&self, view: &ServerView) -> WantedFiles {
+        let servers = self.clusters.servers_to_write(&view.servers);
+        // A client that joined by other means still runs the exec= entry, and logs an error each
+        // second until that names a server.
+        let offered = match self.client.heartbeat() {
+            Some(_) if servers.is_empty() => self.client.known_servers().iter().cloned().collect(),
+            _ => servers.clone(),
+        };
+        WantedFiles { servers, offered, may_hurry: !self.clusters.memory.is_tls_failing }
+    }
+
+    fn plan_restart(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<Action> {
+        let list = inputs.view.servers.fingerprint();
+        let (splay, has_lasting_cause) =
+            (self.splay(), self.evidence(inputs.view).has_lasting_cause(clock));
+        let Self { client, rescue, files, clusters, .. } = self;
+        let last_did_not_help = clusters.memory.restarted_with == Some(list);
+        let situation = Situation {
+            client,
+            rescue,
+            files,
+            may_act: inputs.may_act,
+            has_lasting_cause,
+            last_did_not_help,
+        };
+        let restart = self.restart.plan(situation, splay, clock)?;
+        self.clusters.memory.restarted_with = Some(list);
+        Some(restart)
+    }
+
+    fn plan_save(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<Action> {
+        let results =
+            if self.rescue.is_under_way() { self.rescue.results() } else { &self.survey.results };
+        let memory = &mut self.clusters.memory;
+        if self.client.state(clock) == ClientState::Joined {
+            (memory.restarted_with, memory.is_tls_failing) = (None, false);
+        } else if results.iter().any(|(_, result)| !matches!(result, ProbeResult::Silent(_))) {
+            memory.is_tls_failing =
+                servers::refusal(results).is_some_and(|why| *why != Refusal::ConnectionLimit);
+        }
+        let is_blank =
+            *memory == Memory { selection: memory.selection.clone(), ..Memory::default() };
+        self.saved.set(if is_blank { Memory::default() } else { memory.clone() }, clock);
+        self.saved.plan(inputs.state_file, clock).map(|memory| Action::SaveMemory(memory.into()))
+    }
+
+    fn evidence<'a>(&'a self, view: &'a ServerView) -> Evidence<'a> {
+        let Self { client, rescue, restart, clusters, outlook, diagnosis, node, .. } = self;
+        Evidence {
+            client,
+            rescue,
+            restart,
+            clusters,
+            outlook,
+            diagnosis,
+            node,
+            list: &view.servers,
+            surveyed: &self.survey.results,
+            misadvertised: self.misadvertised.as_ref(),
+            are_servers_silent: self.failure_detector.is_confirmed(client),
+        }
     }
 
     /// Whether a single pass could still learn or mend something.
@@ -131,6 +289,9 @@ impl NomadReconciler {
             && !self.client.is_blocked(clock);
         self.failure_detector.is_probing()
             || self.outlook.is_checking()
+            || self.survey.is_probing()
+            || self.node.is_asking()
+            || self.diagnosis.is_reading()
             || (inputs.may_act && !self.files.is_idle())
             || (inputs.may_act && self.rescue.awaits_heartbeat(&self.client))
             || (is_stranded && (!self.rescue.has_probed() || can_mend || awaits_read))
@@ -145,33 +306,71 @@ impl Reconciler for NomadReconciler {
         let splay = self.splay();
         match event {
             Event::FilesSynced(outcome) => self.files.synced(outcome, clock),
-            Event::HostChecked(host) => self.outlook.host_checked(host, clock),
+            Event::HostChecked(host) => {
+                if self.outlook.host.at.is_some()
+                    && host.certificate != self.outlook.host.certificate
+                {
+                    self.survey.repeat(splay, clock);
+                    self.rescue.probe_again(splay, clock);
+                }
+                self.outlook.host_checked(host, clock);
+            }
             Event::HealthChecked { health, reconnected } => {
+                if reconnected {
+                    self.node.forget_record();
+                }
                 self.client.health_checked(health, reconnected, clock)
             }
             Event::SelfRead(read) => {
-                if let AgentSelf::Read(info) = &read {
-                    self.rescue.set_region(&info.region);
+                if let AgentSelf::Read(info) = &read
+                    && self.clusters.client_was_read(info)
+                {
+                    self.rescue.reconsider(&self.clusters);
                 }
                 self.client.was_read(read, clock);
+            }
+            Event::MemorySaved(outcome) => self.saved.saved(outcome, clock),
+            Event::LogRead(source, excerpt) => self.diagnosis.log_read(source, excerpt, clock),
+            Event::ServersAsked { record, token_flaw } => {
+                self.node.asked(record, token_flaw, self.client.last_ttl, clock)
             }
             Event::KnownProbed { silent } => {
                 self.failure_detector.probed(silent, &self.client, clock)
             }
-            Event::ServerProbed { round, candidate, result } => {
-                self.rescue.server_probed(round, candidate, result, clock.now)
+            Event::ServerProbed { round, candidate, probe } => {
+                self.outlook.server_probed(&candidate.address, probe.certificate_ends);
+                match round {
+                    RoundId::Rescue(_) => self.rescue.server_probed(
+                        round,
+                        candidate,
+                        probe.result,
+                        &self.clusters,
+                        clock.now,
+                    ),
+                    RoundId::Survey(_) => {
+                        self.survey.server_probed(round, candidate, probe.result, clock)
+                    }
+                }
             }
             Event::Pushed(outcome) => {
+                if let Err(Problem { detail: Some(reply), .. }) = &outcome {
+                    self.diagnosis.call_failed(reply, clock.now);
+                }
                 self.rescue.pushed(outcome, clock);
                 self.client.read_again(clock);
             }
-            Event::Woke { forwarded } => {
-                self.rescue.woke(forwarded, splay, clock);
-                if forwarded {
-                    self.client.read_again(clock);
+            Event::Woke(outcome) => {
+                self.rescue.woke(outcome.is_ok(), splay, clock);
+                match outcome {
+                    Ok(()) => self.client.read_again(clock),
+                    Err(reply) => self.diagnosis.call_failed(&reply, clock.now),
                 }
             }
-            Event::Restarted(outcome) => self.restart.finished(outcome),
+            Event::Restarted(outcome) => {
+                // A command that failed may be tried again.
+                self.clusters.memory.restarted_with.take_if(|_| outcome.is_err());
+                self.restart.finished(outcome);
+            }
         }
     }
 
@@ -179,58 +378,44 @@ impl Reconciler for NomadReconciler {
         let now_inputs = (inputs.view.revision, inputs.may_act);
         let has_changed = self.last_inputs != now_inputs;
         self.last_inputs = now_inputs;
-        self.rescue.finish_round(self.splay(), clock);
-        let mut actions = Vec::new();
-        self.plan_rescue(inputs, has_changed, &mut actions, clock);
-        actions.extend(self.files.plan(inputs, &self.rescue, clock));
-        self.client.plan(&mut actions, clock);
-        actions.extend(self.outlook.plan(clock));
-
         let splay = self.splay();
-        let Self { client, rescue, files, .. } = self;
-        let situation = Situation { client, rescue, files, may_act: inputs.may_act };
-        actions.extend(self.restart.plan(situation, splay, clock));
+        self.rescue.finish_round(&mut self.clusters, &inputs.view.servers, splay, clock);
+        let mut actions = Vec::new();
+        self.note_misadvertised(clock);
+        self.plan_rescue(inputs, has_changed, &mut actions, clock);
+        self.plan_surveys(inputs, &mut actions, clock);
+        if self.clusters.is_client_astray() && !self.rescue.is_under_way() {
+            self.plan_rescue(inputs, false, &mut actions, clock);
+        }
+        actions.extend(self.files.plan(
+            inputs,
+            self.files_at_rest(inputs.view),
+            &self.rescue,
+            clock,
+        ));
+        self.client.plan(&mut actions, clock);
+        actions.extend(self.outlook.plan(&self.client, clock));
+        actions.extend(self.diagnosis.plan(&self.client, clock));
+        actions.extend(self.plan_restart(inputs, clock));
+        actions.extend(self.plan_save(inputs, clock));
         actions
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
-        let mut problems = self.files.problems().to_vec();
-        let proof = match self.client.state(clock) {
-            ClientState::Pending => Proof::Pending,
-            ClientState::Joined => {
-                if self.failure_detector.is_confirmed(&self.client) {
-                    let message =
-                        "none of the client's servers answers, and its next heartbeat will fail";
-                    problems.push(Problem::new(Reason::ServersUnreachable, message));
-                    problems.extend(self.rescue.push_error().cloned());
-                }
-                Proof::Joined
-            }
-            ClientState::Stranded => {
-                problems.extend(self.client.read_problem().cloned());
-                problems.extend(self.rescue.problem());
-                problems.extend(self.restart.problems());
-                problems.push(self.why_stranded(clock));
-                Proof::NotJoined
-            }
-            ClientState::Absent(problem) => {
-                problems.push(problem.clone());
-                Proof::NotJoined
-            }
-            ClientState::Unobservable(problem) => {
-                problems.push(problem.clone());
-                Proof::Unobservable
-            }
-        };
+        let (proof, mut problems) = self.evidence(inputs.view).judge(clock);
+        problems.extend(self.files.problems().iter().chain(self.saved.problem()).cloned());
+        let mut warnings = self.outlook.warnings(&self.client);
+        warnings.extend(self.node.warnings(self.client.info()));
         Verdict {
             proof,
             evidence: "the client's heartbeat",
             problems,
-            warnings: self.outlook.warnings(&self.client),
+            warnings,
+            node_id: self.client.info().map(|it| it.node.id.clone()).filter(|id| !id.is_empty()),
+            certificates: self.outlook.certificates(),
             heartbeat: self.client.heartbeat(),
             prepared: !inputs.may_act || self.files.last.is_some(),
             settled: proof != Proof::Pending && !self.has_work(inputs, clock),
-            ..Verdict::default()
         }
     }
 }

@@ -5,12 +5,13 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::client::ClientMonitor;
+use super::clusters::Clusters;
 use super::probe_round::ProbeRound;
-use super::{Action, Candidate, ProbeResult, servers};
+use super::{Action, Candidate, ClientProfile, ProbeResult, RoundId, servers};
 use crate::engine::{Job, ServerView};
 use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Endpoint, Problem};
+use crate::model::{Endpoint, Problem, ServerSet};
 
 /// An older probe may name a server that has gone silent since, and would block a push.
 const PROBES_VALID_FOR: Duration = secs(3);
@@ -19,6 +20,8 @@ const PROBE_WHILE_SILENT: Backoff = Backoff { first: millis(100), max: secs(1) }
 const PROBE_WHILE_ANSWERING: Backoff = Backoff { first: millis(500), max: secs(4) };
 /// A probe of a leaderless server itself waits for the election, so the next follows at once.
 const PROBE_DURING_ELECTION: Backoff = Backoff { first: millis(50), max: millis(50) };
+/// For probes, pushes and wakes alike. It is as rare as the client's own attempts.
+const WHILE_REFUSED: Backoff = Backoff { first: secs(30), max: secs(30) };
 const PUSH: Backoff = Backoff { first: secs(1), max: secs(10) };
 /// One wake is not enough: a client stuck in a call to a dead server misses it.
 const FAST_WAKE: Backoff = Backoff { first: millis(50), max: millis(500) };
@@ -57,8 +60,6 @@ struct Progress {
 #[derive(Debug, Default)]
 pub struct Rescue {
     phase: Phase,
-    /// The client's region, once it has been seen. It outlives a restart of the client.
-    region: Option<String>,
     probe_job: Job,
     round: Option<ProbeRound>,
     rounds_started: u64,
@@ -104,12 +105,10 @@ impl Rescue {
         }
     }
 
-    pub fn set_region(&mut self, region: &str) {
-        if self.region.as_deref() != Some(region) {
-            self.region = Some(region.to_owned());
-            if let Some(progress) = self.phase.progress_mut() {
-                progress.eligible = servers::eligible(&progress.results, Some(region));
-            }
+    /// Chooses again among the probed servers, because more is known of the client.
+    pub fn reconsider(&mut self, clusters: &Clusters) {
+        if let Some(progress) = self.phase.progress_mut() {
+            progress.eligible = servers::eligible(&progress.results, clusters);
         }
     }
 
@@ -123,6 +122,7 @@ impl Rescue {
         &mut self,
         view: &ServerView,
         silent: &[Endpoint],
+        client: &ClientProfile,
         clock: &mut Clock,
     ) -> Vec<Action> {
         if !self.is_under_way() || !self.probe_job.is_due(clock) {
@@ -136,48 +136,59 @@ impl Rescue {
         let were_silent = results.filter(|(_, result)| matches!(result, ProbeResult::Silent(_)));
         let silent =
             were_silent.map(|(server, _)| &server.address).chain(silent).cloned().collect();
-        let (round, probes) = ProbeRound::start(
-            self.rounds_started,
-            candidates,
-            silent,
-            self.region.as_deref(),
-            clock,
-        );
+        let id = RoundId::Rescue(self.rounds_started);
+        let (round, probes) = ProbeRound::start(id, candidates, silent, client, clock);
         self.round = Some(round);
         probes
     }
 
     pub fn server_probed(
         &mut self,
-        round: u64,
+        id: RoundId,
         candidate: Candidate,
         result: ProbeResult,
+        clusters: &Clusters,
         now: Instant,
     ) {
-        if let Some(current) = &mut self.round {
-            current.record(round, candidate, result, now);
+        if let Some(round) = &mut self.round {
+            let standing = clusters.standing(&candidate, &result);
+            round.record(id, candidate, result, standing, now);
         }
     }
 
     /// Chooses among the probed servers, if the round under way is over.
-    pub fn finish_round(&mut self, splay: Duration, clock: &mut Clock) {
+    pub fn finish_round(
+        &mut self,
+        clusters: &mut Clusters,
+        list: &ServerSet,
+        splay: Duration,
+        clock: &mut Clock,
+    ) {
         let finished = self.round.take_if(|round| round.is_over(clock));
         let Some(results) = finished.map(ProbeRound::into_results) else { return };
         let Some(progress) = self.phase.progress_mut() else {
             return self.probe_job.finish(Duration::ZERO, clock);
         };
-        let eligible = servers::eligible(&results, self.region.as_deref());
+        clusters.learn(&results, None, list, clock.now);
+        let eligible = servers::eligible(&results, clusters);
         if eligible != progress.eligible {
             tracing::debug!("the eligible servers are [{}]", some_of(&eligible));
         }
         let is_electing = eligible.is_empty() && servers::any_leaderless(&results);
-        let found_one = progress.eligible.is_empty() && !eligible.is_empty();
+        let was_refused =
+            servers::refusal(&progress.results).is_some() && servers::refusal(&results).is_none();
+        let found_one = (progress.eligible.is_empty() || was_refused) && !eligible.is_empty();
         if found_one || (is_electing && !servers::any_leaderless(&progress.results)) {
             progress.improved_at = Some(clock.now);
             self.wake_job.run_now(clock);
         }
+        if was_refused {
+            self.push_job.run_now(clock);
+        }
         let backoff = if is_electing && progress.retries_fast(clock.now) {
             PROBE_DURING_ELECTION
+        } else if servers::refusal(&results).is_some() {
+            WHILE_REFUSED
         } else if results.iter().all(|(_, result)| matches!(result, ProbeResult::Silent(_))) {
             PROBE_WHILE_SILENT
         } else {
@@ -231,7 +242,11 @@ impl Rescue {
     }
 
     pub fn pushed(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
-        self.push_job.retry(PUSH, Duration::ZERO, clock);
+        self.push_job.retry(
+            if self.is_refused() { WHILE_REFUSED } else { PUSH },
+            Duration::ZERO,
+            clock,
+        );
         let is_first = !self.phase.has_pushed();
         let Some(progress) = self.phase.progress_mut() else { return };
         progress.push_error = outcome.err();
@@ -268,7 +283,12 @@ impl Rescue {
     pub fn woke(&mut self, forwarded: bool, splay: Duration, clock: &mut Clock) {
         let is_fast =
             self.phase.progress().is_some_and(|progress| progress.retries_fast(clock.now));
-        self.wake_job.retry(if is_fast { FAST_WAKE } else { SLOW_WAKE }, splay, clock);
+        let backoff = match is_fast {
+            _ if self.is_refused() => WHILE_REFUSED,
+            true => FAST_WAKE,
+            false => SLOW_WAKE,
+        };
+        self.wake_job.retry(backoff, splay, clock);
         if let Some(progress) = self.phase.progress_mut() {
             progress.forwarding_since =
                 forwarded.then(|| progress.forwarding_since.unwrap_or(clock.now));
@@ -315,10 +335,14 @@ impl Rescue {
         self.phase.progress()?.push_error.as_ref()
     }
 
-    /// What keeps the rescue from succeeding.
-    pub fn problem(&self) -> Option<Problem> {
-        servers::why_none_eligible(&self.phase.progress()?.results, self.region.as_deref())
-            .or(self.push_error().cloned())
+    /// Of the latest round.
+    pub fn results(&self) -> &[(Candidate, ProbeResult)] {
+        self.phase.progress().map_or(&[], |progress| &progress.results)
+    }
+
+    /// The servers turn this host away, and each further attempt is only an error in their logs.
+    fn is_refused(&self) -> bool {
+        servers::refusal(self.results()).is_some()
     }
 }
 

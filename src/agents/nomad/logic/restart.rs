@@ -27,6 +27,10 @@ enum Blocker {
     /// A restarted client would not find its servers in the drop-in.
     FilesNotWritten,
     NoEligibleServer,
+    /// The operator must mend another file first.
+    ShadowedList,
+    /// The client has not joined since the last one, and the servers are the same.
+    LastDidNotHelp,
     Budget(BudgetBlocker),
 }
 
@@ -47,6 +51,9 @@ pub struct Situation<'a> {
     pub rescue: &'a Rescue,
     pub files: &'a Files,
     pub may_act: bool,
+    /// A cause is known that a restart would not cure.
+    pub has_lasting_cause: bool,
+    pub last_did_not_help: bool,
 }
 
 #[derive(Debug)]
@@ -75,7 +82,13 @@ impl Restart {
         let is_refused = rescue.push_error().is_some_and(|why| why.reason == Reason::AgentDenied);
         let is_blocked = !rescue.eligible().is_empty() && (is_refused || client.is_blocked(clock));
         self.push_blocked_since = is_blocked.then(|| self.push_blocked_since.unwrap_or(clock.now));
-        self.need = self.why_needed(situation, clock);
+        self.need =
+            self.why_needed(situation, clock).map(|need| match situation.last_did_not_help {
+                true => need.hint(
+                    "A restart has not helped, so rejoin runs no other. Look at the client's log.",
+                ),
+                false => need,
+            });
         if self.need.is_none() {
             self.error = None;
         }
@@ -103,7 +116,7 @@ impl Restart {
 
     /// Every condition for a restart is here.
     fn blocker(&self, situation: Situation, clock: &mut Clock) -> Option<Blocker> {
-        let Situation { client, rescue, files, may_act } = situation;
+        let Situation { client, rescue, files, may_act, last_did_not_help, .. } = situation;
         if self.need.is_none() {
             Some(Blocker::NotNeeded)
         } else if !may_act {
@@ -114,6 +127,10 @@ impl Restart {
             Some(Blocker::FilesNotWritten)
         } else if rescue.eligible().is_empty() {
             Some(Blocker::NoEligibleServer)
+        } else if files.shadowed_by().is_some() && client.has_no_servers() {
+            Some(Blocker::ShadowedList)
+        } else if last_did_not_help {
+            Some(Blocker::LastDidNotHelp)
         } else {
             self.budget.blocker(clock).map(Blocker::Budget)
         }
@@ -125,7 +142,11 @@ impl Restart {
             |since: Option<Instant>, span| since.is_some_and(|at| clock.reached(at + span));
         let need = |message: &str| Some(Problem::new(Reason::RestartNeeded, message));
         let blocked = |why: &str| need(&format!("ACLs block the push, and the exec= entry {why}"));
-        if lasted(rescue.forwarding_since(), HEARTBEAT_TIMEOUT) {
+        // A client that has not heartbeated since it started has just tried what a restart would.
+        let has_heartbeated = client.heartbeat().is_some() || client.info().is_none();
+        if situation.has_lasting_cause {
+            None
+        } else if has_heartbeated && lasted(rescue.forwarding_since(), HEARTBEAT_TIMEOUT) {
             need("the client reaches a leader, but its heartbeats have failed for two minutes")
         } else if !client.has_no_servers() {
             let waited = lasted(self.push_blocked_since, HEARTBEAT_TIMEOUT);
@@ -146,6 +167,10 @@ impl Restart {
     pub fn finished(&mut self, outcome: Result<(), Problem>) {
         self.phase = Phase::Blocked(Blocker::Budget(BudgetBlocker::TooSoon));
         self.error = outcome.err();
+    }
+
+    pub fn is_needed(&self) -> bool {
+        self.need.is_some()
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {

@@ -1,16 +1,16 @@
-//! Which servers are worth probing, and what the answers mean.
+//! Which servers are worth probing, and which of them the client may be given.
 
-use std::fmt;
 use std::num::NonZeroU16;
 
-use super::RPC_PORT;
+use super::clusters::{Clusters, FORGET_HINT};
+use super::{ProbeResult, RPC_PORT, Refusal};
 use crate::engine::ServerView;
 use crate::model::text::some_of;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, Reason, Server};
 
 /// Of each rank. The first heartbeat tells the client about the rest.
-const MAX_PROBED: usize = 8;
+pub const MAX_PROBED: usize = 8;
 const HTTP_PORT: NonZeroU16 = NonZeroU16::new(4646).unwrap();
 
 /// From most trusted to least.
@@ -28,43 +28,6 @@ pub struct Candidate {
     pub address: Endpoint,
     pub http_port: Option<NonZeroU16>,
     pub rank: Rank,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ProbeResult {
-    Silent(String),
-    /// Its RPC port answers, and its HTTP API could not be asked.
-    PortOpen,
-    Leaderless,
-    Ready {
-        regions: Vec<String>,
-    },
-}
-
-impl ProbeResult {
-    /// Whether a client in `region` may be given this server.
-    pub fn is_eligible(&self, rank: Rank, region: Option<&str>) -> bool {
-        match self {
-            Self::Silent(_) | Self::Leaderless => false,
-            Self::PortOpen => rank != Rank::Failing,
-            Self::Ready { regions } => {
-                region.is_none_or(|own| regions.iter().any(|one| one == own))
-            }
-        }
-    }
-}
-
-impl fmt::Display for ProbeResult {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Silent(why) => write!(f, "does not answer: {why}"),
-            Self::PortOpen => f.write_str("answers on its RPC port, but not over HTTP"),
-            Self::Leaderless => f.write_str("has no leader"),
-            Self::Ready { regions } => {
-                write!(f, "has a leader, and knows the regions {}", some_of(regions))
-            }
-        }
-    }
 }
 
 pub fn candidates(view: &ServerView, clock: &mut Clock) -> Vec<Candidate> {
@@ -95,6 +58,16 @@ pub fn candidates(view: &ServerView, clock: &mut Clock) -> Vec<Candidate> {
     candidates
 }
 
+/// For a server that the client knows, and Consul may not list.
+pub fn candidate_at(address: &Endpoint, view: &ServerView) -> Candidate {
+    let listed = view.servers.iter().find(|server| server.address == *address);
+    let http_port = match listed {
+        Some(server) => http_port(server, view),
+        None => (address.port == RPC_PORT).then_some(HTTP_PORT),
+    };
+    Candidate { address: address.clone(), http_port, rank: Rank::Held }
+}
+
 /// A Nomad server registers its HTTP port as a second instance, tagged `http`.
 fn http_port(server: &Server, view: &ServerView) -> Option<NonZeroU16> {
     let instances = view.current.iter().flat_map(|found| found.catalog.instances.iter());
@@ -103,11 +76,13 @@ fn http_port(server: &Server, view: &ServerView) -> Option<NonZeroU16> {
     twin.and_then(|twin| twin.port).or((server.address.port == RPC_PORT).then_some(HTTP_PORT))
 }
 
-/// The eligible servers of the best rank that has any, sorted.
-pub fn eligible(results: &[(Candidate, ProbeResult)], region: Option<&str>) -> Vec<Endpoint> {
-    let all = || results.iter().filter(|(server, result)| result.is_eligible(server.rank, region));
-    let best = all().map(|(server, _)| server.rank).min();
-    let chosen = all().filter(|(server, _)| Some(server.rank) == best);
+/// The servers that a client may be given: of the best standing and rank that has any, sorted.
+pub fn eligible(results: &[(Candidate, ProbeResult)], clusters: &Clusters) -> Vec<Endpoint> {
+    let merit = |(server, result): &(Candidate, ProbeResult)| {
+        Some((clusters.standing(server, result)?, server.rank))
+    };
+    let best = results.iter().filter_map(merit).min();
+    let chosen = results.iter().filter(|one| best.is_some() && merit(one) == best);
     let mut addresses: Vec<_> = chosen.map(|(server, _)| server.address.clone()).collect();
     addresses.sort();
     addresses.dedup();
@@ -118,34 +93,56 @@ pub fn any_leaderless(results: &[(Candidate, ProbeResult)]) -> bool {
     results.iter().any(|(_, result)| *result == ProbeResult::Leaderless)
 }
 
-/// Why none of the servers is eligible, if that is so.
+/// Why the servers would turn the client away, if all that answer would.
+pub fn refusal(results: &[(Candidate, ProbeResult)]) -> Option<&Refusal> {
+    let mut answers = results.iter().filter_map(|(_, result)| match result {
+        ProbeResult::Silent(_) => None,
+        ProbeResult::Refuses(refusal) => Some(Some(refusal)),
+        _ => Some(None),
+    });
+    answers.try_fold(None, |first, next| Some(first.or(Some(next?))))?
+}
+
+/// Whether there are servers with a leader, and none of them knows the client's region.
+pub fn wrong_region(results: &[(Candidate, ProbeResult)], region: Option<&str>) -> Option<Problem> {
+    let ready = || results.iter().filter_map(|(_, result)| result.info());
+    let own = region.filter(|_| !ready().any(|info| info.serves(region)))?;
+    let served = ready().map(|info| &info.regions).min()?;
+    let served = some_of(served.iter().map(|name| format!("{name:?}")));
+    let message = format!("the client is in region {own:?}, and the servers know only {served}");
+    Some(Problem::new(Reason::WrongRegion, message))
+}
+
+/// For results among which no server is eligible.
 pub fn why_none_eligible(
     results: &[(Candidate, ProbeResult)],
-    region: Option<&str>,
-) -> Option<Problem> {
-    if results.is_empty() || !eligible(results, region).is_empty() {
-        return None;
-    }
-    let served = results.iter().filter_map(|(_, result)| match result {
-        ProbeResult::Ready { regions } => Some(regions),
-        _ => None,
-    });
-    if let (Some(served), Some(own)) = (served.min(), region) {
-        let served = some_of(served.iter().map(|name| format!("{name:?}")));
-        let message =
-            format!("the client is in region {own:?}, and the servers know only {served}");
-        return Some(Problem::new(Reason::WrongRegion, message));
-    }
-    let message = if any_leaderless(results) {
-        "the servers answer, but have no leader"
-    } else if results.iter().any(|(_, result)| *result == ProbeResult::PortOpen) {
-        "the only servers that answer fail their checks, and cannot be asked for their leader"
-    } else {
-        "no server answers on its RPC port"
-    };
+    clusters: &Clusters,
+) -> Vec<Problem> {
     let silences = results.iter().filter_map(|(server, result)| match result {
         ProbeResult::Silent(why) => Some(format!("{}: {why}", server.address)),
         _ => None,
     });
-    Some(Problem::new(Reason::ServersUnreachable, message).detail(some_of(silences)))
+    let silences = some_of(silences);
+    let unreachable = |message| Problem::new(Reason::ServersUnreachable, message).detail(&silences);
+    let others = results.iter().filter(|(_, result)| result.info().is_some());
+    let others = some_of(others.map(|(server, _)| &server.address));
+    let wrong_region = wrong_region(results, clusters.region());
+    if results.is_empty() {
+        Vec::new()
+    } else if any_leaderless(results) {
+        let message = "the servers answer, but have no leader";
+        vec![Problem::new(Reason::NoLeader, message), unreachable(message)]
+    } else if let Some(problem) = wrong_region.filter(|_| !clusters.has_own()) {
+        vec![problem]
+    } else if !others.is_empty() {
+        let message =
+            format!("no server of this client's cluster answers, and {others} belongs to another");
+        vec![unreachable(&message).hint(FORGET_HINT)]
+    } else if results.iter().any(|(_, result)| !matches!(result, ProbeResult::Silent(_))) {
+        vec![unreachable(
+            "the only servers that answer fail their checks, and cannot be asked for their leader",
+        )]
+    } else {
+        vec![unreachable("no server answers on its RPC port")]
+    }
 }

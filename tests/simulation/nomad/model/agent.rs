@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rejoin::agents::nomad::logic::ClientInfo;
 
 use super::Setup;
-use super::cluster::{Cluster, Liveness, ServerId, id_of};
+use super::cluster::{Cluster, Liveness, STRAY, ServerId, id_of};
 use super::host::Disk;
 use crate::harness::{Ms, NEVER, SECOND};
 
@@ -77,6 +77,7 @@ impl Process {
     pub fn route(&mut self, cluster: &Cluster) -> Route {
         for _ in 0..self.known.len() {
             match cluster.life(self.known[0]) {
+                Liveness::Up if self.known[0] == STRAY => return Route::Fails,
                 Liveness::Up if cluster.has_leader => return Route::Leader,
                 Liveness::Up => return Route::Fails,
                 Liveness::Refusing => self.known.rotate_left(1),
@@ -115,11 +116,10 @@ impl Process {
         let mut known = self.known.clone();
         known.sort_unstable();
         ClientInfo {
-            join: Default::default(),
-            heartbeat_age: Duration::from_millis(now - self.last_heartbeat),
+                        heartbeat_age: Duration::from_millis(now - self.last_heartbeat),
             heartbeat_ttl: Duration::from_millis(self.ttl),
             known_servers: known.into_iter().map(|server| cluster.address(server)).collect(),
-            region: REGION.into(),
+region: REGION.into(), ..ClientInfo::default()
         }
     }
 

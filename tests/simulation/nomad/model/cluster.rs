@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use rejoin::agents::nomad::logic::ClusterId;
 use rejoin::model::{Endpoint, ServerSet};
 
 use super::Setup;
@@ -9,6 +10,8 @@ use crate::harness::Ms;
 
 /// The last byte of a server's address.
 pub type ServerId = u8;
+
+pub const STRAY: ServerId = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
@@ -23,12 +26,16 @@ pub struct Cluster {
     servers: Vec<(Liveness, Ms)>,
     rpc_port: u16,
     pub has_leader: bool,
+    /// Each wipe gives the cluster another key.
+    pub wipes: u32,
+    /// A one-node cluster of its own, which answers and refuses the client.
+    pub has_stray: bool,
 }
 
 impl Cluster {
     pub fn new(setup: &Setup) -> Self {
         let servers = vec![(Liveness::Up, 0); setup.servers];
-        Self { servers, rpc_port: setup.rpc_port, has_leader: true }
+        Self { servers, rpc_port: setup.rpc_port, has_leader: true, wipes: 0, has_stray: false }
     }
 
     pub fn set(&mut self, server: ServerId, life: Liveness, now: Ms) {
@@ -43,6 +50,7 @@ impl Cluster {
 
     /// An address that was never used refuses connections.
     fn state(&self, server: ServerId) -> (Liveness, Ms) {
+ if server == STRAY && self.has_stray { return (Liveness::Up, 0); }
         self.servers.get(usize::from(server)).copied().unwrap_or((Liveness::Refusing, 0))
     }
 
@@ -65,6 +73,13 @@ impl Cluster {
 
     pub fn live_set(&self) -> ServerSet {
         self.live().into_iter().map(|server| self.address(server)).collect()
+    }
+
+    pub fn id_behind(&self, server: ServerId) -> ClusterId {
+        match server {
+            STRAY => ClusterId::new(vec!["stray".into()], [self.address(STRAY)]),
+            _ => ClusterId::new(vec![self.wipes.to_string()], self.live_set().addresses().cloned()),
+        }
     }
 
     pub fn unused_id(&self) -> ServerId {

@@ -1,13 +1,14 @@
 //! Carries out actions in the model, with the delays and the hangs of the real calls.
 
 use rejoin::agents::nomad::logic::{
-    Action, AgentSelf, Candidate, Event, HealthCheck, ProbeResult, SyncResult, WantedFiles,
+    Action, AgentSelf, Candidate, Event, HealthCheck, LogSource, RoundId, ServerInfo, ProbeResult, SyncResult, WantedFiles,
 };
 use rejoin::engine::ActionId;
 use rejoin::model::{Endpoint, Problem, Reason};
 
 use super::agent::{DIAL_TIMEOUT, REGION, Route};
-use super::cluster::{Liveness, id_of};
+use super::cluster::{Liveness, STRAY, id_of};
+use super::host::Disk;
 use super::faults::Change;
 use super::world::World;
 use crate::harness::{Ms, NEVER, SECOND, problem};
@@ -71,11 +72,18 @@ impl World {
         }
         let (event, takes) = match &call.action {
             Action::SyncFiles(wanted) => return Ok(Event::FilesSynced(self.sync(wanted))),
-            Action::CheckHost => return Ok(Event::HostChecked(Default::default())),
+            Action::SaveMemory(memory) => {
+ let Disk { state, memory: file, .. } = &mut self.disk;
+ return Ok(Event::MemorySaved(state.save(file, (**memory).clone())));
+}
+Action::ReadLog(LogSource::Monitor) => (Event::LogRead(LogSource::Monitor, Default::default()), 20 * SECOND),
+Action::ReadLog(source) => return Ok(Event::LogRead(*source, Default::default())),
+Action::AskServers { .. } => return Ok(Event::ServersAsked { record: None, token_flaw: None }),
+Action::CheckHost { .. } => return Ok(Event::HostChecked(Default::default())),
             Action::CheckHealth => return Ok(self.health_check()),
             Action::ReadSelf => return self.read(call).map(Event::SelfRead),
             Action::Push(servers) => return self.push(&servers.clone(), call).map(Event::Pushed),
-            Action::Wake => return self.wake(call).map(|forwarded| Event::Woke { forwarded }),
+            Action::Wake => return self.wake(call).map(|forwarded| Event::Woke(forwarded.then_some(()).ok_or_else(String::new))),
             Action::ProbeKnown(servers) => self.probe(servers),
             Action::ProbeServer { round, candidate, .. } => self.probe_server(*round, candidate),
             Action::Restart => self.restart(),
@@ -152,7 +160,7 @@ impl World {
     fn read(&mut self, call: &mut Call) -> Progress<AgentSelf> {
         Ok(match self.authorise(call)? {
             Ok(()) => {
-                AgentSelf::Read(self.agent.process.as_ref().unwrap().info(&self.cluster, self.now))
+                AgentSelf::Read(self.agent.process.as_ref().unwrap().info(&self.cluster, self.now).into())
             }
             Err(Refusal::Gone) => AgentSelf::Failed(problem(Reason::AgentUnreachable)),
             Err(Refusal::Denied) => AgentSelf::Denied(problem(Reason::AgentDenied)),
@@ -202,17 +210,21 @@ impl World {
         (Event::KnownProbed { silent }, if waits { PROBE_TIMEOUT } else { 1 })
     }
 
-    fn probe_server(&mut self, round: u64, candidate: &Candidate) -> (Event, Ms) {
+    fn probe_server(&mut self, round: RoundId, candidate: &Candidate) -> (Event, Ms) {
+let server = id_of(&candidate.address);
         // A live server gets a connection to its RPC port, then the calls in `nomad/io/probe.rs`.
-        let (result, requests, takes) = match self.cluster.life(id_of(&candidate.address)) {
+        let (result, requests, takes) = match self.cluster.life(server) {
             Liveness::Refusing => (ProbeResult::Silent(String::new()), 0, 3),
             Liveness::BlackHole => (ProbeResult::Silent(String::new()), 0, PROBE_TIMEOUT),
             Liveness::Up if candidate.http_port.is_none() => (ProbeResult::PortOpen, 1, 3),
-            Liveness::Up if !self.cluster.has_leader => (ProbeResult::Leaderless, 3, PROBE_TIMEOUT),
-            Liveness::Up => (ProbeResult::Ready { regions: vec![REGION.into()] }, 4, 3),
+            Liveness::Up if !self.cluster.has_leader && server != STRAY => (ProbeResult::Leaderless, 3, PROBE_TIMEOUT),
+            Liveness::Up => { let cluster = self.cluster.id_behind(server); (ProbeResult::Ready(ServerInfo { regions: vec![REGION.into()], cluster }), 5, 3) }
         };
-        self.log.server_probes.push((self.now, requests));
-        (Event::ServerProbed { round, candidate: candidate.clone(), result }, takes)
+        match round {
+ RoundId::Rescue(_) => self.log.server_probes.push((self.now, requests)),
+ RoundId::Survey(_) => self.log.survey_probes.push((self.now, requests)),
+}
+        (Event::ServerProbed { round, candidate: candidate.clone(), probe: result.into() }, takes)
     }
 
     fn restart(&mut self) -> (Event, Ms) {

@@ -15,6 +15,7 @@ pub enum Change {
     Listing(ServerId, Option<Health>),
     Leader(bool),
     WipeServers,
+    AddStray,
     Consul(Behaviour),
     LoseConsulState,
     Reregister,

@@ -54,7 +54,7 @@ pub fn replace_all_servers(
         for at in world.log.pushes {
             *pushes.entry(at / SECOND).or_default() += 1;
         }
-        for (at, count) in world.log.server_probes {
+        for (at, count) in world.log.server_probes.into_iter().chain(world.log.survey_probes.into_iter().filter(|(at, _)| *at >= replaced_at)) {
             *requests.entry(at / SECOND).or_default() += count;
         }
     }

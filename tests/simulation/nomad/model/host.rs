@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rejoin::agents::nomad::logic::Options;
+use rejoin::agents::nomad::logic::{Memory, Options};
 use rejoin::engine::{DisruptionBudget, SavedList, TargetSettings};
 use rejoin::model::{Selector, ServerSet};
 
@@ -28,6 +28,7 @@ pub struct Disk {
     pub written_at: Option<Ms>,
     /// How often the config has been changed.
     pub config_version: u32,
+    pub memory: Option<Memory>,
     pub last_restart: Option<Ms>,
     pub state: StateDisk,
 }
@@ -62,12 +63,13 @@ pub struct Rejoin {
 
 impl Rejoin {
     pub fn start(setup: &Setup, disk: &Disk, vice: Option<Vice>, now: Ms) -> Self {
+let target = target(setup, disk.config_version);
         let interval = setup.restart_min_interval;
         let not_before = disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap));
         let options = Options {
             splay: setup.splay.map(Duration::from_millis),
             restarts: DisruptionBudget::new(interval.map(Duration::from_millis), not_before),
-            avoid_hanging: false,
+selection: target.policy.selection_id(), memory: disk.memory.clone(), ..Options::default()
         };
         let leftovers =
             disk.state.leftovers(disk.drop_in.clone().unwrap_or_default(), disk.written_at);

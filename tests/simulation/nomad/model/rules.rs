@@ -78,14 +78,14 @@ impl World {
             .any(|call| !call.is_abandoned && std::mem::discriminant(&call.action) == kind);
         // A round probes many servers at once, and they are not calls to the client.
         let is_probe = matches!(action, Action::ProbeServer { .. });
+ let is_other_log = matches!(action, Action::ReadLog(_)) && !self.calls.iter().any(|call| call.action == *action);
         self.require(
-            !is_second || is_probe,
+            !is_second || is_probe || is_other_log,
             Frugal,
             "began a call while one of its kind was open",
         )?;
         match action {
-            Action::CheckHealth
-            | Action::CheckHost
+            Action::CheckHealth | Action::CheckHost { .. } | Action::SaveMemory(_) | Action::ReadLog(_) | Action::AskServers { .. }
             | Action::ReadSelf
             | Action::ProbeKnown(_)
             | Action::ProbeServer { .. } => Ok(()),

@@ -3,11 +3,11 @@
 use fastrand::Rng;
 use rejoin::agents::nomad::logic::{Action, AgentSelf, Event};
 use rejoin::engine::Wakeup;
-use rejoin::model::{Problem, Reason, State, TargetStatus};
+use rejoin::model::{Health, Problem, Reason, State, TargetStatus};
 
 use super::Setup;
 use super::agent::Agent;
-use super::cluster::{Cluster, Liveness};
+use super::cluster::{Cluster, Liveness, STRAY};
 use super::executor::Call;
 use super::faults::{Change, Schedule};
 use super::host::{Disk, Rejoin};
@@ -33,6 +33,8 @@ pub struct Log {
     pub restarts: Vec<Ms>,
     /// Each with the number of requests that reached a live server.
     pub server_probes: Vec<(Ms, usize)>,
+    /// The same, outside a rescue.
+    pub survey_probes: Vec<(Ms, usize)>,
 }
 
 pub struct World {
@@ -168,7 +170,7 @@ impl World {
             rejoin.has_seen_a_heartbeat |= !info.heartbeat_ttl.is_zero();
         }
         let actions =
-            rejoin.daemon.turn(wakeup, &self.disk.state, true, self.now, &mut self.rng)?;
+            rejoin.daemon.turn(wakeup, &self.disk.state, self.disk.memory.is_some(), self.now, &mut self.rng)?;
         for (id, action) in actions {
             self.trace(&action);
             self.check_action(&action)?;
@@ -245,8 +247,13 @@ impl World {
                 self.consul
                     .list(&address.to_string(), health.map(|health| instance(address, health)));
             }
+            Change::AddStray => {
+ self.cluster.has_stray = true;
+ self.apply(Change::Listing(STRAY, Some(Health::Passing)));
+}
             Change::Leader(has_one) => self.cluster.has_leader = has_one,
             Change::WipeServers => {
+ self.cluster.wipes += 1;
                 self.agent.process.iter_mut().for_each(|process| process.rejected = process.ttl > 0)
             }
             Change::Consul(behaviour) => self.consul.behave(behaviour),

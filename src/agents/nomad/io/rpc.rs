@@ -1,0 +1,102 @@
+//! Finds out whether a server's RPC port would take the client, without making a call there.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use rustls::AlertDescription;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use crate::agents::nomad::logic::{ProbeResult, Refusal};
+use crate::model::Endpoint;
+use crate::model::certificate::Certificate;
+use crate::model::time::{millis, secs};
+use crate::system::files::off_thread;
+use crate::system::tls::TlsSettings;
+
+const TIMEOUT: Duration = secs(1);
+/// Several round trips, and signatures on both sides.
+const HANDSHAKE_TIMEOUT: Duration = secs(2);
+/// A server at its limit closes a connection as soon as it has accepted it.
+const CLOSED_WITHIN: Duration = millis(300);
+/// After this byte, the port speaks TLS.
+const START_TLS: u8 = 0x04;
+
+/// Makes the handshake that the client would, and gives the server's certificate.
+///
+/// That is judged only afterwards, so that a bad one leaves no error in the server's log.
+pub async fn handshake(
+    server: &Endpoint,
+    tls: &TlsSettings,
+) -> Result<Option<Certificate>, ProbeResult> {
+    let Ok(config) = TlsSettings { skip_verify: true, ..tls.clone() }.current().await else {
+        return crate::system::tcp::answers(server)
+            .await
+            .map(|()| None)
+            .map_err(ProbeResult::Silent);
+    };
+    let mut stream = connect(server).await.map_err(ProbeResult::Silent)?;
+    let mut chain = Vec::new();
+    let exchange = async {
+        stream.write_all(&[START_TLS]).await?;
+        let name = ServerName::IpAddress(stream.peer_addr()?.ip().into());
+        let mut stream = TlsConnector::from(config).connect(name, stream).await?;
+        chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        // Under TLS 1.3, a refusal of our certificate comes after the handshake.
+        let _ = stream.shutdown().await;
+        stream.read(&mut [0]).await
+    };
+    let outcome = timeout(HANDSHAKE_TIMEOUT, exchange).await;
+    let outcome = outcome.map_err(|_| ProbeResult::Silent("no answer in time".into()))?;
+    let refused = |refusal| Err(ProbeResult::Refuses(refusal));
+    let alert = outcome.as_ref().err().and_then(alert);
+    if chain.is_empty() && alert.is_none() {
+        return refused(if closes_at_once(server).await {
+            Refusal::ConnectionLimit
+        } else {
+            Refusal::NoTls
+        });
+    }
+    let certificate = chain.first().and_then(Certificate::parse);
+    if let Some(why) = certificate.as_ref().and_then(|it| it.why_out_of_date(SystemTime::now())) {
+        return refused(Refusal::ServerCertificate(why));
+    }
+    let settings = tls.clone();
+    if off_thread(move || settings.is_from_another_ca(&chain)).await {
+        return refused(Refusal::ServerCertificate(
+            "is from another CA than the one that this host trusts".into(),
+        ));
+    }
+    match alert {
+        // The client may have a certificate although we have none.
+        Some(alert) if tls.identity.is_some() => refused(Refusal::OurCertificate {
+            is_unknown_ca: matches!(
+                alert,
+                AlertDescription::UnknownCA | AlertDescription::CertificateRequired
+            ),
+        }),
+        _ => Ok(certificate),
+    }
+}
+
+pub async fn closes_at_once(server: &Endpoint) -> bool {
+    let Ok(mut stream) = connect(server).await else { return false };
+    matches!(timeout(CLOSED_WITHIN, stream.read(&mut [0])).await, Ok(Ok(0) | Err(_)))
+}
+
+async fn connect(server: &Endpoint) -> Result<TcpStream, String> {
+    let stream = timeout(TIMEOUT, TcpStream::connect(server.to_string())).await;
+    let stream = stream.map_err(|_| "no answer in time")?.map_err(|error| error.to_string())?;
+    let _ = stream.set_nodelay(true);
+    Ok(stream)
+}
+
+fn alert(error: &io::Error) -> Option<AlertDescription> {
+    match error.get_ref()?.downcast_ref()? {
+        rustls::Error::AlertReceived(alert) => Some(*alert),
+        _ => None,
+    }
+}

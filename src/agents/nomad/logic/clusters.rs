@@ -1,0 +1,290 @@
+//! Knows which cluster is this client's, and keeps other clusters' servers away from it.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::memory::Exclusion;
+use super::{Candidate, ClientInfo, ClusterId, Memory, ProbeResult, Rank};
+use crate::model::text::some_of;
+use crate::model::time::secs;
+use crate::model::{Endpoint, Problem, Reason, ServerSet};
+
+pub const FORGET_HINT: &str = "Bring this client's servers back. To move it to the other cluster, stop rejoin, delete nomad.cluster.json from its state folder, and start it.";
+
+/// A cluster that is smaller than ours was is more likely a stray than its replacement.
+const SMALLER_WAITS: Duration = secs(5 * 60);
+const MAX_OTHERS: usize = 16;
+
+/// How far a server that answers is trusted, from most to least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Own,
+    /// We have no cluster yet, or it is of a new one, or it cannot be asked.
+    Unproven,
+    /// It turned our probe away. The client's own certificate may still be better than ours.
+    LastResort,
+}
+
+/// The cluster behind the servers that the client is heartbeating to.
+#[derive(Debug)]
+struct Current {
+    servers: Vec<Endpoint>,
+    cluster: ClusterId,
+}
+
+#[derive(Debug, Default)]
+pub struct Clusters {
+    pub memory: Memory,
+    region: Option<String>,
+    current: Option<Current>,
+    /// With no cluster of our own, the largest of several.
+    largest: Option<ClusterId>,
+    /// Listed servers that have a leader, of a cluster that the client is not in.
+    elsewhere: BTreeSet<Endpoint>,
+    /// Servers of a new and smaller cluster, while it has yet to wait.
+    waiting: BTreeSet<Endpoint>,
+    smaller_since: Option<Instant>,
+}
+
+impl Clusters {
+    pub fn new(saved: Option<Memory>, selection: String, region: Option<String>) -> Self {
+        let kept = saved.filter(|memory| memory.selection == selection);
+        let memory = kept.unwrap_or(Memory { selection, ..Memory::default() });
+        Self { memory, region, ..Self::default() }
+    }
+
+    pub fn region(&self) -> Option<&str> {
+        self.region.as_deref()
+    }
+
+    pub fn has_own(&self) -> bool {
+        self.memory.own.is_some()
+    }
+
+    /// Says whether the region has changed.
+    pub fn client_was_read(&mut self, client: &ClientInfo) -> bool {
+        let is_still_there = |current: &mut Current| {
+            current.servers.iter().any(|one| client.known_servers.contains(one))
+        };
+        if self.current.take_if(|current| !is_still_there(current)).is_some() {
+            self.elsewhere.clear();
+        }
+        if let Some(current) = &mut self.current {
+            current.servers.clone_from(&client.known_servers);
+        }
+        self.region.replace(client.region.clone()).as_ref() != Some(&client.region)
+    }
+
+    pub fn has_identified_the_client(&self) -> bool {
+        self.current.is_some()
+    }
+
+    fn is_own(&self, cluster: &ClusterId) -> bool {
+        self.memory.own.as_ref().is_some_and(|own| own.is_same(cluster))
+    }
+
+    fn is_other(&self, cluster: &ClusterId) -> bool {
+        let is_smaller_of_several =
+            cluster.is_known() && self.largest.as_ref().is_some_and(|it| !it.is_same(cluster));
+        !self.is_own(cluster)
+            && (is_smaller_of_several || self.memory.others.iter().any(|it| it.is_same(cluster)))
+    }
+
+    /// `None` for a server that the client must not be given.
+    pub fn standing(&self, server: &Candidate, result: &ProbeResult) -> Option<Standing> {
+        let is_doubtful = server.rank == Rank::Failing || self.is_kept_out(&server.address);
+        match result {
+            ProbeResult::Silent(_) | ProbeResult::Leaderless => None,
+            ProbeResult::PortOpen => (!is_doubtful).then_some(Standing::Unproven),
+            ProbeResult::Refuses(_) => (!is_doubtful).then_some(Standing::LastResort),
+            ProbeResult::Ready(info) if !info.serves(self.region()) => None,
+            ProbeResult::Ready(info) if self.is_own(&info.cluster) => Some(Standing::Own),
+            ProbeResult::Ready(info) => {
+                let may_use =
+                    !self.is_other(&info.cluster) && !self.waiting.contains(&server.address);
+                may_use.then_some(Standing::Unproven)
+            }
+        }
+    }
+
+    fn is_kept_out(&self, server: &Endpoint) -> bool {
+        self.memory.excluded.contains_key(server) || self.waiting.contains(server)
+    }
+
+    /// Takes in one round of probes. `joined` is the client, if it heartbeats on time to the servers
+    /// that it names.
+    pub fn learn(
+        &mut self,
+        results: &[(Candidate, ProbeResult)],
+        joined: Option<&ClientInfo>,
+        list: &ServerSet,
+        now: Instant,
+    ) {
+        let mut alive = Vec::new();
+        for (Candidate { address, .. }, result) in results {
+            match result.info() {
+                Some(info) if !info.serves(self.region()) => {
+                    self.memory.excluded.insert(address.clone(), Exclusion::OtherRegion);
+                }
+                Some(info) if info.cluster.is_known() => alive.push((address, &info.cluster)),
+                Some(_) => drop(self.memory.excluded.remove(address)),
+                None => {}
+            }
+        }
+        self.find_largest(&alive, list);
+        if let Some(client) = joined {
+            self.identify(client, &alive, list);
+        }
+        self.take_back_previous(&alive);
+        self.note_others(&alive);
+        self.sort_servers(&alive, now);
+        self.memory.excluded.retain(|server, _| {
+            list.contains(server) || results.iter().any(|(it, _)| it.address == *server)
+        });
+    }
+
+    fn find_largest(&mut self, alive: &[(&Endpoint, &ClusterId)], list: &ServerSet) {
+        let listed = || {
+            alive.iter().filter(|(server, _)| list.contains(server)).map(|(_, cluster)| *cluster)
+        };
+        // Of equal ones it takes the last by address, so that all hosts choose the same.
+        let largest = listed().max_by_key(|cluster| cluster.size());
+        let is_one_of_several =
+            |largest: &&ClusterId| listed().any(|other| !other.is_same(largest));
+        self.largest = largest.filter(is_one_of_several).filter(|_| !self.has_own()).cloned();
+        self.memory.was_chosen_by_size |= self.largest.is_some();
+    }
+
+    fn identify(
+        &mut self,
+        client: &ClientInfo,
+        alive: &[(&Endpoint, &ClusterId)],
+        list: &ServerSet,
+    ) {
+        let known = &client.known_servers;
+        let found =
+            alive.iter().find(|(server, _)| known.contains(server)).map(|(_, it)| (*it).clone());
+        // A server in the client's own agent is not probed.
+        let own_agent =
+            client.is_own_only_server.then(|| ClusterId::new(Vec::new(), known.iter().cloned()));
+        let Some(cluster) = found.or(own_agent) else { return };
+        let listed = || alive.iter().filter(|(server, _)| list.contains(server));
+        self.elsewhere =
+            listed().filter(|(_, it)| !it.is_same(&cluster)).map(|(it, _)| (*it).clone()).collect();
+        let is_listed = known.iter().any(|one| list.contains(one))
+            || listed().any(|(_, it)| it.is_same(&cluster));
+        if !self.is_own(&cluster)
+            && !self.is_other(&cluster)
+            && is_listed
+            && !client.is_own_only_server
+        {
+            self.memory.previous = self.memory.own.replace(cluster.clone());
+            self.memory.own_servers.clear();
+            self.largest = None;
+        }
+        if self.is_own(&cluster) {
+            self.memory.own_servers =
+                list.addresses().filter(|one| known.contains(one)).cloned().collect();
+        }
+        self.current = Some(Current { servers: known.clone(), cluster });
+    }
+
+    fn take_back_previous(&mut self, alive: &[(&Endpoint, &ClusterId)]) {
+        let has_returned =
+            |previous: &mut ClusterId| alive.iter().any(|(_, it)| it.is_same(previous));
+        if let Some(previous) = self.memory.previous.take_if(has_returned) {
+            self.memory.others.extend(self.memory.own.replace(previous));
+            self.memory.own_servers.clear();
+        }
+    }
+
+    fn note_others(&mut self, alive: &[(&Endpoint, &ClusterId)]) {
+        let Some((_, own)) = alive.iter().find(|(_, cluster)| self.is_own(cluster)) else { return };
+        self.memory.own = Some((*own).clone());
+        for (_, cluster) in alive.iter().filter(|(_, cluster)| !cluster.is_same(own)) {
+            self.memory.others.retain(|known| !known.is_same(cluster));
+            self.memory.others.insert(0, (*cluster).clone());
+        }
+        self.memory.others.truncate(MAX_OTHERS);
+    }
+
+    fn sort_servers(&mut self, alive: &[(&Endpoint, &ClusterId)], now: Instant) {
+        let own_size = self.memory.own.as_ref().map_or(0, ClusterId::size);
+        self.waiting.clear();
+        for (server, cluster) in alive {
+            self.memory.excluded.remove(server);
+            if self.is_other(cluster) {
+                self.memory.excluded.insert((*server).clone(), Exclusion::OtherCluster);
+                self.memory.own_servers.remove(server);
+            } else if !self.is_own(cluster) && cluster.size() < own_size {
+                self.waiting.insert((*server).clone());
+            }
+        }
+        self.smaller_since = (!self.waiting.is_empty()).then(|| self.smaller_since.unwrap_or(now));
+        if self.smaller_since.is_some_and(|since| now >= since + SMALLER_WAITS) {
+            self.waiting.clear();
+        }
+    }
+
+    /// The list for the drop-in. It is empty only if `list` is.
+    pub fn servers_to_write(&self, list: &ServerSet) -> ServerSet {
+        if self.memory.excluded.is_empty() && self.waiting.is_empty() {
+            return list.clone();
+        }
+        let kept: Vec<_> =
+            list.iter().filter(|it| !self.is_kept_out(&it.address)).cloned().collect();
+        let remembered = self.memory.own_servers.iter().cloned().collect();
+        [kept.into(), remembered]
+            .into_iter()
+            .find(|it: &ServerSet| !it.is_empty())
+            .unwrap_or(list.clone())
+    }
+
+    /// The client heartbeats to a cluster that is known not to be its own.
+    pub fn is_client_astray(&self) -> bool {
+        self.has_own()
+            && self.current.as_ref().is_some_and(|current| self.is_other(&current.cluster))
+    }
+
+    /// For a client that heartbeats.
+    pub fn wrong_cluster(&self, client: &ClientInfo) -> Option<Problem> {
+        let current = self.current.as_ref().filter(|current| !self.is_own(&current.cluster))?;
+        let (joined, listed) = (some_of(&current.servers), some_of(&self.elsewhere));
+        let problem =
+            |message: String, hint| Some(Problem::new(Reason::WrongCluster, message).hint(hint));
+        if self.is_client_astray() {
+            problem(
+                format!("the client heartbeats to {joined}, which is not of its own cluster"),
+                FORGET_HINT,
+            )
+        } else if self.elsewhere.is_empty() {
+            None
+        } else if client.is_own_only_server {
+            problem(
+                format!(
+                    "the client has joined its own one-node server, and not the cluster of {listed}"
+                ),
+                "Remove the server block from this host's Nomad config, empty its data_dir, and restart it.",
+            )
+        } else {
+            problem(
+                format!(
+                    "the client heartbeats to {joined}, and the cluster that Consul lists is that of {listed}"
+                ),
+                "Correct service and tags, or remove the other cluster's servers from the client's config and restart it.",
+            )
+        }
+    }
+
+    /// A stray beside a cluster that we were already in does no harm, and is not reported.
+    pub fn several_clusters(&self, list: &ServerSet) -> Option<Problem> {
+        let excluded = self.memory.excluded.iter();
+        let strays = excluded
+            .filter(|(server, why)| **why == Exclusion::OtherCluster && list.contains(server));
+        let strays = some_of(strays.map(|(server, _)| server));
+        (self.memory.was_chosen_by_size && !strays.is_empty()).then(|| {
+            let message = format!("the service lists several clusters; rejoin prefers the largest, and leaves out {strays}");
+            Problem::new(Reason::SeveralClusters, message)
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! Finds out, in Nomad's own words, why a client is out, and what those words mean.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::client::{ClientMonitor, ClientState};
+use super::{Action, LogExcerpt, LogSource};
+use crate::engine::Job;
+use crate::model::time::{Backoff, Clock, secs};
+use crate::model::{Problem, Reason};
+
+/// Most rescues are over by then, and cost no look at the log.
+const QUICK_RESCUE: Duration = secs(2);
+/// Outlasts the longest pause between two of the client's attempts.
+const ERROR_VALID_FOR: Duration = secs(75);
+const STORED_LOG: Backoff = Backoff { first: secs(1), max: secs(10) };
+const MONITOR_PAUSE: Duration = secs(3);
+
+/// An error that the client got from its servers.
+#[derive(Debug)]
+struct RpcError {
+    words: String,
+    at: Instant,
+}
+
+#[derive(Debug, Default)]
+pub struct Diagnosis {
+    /// A single pass has no time to wait for the next error.
+    is_single_pass: bool,
+    out_since: Option<Instant>,
+    stored_job: Job,
+    monitor_job: Job,
+    rpc_error: Option<RpcError>,
+    start_error: Option<String>,
+}
+
+/// What an error means.
+#[derive(Debug)]
+pub enum Cause {
+    /// A restart would meet it again.
+    Lasting(Problem),
+    /// The servers have forgotten a node that was registered. A restart registers it anew.
+    Forgotten(Problem),
+    Unrecognised(String),
+}
+
+impl Diagnosis {
+    pub fn new(is_single_pass: bool) -> Self {
+        Self { is_single_pass, ..Self::default() }
+    }
+
+    pub fn plan(&mut self, client: &ClientMonitor, clock: &mut Clock) -> Vec<Action> {
+        let state = client.state(clock);
+        match state {
+            ClientState::Joined => {
+                (self.out_since, self.rpc_error, self.start_error) = (None, None, None)
+            }
+            ClientState::Stranded | ClientState::Absent(_) if self.out_since.is_none() => {
+                self.out_since = Some(clock.now);
+                self.stored_job.run_now(clock);
+            }
+            _ => {}
+        }
+        let is_out = matches!(state, ClientState::Stranded | ClientState::Absent(_));
+        if !is_out || !self.has_lasted(clock) {
+            return Vec::new();
+        }
+        let can_monitor = state == ClientState::Stranded
+            && client.accepts_calls()
+            && !client.is_stalled(clock)
+            && !self.is_single_pass;
+        let mut actions = Vec::new();
+        if self.stored_job.is_due(clock) {
+            self.stored_job.start(clock);
+            actions.push(Action::ReadLog(LogSource::Stored));
+        }
+        if can_monitor && self.monitor_job.is_due(clock) {
+            self.monitor_job.start(clock);
+            actions.push(Action::ReadLog(LogSource::Monitor));
+        }
+        actions
+    }
+
+    /// The client has been out for longer than a rescue that goes well.
+    pub fn has_lasted(&self, clock: &mut Clock) -> bool {
+        self.out_since
+            .is_some_and(|since| self.is_single_pass || clock.reached(since + QUICK_RESCUE))
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.stored_job.is_running()
+    }
+
+    pub fn log_read(&mut self, source: LogSource, excerpt: LogExcerpt, clock: &mut Clock) {
+        match source {
+            LogSource::Monitor => self.monitor_job.finish(MONITOR_PAUSE, clock),
+            LogSource::Stored => {
+                self.stored_job.retry(STORED_LOG, Duration::ZERO, clock);
+                self.start_error = excerpt.start_error;
+            }
+        }
+        if let Some((words, age)) = excerpt.rpc_error
+            && let Some(at) = clock.now.checked_sub(age)
+        {
+            self.note(&words, at);
+        }
+    }
+
+    /// Takes in the reply to a push or a forwarded call. It counts only if it is recognised, as
+    /// the log has the error that matters.
+    pub fn call_failed(&mut self, reply: &str, now: Instant) {
+        if explain(reply).is_some() {
+            self.note(reply, now);
+        }
+    }
+
+    fn note(&mut self, words: &str, at: Instant) {
+        let words = words.trim().rsplit("rpc error: ").next().unwrap_or_default();
+        // The words become a message, which must not change with each port or time in them.
+        let shape = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+        match &mut self.rpc_error {
+            Some(last) if last.at > at => {}
+            Some(last) if shape(&last.words) == shape(words) => last.at = at,
+            _ => self.rpc_error = Some(RpcError { words: words.to_owned(), at }),
+        }
+    }
+
+    pub fn start_error(&self) -> Option<&str> {
+        self.start_error.as_deref()
+    }
+
+    /// For a stranded client. `intro_token` is its `intro_token.jwt`, if it has one.
+    pub fn cause(
+        &self,
+        client: &ClientMonitor,
+        intro_token: Option<&Path>,
+        now: Instant,
+    ) -> Option<Cause> {
+        let is_current = |error: &&RpcError| {
+            now < error.at + ERROR_VALID_FOR
+                && !client.heartbeat().is_some_and(|beat| beat.came_after(error.at))
+        };
+        let words = &self.rpc_error.as_ref().filter(is_current)?.words;
+        if !words.contains("Permission denied") {
+            return Some(
+                explain(words).map_or_else(|| Cause::Unrecognised(words.clone()), Cause::Lasting),
+            );
+        }
+        let rejected = |message: &str, hint: &str| {
+            Problem::new(Reason::NodeRejected, message).hint(hint).detail(words)
+        };
+        Some(match intro_token {
+            Some(file) => Cause::Lasting(rejected(
+                "the servers refuse this node, whose introduction token in intro_token.jwt may be expired or from before a wipe",
+                &format!(
+                    "Delete {} and restart the client. If the servers require a token, put a new one there.",
+                    file.display()
+                ),
+            )),
+            None if client.heartbeat().is_some() => Cause::Forgotten(rejected(
+                "the servers no longer know this node, as after their state was wiped",
+                "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
+            )),
+            None => Cause::Lasting(rejected(
+                "the servers refuse to register this node: they require an introduction token, or do not accept its stored identity",
+                "Put the output of `nomad node intro create` in intro_token.jwt in the client's state folder, and restart it.",
+            )),
+        })
+    }
+}
+
+fn explain(words: &str) -> Option<Problem> {
+    let problem = if words.contains("secret ID does not match") {
+        Problem::new(Reason::NodeRejected, "the servers know this node's ID with another secret")
+            .hint("Restore secret-id in the client's state folder, or delete client-id there to join as a new node. Then restart it.")
+    } else if words.contains("No path to region") {
+        Problem::new(Reason::WrongRegion, "the client's servers have no path to its region")
+    } else if words.contains("No cluster leader") {
+        Problem::new(Reason::NoLeader, "the servers answer, but have no leader")
+    } else {
+        let start = words.find("x509: ").or(words.find("tls: "))?;
+        // What follows holds the present time.
+        let fault = words.split_at(start).1.split(": current time").next()?.lines().next()?;
+        Problem::new(Reason::TlsFailed, format!("the client's TLS with its servers fails: {fault}"))
+    };
+    Some(problem.detail(words))
+}

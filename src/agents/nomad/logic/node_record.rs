@@ -1,0 +1,124 @@
+//! Asks the servers, rarely, what only they know about this node and our token.
+
+use std::time::Duration;
+
+use super::{Action, ClientInfo};
+use crate::engine::Job;
+use crate::model::time::{Clock, secs};
+use crate::model::{Problem, Reason, Warning, WarningReason};
+
+/// How a client, or the servers' record of it, names the node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub id: String,
+    /// Empty if the client takes its host's name.
+    pub name: String,
+    pub http_address: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeRecord {
+    pub node: NodeFacts,
+    pub is_draining: bool,
+    pub is_eligible: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenFlaw {
+    LacksWrite,
+    /// Nomad's client forgets a role's policies when it cannot reach a server.
+    HasRole,
+}
+
+#[derive(Debug, Default)]
+pub struct NodeMonitor {
+    job: Job,
+    has_started: bool,
+    record: Option<NodeRecord>,
+    token_flaw: Option<TokenFlaw>,
+}
+
+/// How often a healthy host may ask the servers something. The TTL passes 20 s at 500 clients and
+/// then grows with the fleet, so no fleet asks more than about 17 times a second.
+pub fn rarely(ttl: Duration) -> Duration {
+    (ttl.saturating_sub(secs(20)) * 10).max(secs(30))
+}
+
+impl NodeMonitor {
+    /// For a client that is joined. `needs_push` is false if we only ever observe.
+    pub fn plan(
+        &mut self,
+        client: &ClientInfo,
+        needs_push: bool,
+        splay: Duration,
+        clock: &mut Clock,
+    ) -> Option<Action> {
+        if !self.has_started {
+            self.has_started = true;
+            self.job.run_within(splay, clock);
+        }
+        self.job.is_due(clock).then(|| {
+            self.job.start(clock);
+            let node_id = Some(client.node.id.clone()).filter(|id| !id.is_empty());
+            Action::AskServers { node_id, checks_token: client.has_acls && needs_push }
+        })
+    }
+
+    pub fn asked(
+        &mut self,
+        record: Option<NodeRecord>,
+        token_flaw: Option<TokenFlaw>,
+        ttl: Duration,
+        clock: &mut Clock,
+    ) {
+        self.job.finish(clock.about(rarely(ttl)), clock);
+        (self.record, self.token_flaw) = (record, token_flaw);
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.job.is_running()
+    }
+
+    /// The client has stopped, and may come back with another address.
+    pub fn forget_record(&mut self) {
+        (self.record, self.has_started) = (None, false);
+    }
+
+    fn record_of(&self, client: &ClientInfo) -> Option<&NodeRecord> {
+        self.record.as_ref().filter(|record| record.node.id == client.node.id)
+    }
+
+    /// Two hosts with one ID both heartbeat, and the servers list the one that registered last.
+    pub fn duplicate(&self, client: &ClientInfo) -> Option<Problem> {
+        let (listed, own) = (&self.record_of(client)?.node, &client.node);
+        let differs = |listed: &str, own: &str| !own.is_empty() && listed != own;
+        (differs(&listed.http_address, &own.http_address) || differs(&listed.name, &own.name)).then(
+            || {
+                let NodeFacts { id, name, http_address } = listed;
+                Problem::new(
+                    Reason::DuplicateNode,
+                    format!("{name:?} at {http_address} also uses this node's ID, {id}"),
+                )
+            },
+        )
+    }
+
+    pub fn warnings(&self, client: Option<&ClientInfo>) -> impl Iterator<Item = Warning> {
+        let cannot_push = self.token_flaw.map(|flaw| match flaw {
+            TokenFlaw::LacksWrite => "the Nomad token lacks agent:write, so rejoin could not rescue the client",
+            TokenFlaw::HasRole => "the Nomad token has a role, and a client refuses such a token once it has lost its servers",
+        });
+        let not_schedulable = match client.and_then(|client| self.record_of(client)) {
+            Some(record) if record.is_draining => Some("the node is draining"),
+            Some(record) if !record.is_eligible => {
+                Some("the node is ineligible, and gets no new work")
+            }
+            _ => None,
+        };
+        let found = [
+            (WarningReason::CannotPush, cannot_push),
+            (WarningReason::NotSchedulable, not_schedulable),
+        ];
+        found.into_iter().filter_map(|(reason, message)| Some(Warning::new(reason, message?)))
+    }
+}

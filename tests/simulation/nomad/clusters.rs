@@ -1,0 +1,95 @@
+//! A stray one-node server in the catalog, and what it costs to know the right cluster.
+
+use rejoin::model::{Health, Reason, State};
+
+use super::model::Setup;
+use super::model::cluster::{Liveness, STRAY};
+use super::model::faults::Change;
+use super::model::world::World;
+use crate::harness::{MINUTE, Ms, SECOND};
+
+fn joined(servers: usize, seed: u64) -> World {
+    let mut world = World::new(Setup { servers, remove_after: 3 * SECOND, ..Setup::default() }, seed);
+    world.run_for(2 * SECOND).unwrap();
+    world
+}
+
+fn set_all(world: &mut World, life: Liveness, health: Health) {
+    for server in 0..world.cluster.unused_id() {
+        world.apply(Change::Server(server, life));
+        world.apply(Change::Listing(server, Some(health)));
+    }
+}
+
+fn has_stray(world: &World) -> bool {
+    let stray = world.cluster.address(STRAY);
+    world.agent.process.as_ref().is_some_and(|client| client.known.contains(&STRAY))
+        || world.disk.drop_in.as_ref().unwrap().contains(&stray)
+        || world.disk.ip_file.contains(&stray)
+}
+
+#[track_caller]
+fn assert_kept_out(world: &mut World, span: Ms) {
+    for _ in 0..span / SECOND {
+        world.run_for(SECOND).unwrap();
+        assert!(!has_stray(world), "at {} ms", world.elapsed());
+    }
+}
+
+#[test]
+fn a_stray_that_was_seen_beside_our_cluster_is_never_used_even_by_a_new_process() {
+    for seed in 0..20 {
+        let mut world = joined(1, seed);
+        world.apply(Change::AddStray);
+        assert_kept_out(&mut world, 2 * SECOND);
+        assert_eq!(world.state(), State::Joined);
+        set_all(&mut world, Liveness::Refusing, Health::Critical);
+        assert_kept_out(&mut world, MINUTE);
+        [Change::KillRejoin, Change::StartRejoin].into_iter().for_each(|it| world.apply(it));
+        assert_kept_out(&mut world, 10 * MINUTE);
+        assert!(world.problem(Reason::ServersUnreachable).unwrap().message.contains("belongs to another"));
+        set_all(&mut world, Liveness::Up, Health::Passing);
+        world.converge().unwrap();
+    }
+}
+
+#[test]
+fn a_smaller_cluster_that_appears_in_an_outage_waits_and_ours_wins_when_it_returns() {
+    for seed in 0..20 {
+        let mut world = joined(3, seed);
+        set_all(&mut world, Liveness::Refusing, Health::Critical);
+        world.run_for(SECOND).unwrap();
+        world.apply(Change::AddStray);
+        assert_kept_out(&mut world, 4 * MINUTE);
+        world.run_for(2 * MINUTE).unwrap();
+        assert_eq!(world.agent.process.as_ref().unwrap().known, [STRAY]);
+        set_all(&mut world, Liveness::Up, Health::Passing);
+        world.run_for(2 * SECOND).unwrap();
+        assert!(world.has_converged(), "{:?}", world.status());
+    }
+}
+
+#[test]
+fn a_host_with_no_memory_says_that_it_sees_two_clusters_and_takes_the_larger() {
+    let mut world = World::new(Setup { first_boot: true, ..Setup::default() }, 1);
+    world.apply(Change::AddStray);
+    world.run_for(SECOND).unwrap();
+    world.apply(Change::StartAgent);
+    assert_kept_out(&mut world, MINUTE);
+    assert_eq!(world.state(), State::Degraded);
+    assert!(world.problem(Reason::SeveralClusters).is_some());
+    world.apply(Change::Listing(STRAY, None));
+    world.converge().unwrap();
+}
+
+#[test]
+fn a_healthy_host_probes_each_server_once_an_hour_and_two_for_a_newcomer() {
+    let mut world = joined(3, 1);
+    world.run_for(50 * MINUTE).unwrap();
+    assert_eq!(world.log.survey_probes.len(), 3);
+    world.run_for(15 * MINUTE).unwrap();
+    assert_eq!(world.log.survey_probes.len(), 6);
+    world.apply(Change::AddStray);
+    world.run_for(30 * MINUTE).unwrap();
+    assert_eq!((world.log.survey_probes.len(), world.log.server_probes.len()), (8, 0));
+}
