@@ -1,9 +1,10 @@
 //! `rejoin fleet`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::output::Colour;
 use super::{Failure, output};
 use crate::consul::Consul;
 use crate::consul::fleet::HostState;
@@ -17,7 +18,17 @@ struct Summary<'a> {
     states: BTreeMap<&'static str, usize>,
     /// The worst first, then the largest.
     groups: Vec<Group<'a>>,
+    /// The largest first.
+    warnings: Vec<WarningGroup<'a>>,
     hosts: &'a [HostState],
+}
+
+#[derive(Serialize)]
+struct WarningGroup<'a> {
+    reason: &'a str,
+    count: usize,
+    #[serde(skip)]
+    members: Vec<&'a HostState>,
 }
 
 #[derive(Serialize)]
@@ -71,7 +82,8 @@ impl<'a> Summary<'a> {
         groups.sort_by_key(|group| std::cmp::Reverse((group.state, group.count)));
         let count =
             |state: State| (state.name(), hosts.iter().filter(|host| host.state == state).count());
-        Self { total: hosts.len(), states: State::ALL.map(count).into(), groups, hosts }
+        let (states, warnings) = (State::ALL.map(count).into(), WarningGroup::all(hosts));
+        Self { total: hosts.len(), states, groups, warnings, hosts }
     }
 
     fn print(&self) {
@@ -91,6 +103,41 @@ impl<'a> Summary<'a> {
                 let target = target.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
                 output::say(format_args!("  {node} ({address}) {target}{message}"));
             }
+        }
+        self.warnings.iter().for_each(WarningGroup::print);
+    }
+}
+
+impl<'a> WarningGroup<'a> {
+    /// A fleet's hosts mostly warn alike, so a few stand for the rest.
+    const MAX_LISTED: usize = 5;
+
+    fn all(hosts: &'a [HostState]) -> Vec<Self> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for host in hosts {
+            let reasons: BTreeSet<_> = host.warnings.iter().map(|it| it.reason.as_str()).collect();
+            reasons.into_iter().for_each(|reason| by_reason.entry(reason).or_default().push(host));
+        }
+        let group = |(reason, members): (_, Vec<_>)| Self { reason, count: members.len(), members };
+        let mut groups: Vec<Self> = by_reason.into_iter().map(group).collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        groups
+    }
+
+    fn print(&self) {
+        let Self { reason, count, members } = self;
+        output::say("");
+        output::say_coloured("", "warning", Colour::Yellow, &format!(" {reason}: {count}"));
+        for HostState { node, address, warnings, .. } in members.iter().take(Self::MAX_LISTED) {
+            for it in warnings.iter().filter(|warning| warning.reason == *reason) {
+                output::say(format_args!("  {node} ({address}) {}: {}", it.target, it.message));
+            }
+        }
+        if *count > Self::MAX_LISTED {
+            output::say(format_args!(
+                "  and {} more, which --json lists",
+                count - Self::MAX_LISTED
+            ));
         }
     }
 }

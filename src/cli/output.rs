@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Failure;
 use crate::model::text::{escaped, some_of};
-use crate::model::{State, Status, TargetStatus};
+use crate::model::{Problem, State, Status, TargetStatus};
 
 pub fn say(line: impl Display) {
     let _ = writeln!(io::stdout(), "{}", escaped(&line.to_string()));
@@ -45,7 +45,7 @@ pub fn say_coloured(before: &str, word: &str, colour: Colour, after: &str) {
     let _ = writeln!(io::stdout(), "{before}\x1b[{code}m{word}\x1b[0m{after}");
 }
 
-pub fn headline(target: &TargetStatus, rest: impl AsRef<str>) {
+pub fn headline<R, W>(target: &TargetStatus<R, W>, rest: impl AsRef<str>) {
     say_coloured(
         &format!("{}: ", target.name),
         target.state.name(),
@@ -63,18 +63,23 @@ pub fn json(value: &impl Serialize) {
     let _ = serde_json::to_writer_pretty(&mut out, value).map(|()| writeln!(out));
 }
 
-pub fn status(status: &Status) {
+fn explain(label: &str, problem: &Problem<impl Display>) {
+    say(format_args!("  {label}{problem}"));
+    if let Some(detail) = &problem.detail {
+        say(format_args!("    detail: {detail}"));
+    }
+    say(format_args!("    next: {}", problem.hint));
+}
+
+pub fn status(status: &Status<impl Display, impl Display>) {
     for target in &status.targets {
         headline(target, if target.observe_only { " (observe only)" } else { "" });
-        for problem in &target.problems {
-            say(format_args!("  {problem}"));
-            if let Some(detail) = &problem.detail {
-                say(format_args!("    detail: {detail}"));
-            }
-            say(format_args!("    next: {}", problem.hint));
-        }
-        if let Some(evidence) = &target.evidence {
-            say(format_args!("  evidence: {evidence}"));
+        target.problems.iter().for_each(|problem| explain("", problem));
+        target.warnings.iter().for_each(|warning| explain("warning ", warning));
+        let facts =
+            [("since", &target.since), ("evidence", &target.evidence), ("node", &target.node_id)];
+        for (label, fact) in facts {
+            fact.iter().for_each(|fact| say(format_args!("  {label}: {fact}")));
         }
         match target.servers.is_empty() {
             true => say("  servers: none yet"),
@@ -86,7 +91,7 @@ pub fn status(status: &Status) {
     }
 }
 
-pub fn readiness(status: &Status) -> Result<(), Failure> {
+pub fn readiness<R, W>(status: &Status<R, W>) -> Result<(), Failure> {
     if status.worst().is_ready() { Ok(()) } else { Err(Failure::NotReady) }
 }
 

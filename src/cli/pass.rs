@@ -26,6 +26,8 @@ pub async fn run(config: &Config, mode: Mode) -> Result<(Status, Vec<Inspection>
     let inspections = join_all(passes).await;
     let mut status = statuses.status();
     for (target, inspection) in status.targets.iter_mut().zip(&inspections) {
+        // One pass cannot tell how long a state has lasted.
+        target.since = None;
         for diagnostic in &inspection.diagnostics {
             if let Finding::Failed(problem) = &diagnostic.finding {
                 target.add(problem.clone());

@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Failure, output};
 use crate::daemon::{Config, Flags};
-use crate::model::Status;
+use crate::model::text::some_of;
+use crate::model::{Reason, ReportedStatus, WarningReason};
 use crate::system::http::{Call, Client, Location, json};
 
 pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
@@ -15,11 +16,23 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
     } else {
         output::status(&status)
     }
+    note_new_reasons(&status);
     output::readiness(&status)
 }
 
+fn note_new_reasons(status: &ReportedStatus) {
+    let problems = status.targets.iter().flat_map(|target| &target.problems);
+    let warnings = status.targets.iter().flat_map(|target| &target.warnings);
+    let problems = problems.filter(|it| Reason::from_name(&it.reason).is_none());
+    let warnings = warnings.filter(|it| WarningReason::from_name(&it.reason).is_none());
+    let new = some_of(problems.chain(warnings).map(|it| &it.reason));
+    if !new.is_empty() {
+        output::warnings(&[format!("the daemon is newer: this release does not know {new}")]);
+    }
+}
+
 /// The daemon's status, and the JSON that it came in, which may have fields that we do not know.
-pub async fn ask(listen: SocketAddr) -> Result<(Status, serde_json::Value), String> {
+pub async fn ask(listen: SocketAddr) -> Result<(ReportedStatus, serde_json::Value), String> {
     let address = match listen {
         SocketAddr::V4(any) if any.ip().is_unspecified() => {
             (Ipv4Addr::LOCALHOST, any.port()).into()

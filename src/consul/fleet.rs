@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::health::check_health;
 use super::{Consul, reply};
+use crate::model::health_text::{StateLine, WarningLine};
 use crate::model::text::{one_line, url_part};
 use crate::model::time::secs;
 use crate::model::{Health, Problem, State};
@@ -20,6 +21,21 @@ pub struct HostState {
     /// One of the daemon's reasons, or `host_down`, `sidecar_down` or `no_report`.
     pub reason: Option<String>,
     pub message: String,
+    /// Of all its targets.
+    pub warnings: Vec<HostWarning>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct HostWarning {
+    pub target: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl From<WarningLine<'_>> for HostWarning {
+    fn from(WarningLine { target, reason, message }: WarningLine) -> Self {
+        Self { target: target.into(), reason: reason.into(), message: one_line(message, 600) }
+    }
 }
 
 #[derive(Deserialize)]
@@ -80,6 +96,7 @@ impl Entry {
             target: target.map(str::to_owned),
             reason: reason.map(str::to_owned),
             message: one_line(message, 600),
+            warnings: Vec::new(),
         };
         let is_critical =
             |check: &&Check| check_health(&check.id, &check.status) == Health::Critical;
@@ -90,10 +107,13 @@ impl Entry {
             return host(State::Unknown, None, Some("host_down"), &serf.output);
         }
         let own = || self.checks.iter().filter(|check| !check.service_id.is_empty());
-        let lines = own().flat_map(|check| body_of(&check.output).lines()).filter_map(parse_line);
-        let worst = lines.max_by_key(|line| line.state);
+        let lines = || own().flat_map(|check| body_of(&check.output).lines());
+        let worst = lines().filter_map(StateLine::parse).max_by_key(|line| line.state);
         match (worst, own().filter(is_critical).find(|check| !check.output.is_empty())) {
-            (Some(line), _) => host(line.state, Some(line.target), line.reason, line.message),
+            (Some(line), _) => HostState {
+                warnings: lines().filter_map(WarningLine::parse).map(HostWarning::from).collect(),
+                ..host(line.state, Some(line.target), line.reason, line.message)
+            },
             (None, Some(check)) => host(State::Unknown, None, Some("sidecar_down"), &check.output),
             (None, None) => {
                 host(State::Unknown, None, Some("no_report"), "its check has no /health line")
@@ -105,20 +125,4 @@ impl Entry {
 /// Consul writes `HTTP GET URL: STATUS Output: BODY`.
 fn body_of(output: &str) -> &str {
     output.split_once(" Output: ").map_or(output, |(_, body)| body)
-}
-
-struct Line<'a> {
-    target: &'a str,
-    state: State,
-    reason: Option<&'a str>,
-    message: &'a str,
-}
-
-/// Reads `NAME: STATE`, then perhaps ` REASON: message`. A newer host may have a new reason.
-fn parse_line(line: &str) -> Option<Line<'_>> {
-    let (target, rest) = line.split_once(": ")?;
-    let (state, problem) = rest.split_once(' ').unwrap_or((rest, ""));
-    let state = State::ALL.into_iter().find(|known| known.name() == state)?;
-    let (reason, message) = problem.split_once(": ").unzip();
-    Some(Line { target, state, reason, message: message.unwrap_or_default() })
 }

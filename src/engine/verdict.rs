@@ -66,7 +66,6 @@ impl Verdict {
             state,
             servers: view.servers.clone(),
             evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
-            warnings: self.warnings,
             node_id: self.node_id,
             certificates: self.certificates,
             heartbeat: self.heartbeat,
@@ -77,6 +76,7 @@ impl Verdict {
         for problem in view.problem.iter().cloned().chain(self.problems) {
             status.add(problem);
         }
+        self.warnings.into_iter().for_each(|warning| status.warn(warning));
         status
     }
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod endpoint;
+pub mod health_text;
 mod problem;
 mod secret;
 mod selection;
@@ -18,4 +19,4 @@ pub use secret::Secret;
 pub use selection::{AddressFrom, Selection, Selector};
 pub use server_set::{Server, ServerSet};
 pub use state_format::StateFormat;
-pub use status::{CertificateExpiry, Heartbeat, State, Status, TargetStatus};
+pub use status::{CertificateExpiry, Heartbeat, ReportedStatus, State, Status, TargetStatus};

@@ -25,6 +25,10 @@ macro_rules! reasons {
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|reason| reason.name() == name)
+            }
         }
 
         impl Named for $set {
@@ -116,9 +120,9 @@ reasons! {
     SwarmLocked "swarm_locked"
         "Run `docker swarm unlock` on this host.",
     NeverRegistered "never_registered"
-        "Look for \"error registering\" in the client's log, and check that its region is the servers' region.",
+        "Look for \"error registering\" in the client's log.",
     HeartbeatStale "heartbeat_stale"
-        "Look for \"error heartbeating\" in the client's log, and check that the servers have a leader.",
+        "Look for \"error heartbeating\" in the client's log.",
 }
 
 reasons! {
@@ -172,7 +176,13 @@ impl<R: Named> Problem<R> {
     }
 }
 
-impl<R: Named> fmt::Display for Problem<R> {
+impl<R> Problem<R> {
+    pub fn with_reason<S>(self, reason: S) -> Problem<S> {
+        Problem { reason, message: self.message, hint: self.hint, detail: self.detail }
+    }
+}
+
+impl<R: fmt::Display> fmt::Display for Problem<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.reason, self.message)
     }

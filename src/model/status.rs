@@ -6,8 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Endpoint, Problem, ServerSet, Warning};
-use crate::model::Reason;
+use super::{Endpoint, Problem, Reason, ServerSet, Warning, WarningReason};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,31 +35,37 @@ impl State {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Status {
-    pub targets: Vec<TargetStatus>,
+/// A status as a daemon sent it. That may be a later release, so its reasons stay text.
+pub type ReportedStatus = Status<String, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status<R = Reason, W = WarningReason> {
+    pub targets: Vec<TargetStatus<R, W>>,
     /// Why the last reload of the config was refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_error: Option<String>,
 }
 
-impl Status {
+impl<R, W> Status<R, W> {
     pub fn worst(&self) -> State {
         self.targets.iter().map(|target| target.state).max().unwrap_or(State::Unknown)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TargetStatus {
+pub struct TargetStatus<R = Reason, W = WarningReason> {
     pub name: String,
     pub kind: String,
     pub state: State,
+    /// When the state last changed, in RFC 3339. Only a daemon knows.
+    #[serde(default)]
+    pub since: Option<String>,
     #[serde(serialize_with = "write_addresses", deserialize_with = "read_addresses")]
     pub servers: ServerSet,
     /// The root cause comes first.
-    pub problems: Vec<Problem>,
-    #[serde(default)]
-    pub warnings: Vec<Warning>,
+    pub problems: Vec<Problem<R>>,
+    #[serde(default = "Vec::new")]
+    pub warnings: Vec<Problem<W>>,
     /// The agent's own name for this host.
     #[serde(default)]
     pub node_id: Option<String>,
@@ -80,6 +85,7 @@ impl TargetStatus {
             name: name.to_owned(),
             kind: kind.to_owned(),
             state: State::Unknown,
+            since: None,
             servers: ServerSet::default(),
             problems: Vec::new(),
             warnings: Vec::new(),
@@ -100,18 +106,27 @@ impl TargetStatus {
         }
         self.problems.push(problem);
         self.state = self.state.max(State::Degraded);
-        // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
-        use Reason::{AgentDenied, AgentUnreachable, NotAClient, WrongRegion};
-        let is_independent = |reason| {
-            !self.servers.is_empty()
-                && matches!(reason, AgentUnreachable | AgentDenied | NotAClient | WrongRegion)
+        use Reason::*;
+        let is_independent = |reason| match reason {
+            // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
+            AgentUnreachable | AgentDenied | NotAClient | WrongRegion => !self.servers.is_empty(),
+            // These come from the servers themselves. With no leader, their checks fail too.
+            TlsFailed | DuplicateNode | NodeRejected | NoLeader => true,
+            _ => false,
         };
         self.problems.sort_by_key(|problem| (!is_independent(problem.reason), problem.reason));
+    }
+
+    /// Puts a warning in its place. A reason is listed once.
+    pub fn warn(&mut self, warning: Warning) {
+        if let Err(place) = self.warnings.binary_search_by_key(&warning.reason, |it| it.reason) {
+            self.warnings.insert(place, warning);
+        }
     }
 }
 
 /// The target's line of `/health`.
-impl fmt::Display for TargetStatus {
+impl<R: fmt::Display, W> fmt::Display for TargetStatus<R, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.name, self.state.name())?;
         self.problems.first().map_or(Ok(()), |problem| write!(f, " {problem}"))
@@ -157,5 +172,32 @@ impl Serialize for Heartbeat {
         fields.serialize_field("age_seconds", &self.age(Instant::now()).as_secs_f64())?;
         fields.serialize_field("ttl_seconds", &self.ttl.as_secs_f64())?;
         fields.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_are_sorted_and_listed_once_and_change_no_state() {
+        use WarningReason::{CannotPush, CannotRestart};
+        let mut status = TargetStatus::starting("t", "nomad", false);
+        status.state = State::Joined;
+        for (reason, message) in [(CannotRestart, "a"), (CannotPush, "b"), (CannotRestart, "c")] {
+            status.warn(Warning::new(reason, message));
+        }
+        let listed: Vec<_> = status.warnings.iter().map(ToString::to_string).collect();
+        assert_eq!(listed, ["cannot_push: b", "cannot_restart: a"]);
+        assert_eq!(status.to_string(), "t: joined");
+    }
+
+    #[test]
+    fn a_lost_leader_comes_before_the_checks_that_it_fails() {
+        let mut status = TargetStatus::starting("t", "nomad", false);
+        for reason in [Reason::NoHealthyServer, Reason::HeartbeatStale, Reason::NoLeader] {
+            status.add(Problem::new(reason, "m"));
+        }
+        assert_eq!(status.to_string(), "t: unknown no_leader: m");
     }
 }

@@ -1,16 +1,17 @@
 //! Prometheus metrics. No label holds an address or an error text.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, Opts, Registry, Result, TextEncoder,
+    Gauge, Histogram, HistogramOpts, IntCounter, Opts, Registry, Result, TextEncoder,
 };
 
 use crate::consul::cursor::QueryOutcome;
-use crate::model::{State, Status, TargetStatus};
+use crate::model::{CertificateExpiry, State, Status, TargetStatus};
 
 const JOIN_BUCKETS: [f64; 12] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60., 300., 900., 3600.];
 
@@ -209,12 +210,53 @@ impl Scrape {
                 state == status.state,
             )?;
         }
-        let options = Opts::new("rejoin_problem", "1 for each present problem.")
-            .const_label(target.0, target.1);
-        let problems = GaugeVec::new(options, &["reason"])?;
         for problem in &status.problems {
-            problems.get_metric_with_label_values(&[problem.reason.name()])?.set(1.0);
+            let labels = [target, ("reason", problem.reason.name())];
+            self.gauge("rejoin_problem", "1 for each present problem.", &labels, 1)?;
         }
-        self.add(problems)
+        for warning in &status.warnings {
+            let labels = [target, ("reason", warning.reason.name())];
+            self.gauge("rejoin_warning", "1 for each present warning.", &labels, 1)?;
+        }
+        self.certificates(status)
+    }
+
+    /// Of several certificates with one label, the first to expire counts.
+    fn certificates(&self, status: &TargetStatus) -> Result<()> {
+        let mut earliest = BTreeMap::new();
+        for CertificateExpiry { certificate, not_after } in status.certificates.iter().copied() {
+            let known = earliest.entry(certificate).or_insert(not_after);
+            *known = not_after.min(*known);
+        }
+        earliest.into_iter().try_for_each(|(certificate, not_after)| {
+            self.gauge(
+                "rejoin_certificate_expiry_timestamp_seconds",
+                "When the client's or the servers' certificate expires.",
+                &[("target", &status.name), ("certificate", certificate)],
+                not_after.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::secs;
+
+    #[test]
+    fn each_kind_of_certificate_has_its_earliest_expiry() {
+        let mut target = TargetStatus::starting("t", "nomad", false);
+        for (certificate, at) in [("server", 9), ("client", 5), ("server", 7), ("server", 8)] {
+            let not_after = SystemTime::UNIX_EPOCH + secs(at);
+            target.certificates.push(CertificateExpiry { certificate, not_after });
+        }
+        let text = render(&Status { targets: vec![target], config_error: None }, &[]).unwrap();
+        let name = "rejoin_certificate_expiry_timestamp_seconds";
+        let series: Vec<_> = text.lines().filter_map(|line| line.strip_prefix(name)).collect();
+        assert_eq!(
+            series,
+            [r#"{certificate="client",target="t"} 5"#, r#"{certificate="server",target="t"} 7"#]
+        );
     }
 }

@@ -10,7 +10,7 @@ use hyper::{Method, Response, StatusCode};
 use tokio::sync::Semaphore;
 
 use super::{Metrics, StatusStore, metrics};
-use crate::model::{State, Status};
+use crate::model::{State, Status, health_text};
 use crate::system::files::off_thread;
 use crate::system::lock;
 
@@ -77,11 +77,11 @@ fn health(status: &Status) -> Response<Full<Bytes>> {
         State::Degraded | State::Unknown => StatusCode::TOO_MANY_REQUESTS,
         State::NotJoined => StatusCode::SERVICE_UNAVAILABLE,
     };
-    lines(code, status)
+    reply(code, TEXT, health_text::states_and_warnings(status))
 }
 
 fn lines(code: StatusCode, status: &Status) -> Response<Full<Bytes>> {
-    reply(code, TEXT, status.targets.iter().map(|target| format!("{target}\n")).collect::<String>())
+    reply(code, TEXT, health_text::states(status))
 }
 
 async fn encode<E: fmt::Display + Send + 'static>(

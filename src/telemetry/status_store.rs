@@ -1,6 +1,6 @@
 //! Holds each target's latest status, for the routes and the commands to read.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::watch;
 
@@ -18,6 +18,10 @@ const CARRIED_OVER: Duration = secs(2);
 struct Entry {
     status: TargetStatus,
     status_at: Instant,
+    /// When the state last changed.
+    since: SystemTime,
+    /// When the status will be outdated if no turn follows, by the wall clock.
+    outdated_at: SystemTime,
     prepared: bool,
     /// Absent while it waits for the target that it replaces to end.
     last_turn: Option<Instant>,
@@ -30,12 +34,31 @@ impl Entry {
 
     fn current_status(&self) -> TargetStatus {
         let mut status = self.status.clone();
+        let mut since = self.since;
         if self.is_silent_for(OUTDATED_AFTER) {
-            (status.state, status.evidence) = (status.state.max(State::Unknown), None);
+            if status.state != self.shown_state() {
+                since = self.outdated_at;
+            }
+            (status.state, status.evidence) = (self.shown_state(), None);
             let problem = Problem::new(Reason::WriteFailed, "the target has not run for 10 s");
             status.add(problem.hint(HANG_HINT));
         }
+        // A clock from before 1970 or after 9999 cannot be written.
+        let years = SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH + secs(253_402_300_800);
+        status.since =
+            years.contains(&since).then(|| humantime::format_rfc3339_seconds(since).to_string());
         status
+    }
+
+    fn shown_state(&self) -> State {
+        match self.is_silent_for(OUTDATED_AFTER) {
+            true => self.status.state.max(State::Unknown),
+            false => self.status.state,
+        }
+    }
+
+    fn note_turn(&mut self, now: Instant) {
+        (self.last_turn, self.outdated_at) = (Some(now), SystemTime::now() + OUTDATED_AFTER);
     }
 }
 
@@ -56,11 +79,17 @@ impl StatusStore {
             let mut old = std::mem::take(&mut contents.entries);
             for target in targets {
                 let kept = old.extract_if(.., |entry| entry.status.name == target.name).next();
-                let (status, last_turn) = match kept {
-                    Some(entry) => (entry.status, entry.last_turn),
-                    None => (target.starting_status(), None),
-                };
-                contents.entries.push(Entry { status, status_at: now, prepared: false, last_turn });
+                contents.entries.push(match kept {
+                    Some(entry) => Entry { status_at: now, prepared: false, ..entry },
+                    None => Entry {
+                        status: target.starting_status(),
+                        status_at: now,
+                        since: SystemTime::now(),
+                        outdated_at: SystemTime::now(),
+                        prepared: false,
+                        last_turn: None,
+                    },
+                });
             }
         });
     }
@@ -69,7 +98,7 @@ impl StatusStore {
     pub fn mark_started(&self, name: &str) {
         self.0.send_if_modified(|contents| {
             let entries = contents.entries.iter_mut().filter(|entry| entry.status.name == name);
-            entries.for_each(|entry| entry.last_turn = Some(Instant::now()));
+            entries.for_each(|entry| entry.note_turn(Instant::now()));
             false
         });
     }
@@ -85,13 +114,18 @@ impl StatusStore {
             let entry = contents.entries.iter_mut().find(|entry| entry.status.name == status.name);
             let Some(entry) = entry else { return false };
             let mut changed = entry.prepared != is_prepared;
-            (entry.prepared, entry.last_turn) = (is_prepared, Some(now));
+            let state_before = entry.shown_state();
+            entry.prepared = is_prepared;
+            entry.note_turn(now);
             if !is_provisional
                 || entry.status.state == State::Unknown
                 || now > entry.status_at + CARRIED_OVER
             {
                 changed |= entry.status != status;
                 (entry.status, entry.status_at) = (status, now);
+            }
+            if entry.status.state != state_before {
+                entry.since = SystemTime::now();
             }
             changed
         });

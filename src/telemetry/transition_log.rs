@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::Metrics;
 use crate::model::text::some_of;
-use crate::model::{Problem, Reason, State, TargetStatus};
+use crate::model::{Problem, Reason, State, TargetStatus, Warning};
 
 pub struct TransitionLog {
     metrics: Metrics,
@@ -34,6 +34,7 @@ impl TransitionLog {
         if last.is_none_or(|last| last.state != status.state || !same_causes(last, status)) {
             log_state(status);
         }
+        log_warnings(name, last.map_or(&[], |last| &last.warnings), &status.warnings);
         if status.state == State::NotJoined {
             self.out_since.get_or_insert(now);
         } else if let Some(since) = self.out_since
@@ -63,4 +64,17 @@ fn log_state(status: &TargetStatus) {
     let (reason, hint, detail) =
         (first.reason.name(), first.hint.as_str(), first.detail.as_deref());
     tracing::warn!(name, state, reason, hint, detail, also, "{status}");
+}
+
+fn log_warnings(name: &str, before: &[Warning], now: &[Warning]) {
+    for new in now {
+        if !before.iter().any(|old| old.reason == new.reason && old.message == new.message) {
+            let (warning, hint, detail) = (new.reason.name(), &*new.hint, new.detail.as_deref());
+            tracing::warn!(name, warning, hint, detail, "{name}: warning {new}");
+        }
+    }
+    for old in before.iter().filter(|old| now.iter().all(|new| new.reason != old.reason)) {
+        let warning = old.reason.name();
+        tracing::info!(name, warning, "{name}: warning {warning} has cleared");
+    }
 }

@@ -16,3 +16,4 @@ mod selection;
 mod stored_data;
 mod swarm;
 mod template;
+mod warnings;

@@ -27,7 +27,10 @@ fn status_knows_every_reason_that_a_released_daemon_gives() {
         let _daemon = Fake::start("127.0.0.1:4649", move |_, stream| {
             reply(stream, 200, "", status.to_string());
         });
-        let shown = lab.rejoin(&["status"]).expect_code(0).stdout;
+        let output = lab.rejoin(&["status"]).expect_code(0);
+        // `status` prints any reason, and says here which ones it does not know.
+        assert_eq!(output.stderr, "");
+        let shown = output.stdout;
         let words: Vec<_> = shown.split(|c: char| c != '_' && !c.is_alphabetic()).collect();
         for reason in REASONS.split_whitespace() {
             assert!(words.contains(&reason), "{reason} is not in:\n{shown}");

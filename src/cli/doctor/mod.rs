@@ -1,0 +1,86 @@
+//! `rejoin doctor`
+
+mod row;
+mod target;
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use self::row::{Grade, Row};
+use self::target::TargetReport;
+use super::{Failure, output, pass, status};
+use crate::daemon::{Config, Flags};
+use crate::engine::{Finding, Mode};
+use crate::model::time::millis;
+
+/// Just over the time-outs for Consul and the agent. Inspection and exit fit in the rest of 10 s.
+const TIMEOUT: Duration = millis(5300);
+
+#[derive(Serialize)]
+struct Report {
+    links: Vec<Row>,
+    targets: Vec<TargetReport>,
+}
+
+pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
+    let deadline = Instant::now() + TIMEOUT;
+    let config = match Config::load(flags).await.and_then(Config::with_targets) {
+        Ok(config) => config,
+        Err(error) => {
+            let hint = Some("Correct it, and check with `rejoin validate`.".to_owned());
+            let row = Row {
+                result: Grade::Failed,
+                hint,
+                ..Row::new("config", Finding::Ok(error.to_string()))
+            };
+            Report { links: vec![row], targets: Vec::new() }.print(as_json);
+            return Err(error.into());
+        }
+    };
+    let (passed, daemon) =
+        tokio::join!(pass::run(&config, Mode::Inspect { deadline }), status::ask(config.listen));
+    let (status, inspections) = passed?;
+    let daemon = daemon.map(|(status, _)| status);
+    let targets = status.targets.into_iter().zip(inspections);
+    let report = Report {
+        links: vec![config_row(&config)],
+        targets: targets
+            .map(|(status, found)| TargetReport::new(status, found.diagnostics, &daemon))
+            .collect(),
+    };
+    report.print(as_json);
+    let is_fine = |target: &TargetReport| {
+        target.status.state.is_ready() && target.links.iter().all(|row| row.result != Grade::Failed)
+    };
+    if report.targets.iter().all(is_fine) { Ok(()) } else { Err(Failure::NotReady) }
+}
+
+fn config_row(config: &Config) -> Row {
+    Row::new(
+        "config",
+        match config.warnings.is_empty() {
+            true => Finding::Ok(format!("{} is valid", config.origin)),
+            false => {
+                Finding::warning(config.warnings.join("; "), "Correct it, unless that is meant.")
+            }
+        },
+    )
+}
+
+impl Report {
+    fn print(&self, as_json: bool) {
+        if as_json {
+            return output::json(self);
+        }
+        self.links.iter().for_each(Row::print);
+        for TargetReport { status, links } in &self.targets {
+            output::say("");
+            output::headline(
+                status,
+                status.problems.first().map(|first| format!(" {first}")).unwrap_or_default(),
+            );
+            links.iter().for_each(Row::print);
+        }
+    }
+}
