@@ -314,3 +314,91 @@ tests:
         eval_time: 15m
         exp_samples:
           - { labels: '{alertname="RejoinNoHosts"}', value: 1 }
+
+  - name: a warning alerts by name until it clears, and a drain never does
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="b", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="c", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="a", target="nomad", reason="cannot_push"}', values: 1x35 stale }
+      - { series: 'rejoin_warning{datacenter="dc1", node="a", target="nomad", reason="not_schedulable"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="b", target="nomad", reason="not_schedulable"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="c", target="nomad", reason="not_schedulable"}', values: 1x50 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 29m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="RejoinHostWarning", datacenter="dc1", node="a", target="nomad"}', value: 1 }
+      - expr: *firing
+        eval_time: 37m
+        exp_samples: []
+
+  - name: a warning on many hosts is one alert, which hides no other warning
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="b", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="c", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="a", target="nomad", reason="cannot_push"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="b", target="nomad", reason="cannot_push"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="c", target="nomad", reason="cannot_push"}', values: 1x50 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="b", target="nomad", reason="cannot_restart"}', values: 1x50 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 19m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetWarning", datacenter="dc1", target="nomad"}', value: 1 }
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetWarning", datacenter="dc1", target="nomad"}', value: 1 }
+          - { labels: '{alertname="RejoinHostWarning", datacenter="dc1", node="b", target="nomad"}', value: 1 }
+
+  - name: a certificate alerts in its last two days, until it is renewed
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin"}', values: 1x50 }
+      - { series: 'rejoin_certificate_expiry_timestamp_seconds{datacenter="dc1", node="a", target="nomad", certificate="server"}', values: 173100x20 9000000x29 }
+      - { series: 'rejoin_certificate_expiry_timestamp_seconds{datacenter="dc1", node="b", target="nomad", certificate="server"}', values: 173100x20 9000000x29 }
+      - { series: 'rejoin_certificate_expiry_timestamp_seconds{datacenter="dc1", node="a", target="nomad", certificate="client"}', values: 9000000x50 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - { labels: '{alertname="RejoinCertificateExpiresSoon", datacenter="dc1", target="nomad"}', value: 1 }
+      - expr: *firing
+        eval_time: 22m
+        exp_samples: []
+
+  - name: a shared node ID alerts although its hosts heartbeat
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="b", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="c", target="nomad"}', values: 1x50 }
+      - { series: 'rejoin_problem{datacenter="dc1", node="a", target="nomad", reason="duplicate_node"}', values: 1x9 stale }
+      - { series: 'rejoin_problem{datacenter="dc1", node="b", target="nomad", reason="duplicate_node"}', values: 1x9 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="RejoinClusterConflict", datacenter="dc1", target="nomad"}', value: 1 }
+      - expr: *firing
+        eval_time: 11m
+        exp_samples: []

@@ -115,6 +115,59 @@ groups:
           description: "Every push, join or reload fails. `rejoin status` on the host has the error."
           runbook_url: docs/runbook.md#rejoinreloadsfailing
 
+      # A host with one of these may heartbeat, so no alert above need see it.
+      - alert: RejoinClusterConflict
+        expr: |
+          count by (datacenter, target, reason) (
+            rejoin_problem{reason=~"duplicate_node|wrong_cluster|several_clusters"}
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} report {{ $labels.reason }}"
+          description: "They may be in the wrong cluster, or share a node's ID. `rejoin fleet` names them."
+          runbook_url: docs/runbook.md#rejoinclusterconflict
+
+      # Draining a node is routine, so not_schedulable raises no alert.
+      - alert: RejoinFleetWarning
+        expr: |
+          count by (datacenter, target, reason) (rejoin_warning{reason!="not_schedulable"})
+            >= on (datacenter, target) group_left () datacenter_target:rejoin_many_hosts:threshold
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} warn of {{ $labels.reason }}"
+          description: "They may be fine now, and will not be later. `rejoin fleet` shows the message."
+          runbook_url: docs/runbook.md#rejoinfleetwarning
+
+      - alert: RejoinHostWarning
+        expr: |
+          rejoin_warning{reason!="not_schedulable"}
+            unless on (datacenter, target, reason) ALERTS{alertname="RejoinFleetWarning", alertstate="firing"}
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} warns of {{ $labels.reason }} for {{ $labels.target }}"
+          description: "It may be fine now, and will not be later. Run `rejoin doctor` on the host."
+          runbook_url: docs/runbook.md#rejoinhostwarning
+
+      # Every host sees the servers' certificate, so this one is never by host.
+      - alert: RejoinCertificateExpiresSoon
+        expr: |
+          count by (datacenter, target, certificate) (
+            rejoin_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+          )
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} see a {{ $labels.certificate }} certificate with under 2 days left"
+          description: "Once it has expired, they cannot connect to their servers. Renew it now."
+          runbook_url: docs/runbook.md#rejoincertificateexpiressoon
+
       # The rest concern a whole sidecar, so they have no target.
 
       - alert: RejoinFleetSidecarsDown

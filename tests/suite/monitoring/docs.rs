@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use rejoin::model::Reason;
+use rejoin::model::{Reason, WarningReason};
 
 use super::{RULES, every_metric};
 use crate::lab::{lab, shipped};
 use crate::nomad::AGENTS;
 
 #[test]
-fn the_runbook_has_a_section_for_every_reason() {
+fn the_runbook_has_a_section_for_every_reason_and_warning() {
     let runbook = shipped("docs/runbook.md");
-    for reason in Reason::ALL {
-        let heading = format!("\n### {}\n", reason.name());
+    let warnings = WarningReason::ALL.iter().map(|reason| reason.name());
+    for reason in Reason::ALL.iter().map(|reason| reason.name()).chain(warnings) {
+        let heading = format!("\n### {reason}\n");
         assert!(runbook.contains(&heading), "the runbook has no section for {reason}");
     }
 }

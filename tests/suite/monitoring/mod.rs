@@ -6,6 +6,10 @@ mod docs;
 mod prometheus;
 mod rules;
 
+use std::time::SystemTime;
+
+use rejoin::model::{CertificateExpiry, Status, TargetStatus};
+use rejoin::telemetry::metrics;
 use serde_json::Value;
 
 use crate::lab::consul::{ACLS, Consul, Token};
@@ -13,6 +17,7 @@ use crate::lab::{Lab, shipped, until_some};
 use crate::nomad::Cluster;
 
 const RULES: &str = "deploy/prometheus/rejoin.rules.yml";
+const CERTIFICATE_METRIC: &str = "rejoin_certificate_expiry_timestamp_seconds";
 
 /// Replaces text that must be there, so that a test notices when a shipped file moves on.
 #[track_caller]
@@ -54,10 +59,20 @@ fn await_check(listing: impl Fn() -> Value, status: &str, words: &str) {
     });
 }
 
-/// `/metrics` with a heartbeat and a problem, whose series are otherwise absent.
+/// The lines of the one metric that a cluster without TLS does not have.
+fn certificate_metric() -> String {
+    let mut target = TargetStatus::starting("nomad", "nomad", false);
+    target
+        .certificates
+        .push(CertificateExpiry { certificate: "client", not_after: SystemTime::now() });
+    let text = metrics::render(&Status { targets: vec![target], config_error: None }, &[]).unwrap();
+    text.split_inclusive('\n').filter(|line| line.contains(CERTIFICATE_METRIC)).collect()
+}
+
+/// `/metrics` with a heartbeat, a problem, a warning and a certificate, whose series are otherwise absent.
 fn every_metric(lab: &Lab) -> String {
-    let cluster = Cluster::joined(lab, "");
+    let cluster = Cluster::joined(lab, "restart = ['no-such-program']");
     lab.rejoin(&["pause"]).expect_code(0);
     cluster.rejoin.await_health(429, "nomad: degraded paused");
-    cluster.rejoin.get("/metrics").ok().body
+    cluster.rejoin.get("/metrics").ok().body + &certificate_metric()
 }

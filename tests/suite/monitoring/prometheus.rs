@@ -75,7 +75,8 @@ fn an_outage_fires_alerts_and_fills_the_dashboard(lab: &Lab, start: impl FnOnce(
     let consul = consul_with_definition(lab, "");
     let listing = || consul.call("GET", "health/service/rejoin", "").json();
     let mut server = nomad.server("127.0.0.2");
-    let mut rejoin = Rejoin::nomad(lab, "");
+    lab.sh("ln -s /bin/true restart");
+    let mut rejoin = Rejoin::nomad(lab, &format!("restart = ['{}']", lab.path("restart")));
     lab.await_drop_in(&["127.0.0.2"]);
 
     // With no client yet, Prometheus has to find a host whose check is critical.
@@ -90,6 +91,8 @@ fn an_outage_fires_alerts_and_fills_the_dashboard(lab: &Lab, start: impl FnOnce(
     prometheus.await_series("rejoin_joined == 1");
     until("no alert", || prometheus.ask("alerts", &[])["alerts"] == json!([]));
 
+    lab.remove("restart");
+    prometheus.await_series(r#"ALERTS{alertname="RejoinHostWarning", reason="cannot_restart"}"#);
     server.process.kill();
     let alert = until_some("the alert", || prometheus.firing("RejoinHostNotJoined"));
     assert_eq!(alert["annotations"]["summary"], "consul-127-0-0-1 is not joined to nomad");
