@@ -60,6 +60,7 @@ fn a_missing_restart_program_warns_everywhere_and_clears() {
         assert_eq!(lab.read("rejoin.log").matches("warning cannot_restart: ").count(), 1);
 
         assert_eq!(since(), joined_at);
+        until("the next second", || joined_at.elapsed().unwrap().as_secs() >= 1);
         lab.rejoin(&["pause"]).expect_code(0);
         rejoin.await_health(429, "nomad: degraded paused");
         assert!(since() > joined_at);
