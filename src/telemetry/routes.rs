@@ -48,9 +48,7 @@ impl Routes {
                     reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{name} is stuck\n"))
                 }
             },
-            "/status" => {
-                encode(status, "application/json", |status| serde_json::to_string(status)).await
-            }
+            "/status" => encode(status, "application/json", serde_json::to_string).await,
             "/metrics" => {
                 let all = lock(&self.metrics).clone();
                 encode(status, prometheus::TEXT_FORMAT, move |status| metrics::render(status, &all))
