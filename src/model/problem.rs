@@ -25,6 +25,10 @@ macro_rules! reasons {
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|reason| reason.name() == name)
+            }
         }
 
         impl Named for $set {
@@ -172,7 +176,13 @@ impl<R: Named> Problem<R> {
     }
 }
 
-impl<R: Named> fmt::Display for Problem<R> {
+impl<R> Problem<R> {
+    pub fn with_reason<S>(self, reason: S) -> Problem<S> {
+        Problem { reason, message: self.message, hint: self.hint, detail: self.detail }
+    }
+}
+
+impl<R: fmt::Display> fmt::Display for Problem<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.reason, self.message)
     }

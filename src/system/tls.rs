@@ -59,7 +59,8 @@ impl TlsSettings {
             let roots = roots(self.ca.as_deref()).ok().filter(|_| !self.skip_verify)?;
             let (own, issuers) = chain.split_first()?;
             let own = ParsedCertificate::try_from(own).ok()?;
-            let algorithms = builder().ok()?.crypto_provider().signature_verification_algorithms.all;
+            let algorithms =
+                builder().ok()?.crypto_provider().signature_verification_algorithms.all;
             verify_server_cert_signed_by_trust_anchor(
                 &own,
                 &roots,

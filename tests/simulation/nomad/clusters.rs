@@ -9,7 +9,8 @@ use super::model::world::World;
 use crate::harness::{MINUTE, Ms, SECOND};
 
 fn joined(servers: usize, seed: u64) -> World {
-    let mut world = World::new(Setup { servers, remove_after: 3 * SECOND, ..Setup::default() }, seed);
+    let mut world =
+        World::new(Setup { servers, remove_after: 3 * SECOND, ..Setup::default() }, seed);
     world.run_for(2 * SECOND).unwrap();
     world
 }
@@ -47,7 +48,13 @@ fn a_stray_that_was_seen_beside_our_cluster_is_never_used_even_by_a_new_process(
         assert_kept_out(&mut world, MINUTE);
         [Change::KillRejoin, Change::StartRejoin].into_iter().for_each(|it| world.apply(it));
         assert_kept_out(&mut world, 10 * MINUTE);
-        assert!(world.problem(Reason::ServersUnreachable).unwrap().message.contains("belongs to another"));
+        assert!(
+            world
+                .problem(Reason::ServersUnreachable)
+                .unwrap()
+                .message
+                .contains("belongs to another")
+        );
         set_all(&mut world, Liveness::Up, Health::Passing);
         world.converge().unwrap();
     }

@@ -50,7 +50,9 @@ impl Cluster {
 
     /// An address that was never used refuses connections.
     fn state(&self, server: ServerId) -> (Liveness, Ms) {
- if server == STRAY && self.has_stray { return (Liveness::Up, 0); }
+        if server == STRAY && self.has_stray {
+            return (Liveness::Up, 0);
+        }
         self.servers.get(usize::from(server)).copied().unwrap_or((Liveness::Refusing, 0))
     }
 

@@ -63,22 +63,19 @@ pub struct Rejoin {
 
 impl Rejoin {
     pub fn start(setup: &Setup, disk: &Disk, vice: Option<Vice>, now: Ms) -> Self {
-let target = target(setup, disk.config_version);
+        let target = target(setup, disk.config_version);
         let interval = setup.restart_min_interval;
         let not_before = disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap));
         let options = Options {
             splay: setup.splay.map(Duration::from_millis),
             restarts: DisruptionBudget::new(interval.map(Duration::from_millis), not_before),
-selection: target.policy.selection_id(), memory: disk.memory.clone(), ..Options::default()
+            selection: target.policy.selection_id(),
+            memory: disk.memory.clone(),
+            ..Options::default()
         };
         let leftovers =
             disk.state.leftovers(disk.drop_in.clone().unwrap_or_default(), disk.written_at);
-        let daemon = Daemon::start(
-            target(setup, disk.config_version),
-            Saboteur::new(options, vice),
-            leftovers,
-            now,
-        );
+        let daemon = Daemon::start(target, Saboteur::new(options, vice), leftovers, now);
         Self { daemon, connected_to: None, has_seen_a_heartbeat: false }
     }
 }

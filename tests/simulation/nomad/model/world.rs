@@ -169,8 +169,13 @@ impl World {
         if let Wakeup::ActionEnded(_, Event::SelfRead(AgentSelf::Read(info))) = &wakeup {
             rejoin.has_seen_a_heartbeat |= !info.heartbeat_ttl.is_zero();
         }
-        let actions =
-            rejoin.daemon.turn(wakeup, &self.disk.state, self.disk.memory.is_some(), self.now, &mut self.rng)?;
+        let actions = rejoin.daemon.turn(
+            wakeup,
+            &self.disk.state,
+            self.disk.memory.is_some(),
+            self.now,
+            &mut self.rng,
+        )?;
         for (id, action) in actions {
             self.trace(&action);
             self.check_action(&action)?;
@@ -248,12 +253,12 @@ impl World {
                     .list(&address.to_string(), health.map(|health| instance(address, health)));
             }
             Change::AddStray => {
- self.cluster.has_stray = true;
- self.apply(Change::Listing(STRAY, Some(Health::Passing)));
-}
+                self.cluster.has_stray = true;
+                self.apply(Change::Listing(STRAY, Some(Health::Passing)));
+            }
             Change::Leader(has_one) => self.cluster.has_leader = has_one,
             Change::WipeServers => {
- self.cluster.wipes += 1;
+                self.cluster.wipes += 1;
                 self.agent.process.iter_mut().for_each(|process| process.rejected = process.ttl > 0)
             }
             Change::Consul(behaviour) => self.consul.behave(behaviour),
