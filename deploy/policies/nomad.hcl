@@ -5,3 +5,9 @@
 agent {
   policy = "write"
 }
+
+# Optional. With it, rejoin notices a host that shares this node's ID, and warns of a node that is
+# draining or ineligible.
+# node {
+#   policy = "read"
+# }

@@ -118,16 +118,27 @@ fn restarts_are_spread_over_a_minute() {
     assert!(delays[0] < 15 * SECOND && (45 * SECOND..=MINUTE).contains(&delays[19]), "{delays:?}");
 }
 
+/// Restarts rejoin every five minutes, for 35.
+fn restarts_under(mut world: World, meanwhile: Change) -> Vec<Ms> {
+    for _ in 0..7 {
+        let restart = [(5 * MINUTE, Change::KillRejoin), (5 * MINUTE, Change::StartRejoin)];
+        world.play([(0, meanwhile)].into_iter().chain(restart).collect()).unwrap();
+    }
+    world.log.restarts
+}
+
 #[test]
 fn the_least_interval_outlives_rejoin_itself() {
-    // Restarts do not help a client whose list is shadowed, so the need comes back each time.
-    let mut world = restarted_while_stranded(Setup { shadowed: true, ..with_command(10 * MINUTE) });
-    for _ in 0..7 {
-        world
-            .play(vec![(5 * MINUTE, Change::KillRejoin), (5 * MINUTE, Change::StartRejoin)])
-            .unwrap();
-    }
-    let restarts = &world.log.restarts;
+    let restarts = restarts_under(World::new(with_command(10 * MINUTE), 1), Change::WipeServers);
     assert!(restarts.len() >= 3, "{restarts:?}");
     assert!(restarts.windows(2).all(|pair| pair[1] - pair[0] >= 10 * MINUTE), "{restarts:?}");
+}
+
+#[test]
+fn a_shadowed_list_gets_no_restart_and_a_restart_that_did_not_help_gets_no_second() {
+    for (is_shadow_unseen, expected) in [(false, 0), (true, 1)] {
+        let setup = Setup { shadowed: true, is_shadow_unseen, ..with_command(MINUTE) };
+        let restarts = restarts_under(restarted_while_stranded(setup), Change::Reregister);
+        assert_eq!(restarts.len(), expected);
+    }
 }

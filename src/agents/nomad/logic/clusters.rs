@@ -11,7 +11,7 @@ use crate::model::{Endpoint, Problem, Reason, ServerSet};
 
 pub const FORGET_HINT: &str = "Bring this client's servers back. To move it to the other cluster, stop rejoin, delete nomad.cluster.json from its state folder, and start it.";
 
-/// A cluster that is smaller than ours was is more likely a stray than its replacement.
+/// How long our own cluster gets to return, before one that looks like a stray is offered.
 const SMALLER_WAITS: Duration = secs(5 * 60);
 const MAX_OTHERS: usize = 16;
 
@@ -209,14 +209,13 @@ impl Clusters {
     }
 
     fn sort_servers(&mut self, alive: &[(&Endpoint, &ClusterId)], now: Instant) {
-        let own_size = self.memory.own.as_ref().map_or(0, ClusterId::size);
         self.waiting.clear();
         for (server, cluster) in alive {
             self.memory.excluded.remove(server);
             if self.is_other(cluster) {
                 self.memory.excluded.insert((*server).clone(), Exclusion::OtherCluster);
                 self.memory.own_servers.remove(server);
-            } else if !self.is_own(cluster) && cluster.size() < own_size {
+            } else if self.memory.own.as_ref().is_some_and(|own| cluster.looks_stray_beside(own)) {
                 self.waiting.insert((*server).clone());
             }
         }

@@ -7,7 +7,7 @@ use super::client::{ClientMonitor, ClientState};
 use super::{Action, LogExcerpt, LogSource};
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Endpoint, Problem, Reason};
 
 /// Most rescues are over by then, and cost no look at the log.
 const QUICK_RESCUE: Duration = secs(2);
@@ -32,6 +32,8 @@ pub struct Diagnosis {
     monitor_job: Job,
     rpc_error: Option<RpcError>,
     start_error: Option<String>,
+    /// The address that the client last failed to reach. Under ACLs, nothing else may show its list.
+    dialed: Option<(Endpoint, Instant)>,
 }
 
 /// What an error means.
@@ -53,7 +55,8 @@ impl Diagnosis {
         let state = client.state(clock);
         match state {
             ClientState::Joined => {
-                (self.out_since, self.rpc_error, self.start_error) = (None, None, None)
+                (self.out_since, self.rpc_error, self.start_error, self.dialed) =
+                    (None, None, None, None)
             }
             ClientState::Stranded | ClientState::Absent(_) if self.out_since.is_none() => {
                 self.out_since = Some(clock.now);
@@ -102,6 +105,7 @@ impl Diagnosis {
         if let Some((words, age)) = excerpt.rpc_error
             && let Some(at) = clock.now.checked_sub(age)
         {
+            self.note_dial(&words, at);
             self.note(&words, at);
         }
     }
@@ -109,9 +113,19 @@ impl Diagnosis {
     /// Takes in the reply to a push or a forwarded call. It counts only if it is recognised, as
     /// the log has the error that matters.
     pub fn call_failed(&mut self, reply: &str, now: Instant) {
+        self.note_dial(reply, now);
         if explain(reply).is_some() {
             self.note(reply, now);
         }
+    }
+
+    fn note_dial(&mut self, words: &str, at: Instant) {
+        let dialed = || words.split_once("dial tcp ")?.1.split_once(": ")?.0.parse().ok();
+        self.dialed = dialed().map(|server| (server, at)).or(self.dialed.take());
+    }
+
+    pub fn last_dialed(&self, now: Instant) -> Option<&Endpoint> {
+        self.dialed.as_ref().filter(|(_, at)| now < *at + ERROR_VALID_FOR).map(|(server, _)| server)
     }
 
     fn note(&mut self, words: &str, at: Instant) {

@@ -76,14 +76,12 @@ impl Evidence<'_> {
 
     /// Of two problems with one reason, the first is shown.
     fn why_stranded(&self, clock: &mut Clock) -> Vec<Problem> {
-        let mut problems = self.probed_causes();
-        let has_probed_cause = !problems.is_empty();
+        let mut problems = self.probed_causes(clock);
         let mut general = self.general_problem(clock);
-        match self.logged_cause(clock) {
-            Some(Cause::Lasting(problem)) if !has_probed_cause => problems.push(problem),
-            Some(Cause::Forgotten(problem)) if !has_probed_cause && !self.restart.is_needed() => {
-                problems.push(problem)
-            }
+        // The log would only repeat, in more words, what a probe has found.
+        match self.logged_cause(clock).filter(|_| problems.is_empty()) {
+            Some(Cause::Lasting(problem)) => problems.push(problem),
+            Some(Cause::Forgotten(problem)) if !self.restart.is_needed() => problems.push(problem),
             Some(Cause::Unrecognised(words)) => {
                 general = Problem::new(
                     general.reason,
@@ -103,7 +101,7 @@ impl Evidence<'_> {
     /// Whether the stranded client would meet the same obstacle after a restart.
     pub fn has_lasting_cause(&self, clock: &mut Clock) -> bool {
         self.rescue.is_under_way()
-            && (!self.probed_causes().is_empty()
+            && (!self.probed_causes(clock).is_empty()
                 || matches!(self.logged_cause(clock), Some(Cause::Lasting(_))))
     }
 
@@ -111,12 +109,17 @@ impl Evidence<'_> {
         self.diagnosis.cause(self.client, self.outlook.host.intro_token.as_deref(), clock.now)
     }
 
-    fn probed_causes(&self) -> Vec<Problem> {
+    fn probed_causes(&self, clock: &Clock) -> Vec<Problem> {
         let results = self.rescue.results();
         let is_own_and_silent = |(server, result): &&(Candidate, ProbeResult)| {
             matches!(result, ProbeResult::Silent(_)) && self.outlook.is_own_address(&server.address)
         };
-        let mut causes = Vec::from_iter(self.misadvertised.map(advertises_own_address));
+        let is_server = self.client.info().is_some_and(|client| client.is_server);
+        let dialed = self
+            .diagnosis
+            .last_dialed(clock.now)
+            .filter(|it| !is_server && self.outlook.is_own_address(it));
+        let mut causes = Vec::from_iter(self.misadvertised.or(dialed).map(advertises_own_address));
         causes.extend(
             servers::refusal(results).map(|refusal| refusal.problem(self.own_certificate_fault())),
         );

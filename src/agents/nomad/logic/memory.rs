@@ -72,6 +72,12 @@ impl ClusterId {
         }
     }
 
+    /// A cluster that is smaller than ours, and at none of its addresses, is more likely a stray
+    /// than its replacement.
+    pub fn looks_stray_beside(&self, own: &Self) -> bool {
+        !self.is_same(own) && self.size() < own.size() && self.peers.is_disjoint(&own.peers)
+    }
+
     pub fn size(&self) -> usize {
         self.peers.len()
     }

@@ -14,8 +14,8 @@ use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
 use super::survey::Survey;
 use super::{
-    Action, AgentSelf, ClientProfile, Event, Memory, ProbeResult, Refusal, RoundId, WantedFiles,
-    servers,
+    Action, AgentSelf, ClientProfile, Event, HealthCheck, Memory, ProbeResult, Refusal, RoundId,
+    WantedFiles, servers,
 };
 use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
 use crate::model::time::{Clock, secs};
@@ -316,8 +316,12 @@ impl Reconciler for NomadReconciler {
                 self.outlook.host_checked(host, clock);
             }
             Event::HealthChecked { health, reconnected } => {
-                if reconnected {
+                if reconnected
+                    && !matches!(health, HealthCheck::Absent(_) | HealthCheck::Unreadable(_))
+                {
+                    // It may be a new process, with another address or in another cluster.
                     self.node.forget_record();
+                    self.surveyed_for = None;
                 }
                 self.client.health_checked(health, reconnected, clock)
             }

@@ -177,7 +177,11 @@ impl Rescue {
         let is_electing = eligible.is_empty() && servers::any_leaderless(&results);
         let was_refused =
             servers::refusal(&progress.results).is_some() && servers::refusal(&results).is_none();
-        let found_one = (progress.eligible.is_empty() || was_refused) && !eligible.is_empty();
+        let is_unheard_of =
+            |server| !progress.eligible.contains(server) && !progress.ever_pushed.contains(server);
+        let is_new_chance =
+            progress.eligible.is_empty() || was_refused || eligible.iter().all(is_unheard_of);
+        let found_one = is_new_chance && !eligible.is_empty();
         if found_one || (is_electing && !servers::any_leaderless(&progress.results)) {
             progress.improved_at = Some(clock.now);
             self.wake_job.run_now(clock);

@@ -114,7 +114,8 @@ impl World {
                 self.log.writes.push(self.now);
             }
         }
-        synced.shadowed_by = self.setup.shadowed.then(|| "nomad.hcl".into());
+        synced.shadowed_by =
+            (self.setup.shadowed && !self.setup.is_shadow_unseen).then(|| "nomad.hcl".into());
         synced
     }
 

@@ -27,6 +27,8 @@ pub struct Setup {
     pub first_boot: bool,
     /// A later file's `retry_join`, which names no live server, replaces ours.
     pub shadowed: bool,
+    /// That file is in a folder that rejoin does not read.
+    pub is_shadow_unseen: bool,
     pub min_servers: usize,
     pub remove_after: Ms,
     pub splay: Option<Ms>,
@@ -44,6 +46,7 @@ impl Default for Setup {
             old_nomad: false,
             first_boot: false,
             shadowed: false,
+            is_shadow_unseen: false,
             min_servers: 1,
             remove_after: 30 * SECOND,
             splay: None,

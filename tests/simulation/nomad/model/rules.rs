@@ -29,6 +29,9 @@ const TO_CONVERGE: Ms = 2 * MINUTE;
 /// Adds the wait for `restart_needed` and the restart's splay.
 const TO_CONVERGE_BY_RESTART: Ms = TO_CONVERGE + 3 * MINUTE;
 
+/// A wiped cluster that is smaller than before, and elsewhere, is first taken for a stray.
+const SMALLER_CLUSTER_WAITS: Ms = 5 * MINUTE;
+
 /// What the rules remember.
 #[derive(Default)]
 pub struct History {
@@ -166,7 +169,8 @@ impl World {
                     break;
                 }
             }
-            self.require(self.now < began + limit, Rule::Converges, "did not converge")?;
+            let wait = if self.cluster.wipes > 0 { SMALLER_CLUSTER_WAITS } else { 0 };
+            self.require(self.now < began + limit + wait, Rule::Converges, "did not converge")?;
             self.run_for(SECOND)?;
         }
         Ok(())
