@@ -39,6 +39,22 @@ fn a_saved_list_that_names_its_selection_is_used_for_that_selection_alone() {
 }
 
 #[test]
+fn the_memory_of_a_cluster_opens_whole() {
+    lab(&["consul"], |lab| {
+        lab.sh(&format!("cp -r {REPOSITORY}/tests/fixtures/state-v1-with-selection state"));
+        let fixture = lab.read("state/nomad.cluster.json");
+        let consul = crate::lab::consul::Consul::start(lab);
+        consul.list_server("127.0.0.8", "passing");
+        consul.list_server("127.0.0.9", "passing");
+        let rejoin = Rejoin::nomad(lab, "");
+        rejoin.await_problem("several_clusters", "127.0.0.9");
+        lab.await_drop_in(&["127.0.0.3"]);
+        lab.remove("state/nomad.cluster.json");
+        until("it to be saved again", || lab.read("state/nomad.cluster.json") == fixture.trim());
+    });
+}
+
+#[test]
 fn a_corrupt_state_file_is_set_aside_and_the_drop_in_keeps_its_list() {
     lab(&[], |lab| {
         lab.write(

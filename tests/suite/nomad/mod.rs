@@ -1,5 +1,6 @@
 mod acls;
 mod joining;
+mod logs;
 mod reasons;
 mod restart;
 mod restraint;

@@ -72,7 +72,17 @@ impl Clusters {
         if let Some(current) = &mut self.current {
             current.servers.clone_from(&client.known_servers);
         }
+        self.note_own_servers();
         self.region.replace(client.region.clone()).as_ref() != Some(&client.region)
+    }
+
+    /// Each heartbeat names the cluster's servers, and that needs no probe.
+    fn note_own_servers(&mut self) {
+        let Some(current) = self.current.as_ref().filter(|it| self.is_own(&it.cluster)) else {
+            return;
+        };
+        self.memory.own_servers = current.servers.iter().cloned().collect();
+        self.memory.excluded.retain(|server, _| !current.servers.contains(server));
     }
 
     pub fn has_identified_the_client(&self) -> bool {
@@ -182,16 +192,14 @@ impl Clusters {
             self.memory.own_servers.clear();
             self.largest = None;
         }
-        if self.is_own(&cluster) {
-            self.memory.own_servers =
-                list.addresses().filter(|one| known.contains(one)).cloned().collect();
-        }
         self.current = Some(Current { servers: known.clone(), cluster });
+        self.note_own_servers();
     }
 
     fn take_back_previous(&mut self, alive: &[(&Endpoint, &ClusterId)]) {
+        let others: Vec<_> = alive.iter().filter(|(_, cluster)| !self.is_own(cluster)).collect();
         let has_returned =
-            |previous: &mut ClusterId| alive.iter().any(|(_, it)| it.is_same(previous));
+            |previous: &mut ClusterId| others.iter().any(|(_, it)| it.is_same(previous));
         if let Some(previous) = self.memory.previous.take_if(has_returned) {
             self.memory.others.extend(self.memory.own.replace(previous));
             self.memory.own_servers.clear();
@@ -200,7 +208,7 @@ impl Clusters {
 
     fn note_others(&mut self, alive: &[(&Endpoint, &ClusterId)]) {
         let Some((_, own)) = alive.iter().find(|(_, cluster)| self.is_own(cluster)) else { return };
-        self.memory.own = Some((*own).clone());
+        self.memory.own.iter_mut().for_each(|known| known.update(own));
         for (_, cluster) in alive.iter().filter(|(_, cluster)| !cluster.is_same(own)) {
             self.memory.others.retain(|known| !known.is_same(cluster));
             self.memory.others.insert(0, (*cluster).clone());

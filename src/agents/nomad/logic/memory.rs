@@ -16,7 +16,7 @@ pub struct Memory {
     pub selection: String,
     /// The cluster that the client heartbeats to.
     pub own: Option<ClusterId>,
-    /// The listed servers that were last known to be of `own`.
+    /// The servers that the client last knew in `own`.
     pub own_servers: BTreeSet<Endpoint>,
     /// `own` was chosen for its size, from several.
     pub was_chosen_by_size: bool,
@@ -76,6 +76,14 @@ impl ClusterId {
     /// than its replacement.
     pub fn looks_stray_beside(&self, own: &Self) -> bool {
         !self.is_same(own) && self.size() < own.size() && self.peers.is_disjoint(&own.peers)
+    }
+
+    /// Keeps the old keys if the server did not give any in time.
+    pub fn update(&mut self, seen: &Self) {
+        self.peers.clone_from(&seen.peers);
+        if !seen.keys.is_empty() {
+            self.keys.clone_from(&seen.keys);
+        }
     }
 
     pub fn size(&self) -> usize {

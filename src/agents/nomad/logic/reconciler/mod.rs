@@ -1,5 +1,8 @@
 //! Puts the parts together: what to do on each turn, and what to report.
 
+mod stranded;
+mod upkeep;
+
 use std::time::Duration;
 
 use super::client::{ClientMonitor, ClientState};
@@ -8,15 +11,12 @@ use super::diagnosis::Diagnosis;
 use super::explain::Evidence;
 use super::failure_detector::FailureDetector;
 use super::files::Files;
-use super::node_record::{NodeMonitor, rarely};
+use super::node_record::NodeMonitor;
 use super::outlook::Outlook;
 use super::rescue::Rescue;
-use super::restart::{Restart, Situation};
+use super::restart::Restart;
 use super::survey::Survey;
-use super::{
-    Action, AgentSelf, ClientProfile, Event, HealthCheck, Memory, ProbeResult, Refusal, RoundId,
-    WantedFiles, servers,
-};
+use super::{Action, AgentSelf, Event, HealthCheck, Memory, RoundId, WantedFiles};
 use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
@@ -89,131 +89,6 @@ impl NomadReconciler {
         self.fixed_splay.unwrap_or(if ttl > secs(20) { ttl / 6 } else { Duration::ZERO })
     }
 
-    fn is_stranded(&self, clock: &mut Clock) -> bool {
-        match self.client.state(clock) {
-            ClientState::Stranded => true,
-            ClientState::Joined => {
-                self.failure_detector.is_confirmed(&self.client) || self.clusters.is_client_astray()
-            }
-            ClientState::Pending | ClientState::Absent(_) | ClientState::Unobservable(_) => false,
-        }
-    }
-
-    fn plan_rescue(
-        &mut self,
-        inputs: Inputs,
-        has_changed: bool,
-        actions: &mut Vec<Action>,
-        clock: &mut Clock,
-    ) {
-        let splay = self.splay();
-        let state = self.client.state(clock);
-        if state.name() != self.logged_state {
-            self.logged_state = state.name();
-            tracing::debug!("the client is {}", state.name());
-        }
-        let (is_joined, is_pending) = (state == ClientState::Joined, state == ClientState::Pending);
-        if is_joined {
-            actions.extend(self.failure_detector.plan(
-                &self.client,
-                inputs.view,
-                has_changed,
-                splay,
-                clock,
-            ));
-        }
-        let is_stranded = self.is_stranded(clock);
-        if is_stranded {
-            self.rescue.begin(splay, clock);
-        } else if !(is_pending || is_joined && self.rescue.awaits_heartbeat(&self.client)) {
-            return self.rescue.end();
-        }
-        if has_changed {
-            self.rescue.probe_again(splay, clock);
-        }
-        let profile = ClientProfile {
-            is_long_stranded: self.diagnosis.has_lasted(clock),
-            ..self.client.profile()
-        };
-        actions.extend(self.rescue.plan_probes(
-            inputs.view,
-            self.failure_detector.silent(),
-            &profile,
-            clock,
-        ));
-        if inputs.may_act && is_stranded {
-            actions.extend(self.rescue.plan_push(&mut self.client, clock));
-        }
-        // Each heartbeat would bring the bad address back, so none is hurried.
-        let would_loop = is_joined && self.misadvertised.is_some();
-        if inputs.may_act && !is_pending && !would_loop {
-            actions.extend(self.rescue.plan_wake(&self.client, clock));
-        }
-    }
-
-    /// Notices a server that tells its clients to use an address which, here, leads to this host.
-    fn note_misadvertised(&mut self, clock: &mut Clock) {
-        let Some(client) = self.client.info().filter(|client| !client.is_server) else { return };
-        let own = client.known_servers.iter().find(|server| self.outlook.is_own_address(server));
-        match own {
-            Some(server) if self.is_stranded(clock) => self.misadvertised = Some(server.clone()),
-            // After our push the list is right, until the next heartbeat.
-            _ if self.rescue.is_under_way() => {}
-            Some(_) if self.failure_detector.is_suspicious() => {}
-            _ => self.misadvertised = None,
-        }
-    }
-
-    /// What a healthy host does, and one whose client cannot be seen.
-    fn plan_surveys(&mut self, inputs: Inputs, actions: &mut Vec<Action>, clock: &mut Clock) {
-        let (splay, state) = (self.splay(), self.client.state(clock));
-        let is_joined = state == ClientState::Joined;
-        let is_failing = self.failure_detector.is_confirmed(&self.client);
-        let on_time = self
-            .client
-            .info()
-            .filter(|it| is_joined && it.heartbeat_age <= it.heartbeat_ttl + secs(1));
-        let joined = on_time.filter(|_| !self.rescue.is_under_way() && !is_failing);
-
-        let rarely = rarely(self.client.last_ttl);
-        let (is_expiring, is_wrong) = (
-            self.outlook.is_a_server_expiring(),
-            joined.is_some_and(|it| self.clusters.wrong_cluster(it).is_some()),
-        );
-        let recheck_in = |results: &[_]| {
-            let is_refused = !is_joined && servers::refusal(results).is_some();
-            (is_refused || is_expiring || is_wrong).then_some(rarely)
-        };
-        if self.survey.finish_round(recheck_in, clock) {
-            self.clusters.learn(&self.survey.results, joined, &inputs.view.servers, clock.now);
-            let (list, known) = (&inputs.view.servers, self.client.known_servers());
-            let excluded = &self.clusters.memory.excluded;
-            self.outlook.keep_servers(|it| {
-                known.contains(it) || (list.contains(it) && !excluded.contains_key(it))
-            });
-        }
-        if self.rescue.is_under_way() {
-            self.survey.results.clear();
-            self.surveyed_for = None;
-            return;
-        }
-        if state == ClientState::Pending || (is_joined && joined.is_none()) {
-            return;
-        }
-        let is_identified = self.clusters.has_identified_the_client();
-        let occasion = (state.name(), self.client.known_servers().to_vec());
-        let is_news = self.surveyed_for.as_ref().is_none_or(|(name, known)| {
-            *name != occasion.0 || (!is_identified && *known != occasion.1)
-        });
-        if is_news {
-            self.survey.repeat(splay, clock);
-        }
-        self.surveyed_for = Some(occasion);
-        actions.extend(self.survey.plan(&self.client, inputs.view, is_identified, splay, clock));
-        actions
-            .extend(joined.and_then(|it| self.node.plan(it, !self.is_observe_only, splay, clock)));
-    }
-
     /// What the files should hold when no rescue is under way.
     pub fn files_at_rest(&self, view: &ServerView) -> WantedFiles {
         let servers = self.clusters.servers_to_write(&view.servers);
@@ -224,41 +99,6 @@ impl NomadReconciler {
             _ => servers.clone(),
         };
         WantedFiles { servers, offered, may_hurry: !self.clusters.memory.is_tls_failing }
-    }
-
-    fn plan_restart(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<Action> {
-        let list = inputs.view.servers.fingerprint();
-        let (splay, has_lasting_cause) =
-            (self.splay(), self.evidence(inputs.view).has_lasting_cause(clock));
-        let Self { client, rescue, files, clusters, .. } = self;
-        let last_did_not_help = clusters.memory.restarted_with == Some(list);
-        let situation = Situation {
-            client,
-            rescue,
-            files,
-            may_act: inputs.may_act,
-            has_lasting_cause,
-            last_did_not_help,
-        };
-        let restart = self.restart.plan(situation, splay, clock)?;
-        self.clusters.memory.restarted_with = Some(list);
-        Some(restart)
-    }
-
-    fn plan_save(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<Action> {
-        let results =
-            if self.rescue.is_under_way() { self.rescue.results() } else { &self.survey.results };
-        let memory = &mut self.clusters.memory;
-        if self.client.state(clock) == ClientState::Joined {
-            (memory.restarted_with, memory.is_tls_failing) = (None, false);
-        } else if results.iter().any(|(_, result)| !matches!(result, ProbeResult::Silent(_))) {
-            memory.is_tls_failing =
-                servers::refusal(results).is_some_and(|why| *why != Refusal::ConnectionLimit);
-        }
-        let is_blank =
-            *memory == Memory { selection: memory.selection.clone(), ..Memory::default() };
-        self.saved.set(if is_blank { Memory::default() } else { memory.clone() }, clock);
-        self.saved.plan(inputs.state_file, clock).map(|memory| Action::SaveMemory(memory.into()))
     }
 
     fn evidence<'a>(&'a self, view: &'a ServerView) -> Evidence<'a> {
