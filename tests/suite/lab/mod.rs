@@ -3,6 +3,7 @@
 pub mod consul;
 pub mod docker;
 pub mod fake;
+pub mod fleet;
 pub mod http;
 pub mod nomad;
 pub mod pki;

@@ -11,6 +11,17 @@ use super::{Lab, Process, shipped, until, until_some};
 /// Short heartbeats keep the tests quick.
 pub const QUICK: &str = "server { min_heartbeat_ttl = \"2s\" }\n";
 pub const ACLS: &str = "acl {\n enabled = true\n token_ttl = \"3s\"\n policy_ttl = \"3s\"\n}\n";
+/// A client that asks neither a cloud's metadata service nor Docker.
+pub const CLIENT: &str = r#"client {
+      enabled = true
+      network_interface = "lo"
+      cpu_total_compute = 2000
+      options = {
+        "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+        "driver.allowlist" = "raw_exec"
+      }
+    }
+    plugin "raw_exec" { config { enabled = true } }"#;
 
 /// How to start the agents of one cluster.
 #[derive(Clone)]
@@ -99,18 +110,13 @@ impl<'a> Nomad<'a> {
 
     /// Starts a client on a config folder, and does not wait for it.
     pub fn launch_client(&self, name: &str, ip: &str, folder: &str) -> Process {
-        let client = r#"client {
-              enabled = true
-              network_interface = "lo"
-              cpu_total_compute = 2000
-              options = {
-                "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
-                "driver.allowlist" = "raw_exec"
-              }
-            }
-            plugin "raw_exec" { config { enabled = true } }"#;
         self.lab
-            .write(&format!("{folder}/client.hcl"), format!("{}\n{client}", self.config(name, ip)));
+            .write(&format!("{folder}/client.hcl"), format!("{}\n{CLIENT}", self.config(name, ip)));
+        self.spawn_client(name, folder)
+    }
+
+    /// Starts a client on a folder that already holds its config.
+    pub fn spawn_client(&self, name: &str, folder: &str) -> Process {
         // As an ordinary user, the client leaves the host's cgroups alone.
         let mut command = Command::new("unshare");
         command.args(["--map-user=1000", "--map-group=1000", self.program, "agent", "-config"]);

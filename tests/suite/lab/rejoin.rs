@@ -1,6 +1,7 @@
 //! The binary under test.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -99,6 +100,24 @@ impl Rejoin {
         self.get("/status").ok().json()["targets"][0].clone()
     }
 
+    /// Polls the first target's status until `condition` holds, and shows the last one if it
+    /// never does.
+    #[track_caller]
+    pub fn await_status(
+        &self,
+        seconds: u64,
+        what: &str,
+        mut condition: impl FnMut(&Value) -> bool,
+    ) {
+        let deadline = Instant::now() + Duration::from_secs(seconds);
+        within(seconds + 30, what, || {
+            let target = self.target();
+            let is_met = condition(&target);
+            assert!(is_met || Instant::now() < deadline, "gave up waiting for {what}: {target}");
+            is_met.then_some(())
+        });
+    }
+
     pub fn has(&self, reason: &str) -> bool {
         reasons(&self.target()).contains(&reason)
     }
@@ -117,6 +136,13 @@ impl Rejoin {
     #[track_caller]
     pub fn await_end_of(&self, reason: &str) {
         until(&format!("{reason} to end"), || !self.has(reason));
+    }
+
+    /// The message of the warning with this reason.
+    pub fn warning(&self, reason: &str) -> Option<String> {
+        let target = self.target();
+        let warning = target["warnings"].as_array()?.iter().find(|one| one["reason"] == reason)?;
+        Some(warning["message"].as_str()?.to_owned())
     }
 
     /// Waits for `/health` to have this code and to start with this text.
