@@ -1,8 +1,32 @@
+/// Makes a module of tests that each run `$case` on a fleet with that security.
+macro_rules! on_fleets {
+    ($case:ident: $($(#[$attribute:meta])* $security:ident),+) => {
+        mod $case {$(
+            #[test]
+            $(#[$attribute])*
+            fn $security() {
+                use crate::lab::fleet::{Fleet, NEEDS, Security};
+                crate::lab::lab(NEEDS, |lab| super::$case(&Fleet::start(lab, Security::$security())));
+            }
+        )+}
+    };
+}
+
+/// As `on_fleets`, for the cases that `make test` has no time for.
+macro_rules! slowly_on_fleets {
+    ($case:ident: $($security:ident),+) => {
+        on_fleets!($case: $(#[ignore = "starts a whole fleet: make test-system"] $security),+);
+    };
+}
+
 mod acls;
+mod causes;
+mod clusters;
 mod joining;
 mod reasons;
 mod restart;
 mod restraint;
+mod warnings;
 
 use crate::lab::consul::Consul;
 use crate::lab::nomad::{Nomad, Server};

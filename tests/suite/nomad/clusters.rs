@@ -1,0 +1,153 @@
+//! A client stays with its own cluster, and is restarted only where that brings it back.
+
+use serde_json::Value;
+
+use crate::lab::fleet::{Fleet, Host, RESTARTS, Servers};
+use crate::lab::holds_for;
+use crate::lab::rejoin::{DROP_IN, reasons};
+
+const ONE: &[&str] = &["127.0.0.3"];
+const THREE: &[&str] = &["127.0.0.3", "127.0.0.4", "127.0.0.5"];
+/// It sorts before the true servers, so that no order of addresses hides a mistake.
+const STRANGER: &str = "127.0.0.2";
+
+/// Whether rejoin has written the other cluster's server, or the client has called it.
+fn is_stranger_offered(fleet: &Fleet) -> bool {
+    let files = [DROP_IN, "state/nomad.ips", "client.log"];
+    files.iter().any(|name| fleet.lab.read(name).contains(STRANGER))
+}
+
+#[track_caller]
+fn expect_return(fleet: &Fleet, host: &Host, servers: &Servers) {
+    host.rejoin.await_status(90, "a heartbeat", |target| {
+        target["state"] == "joined" || target["state"] == "degraded"
+    });
+    servers.await_client();
+    fleet.lab.await_drop_in(&servers.ips.iter().map(String::as_str).collect::<Vec<_>>());
+    assert!(!fleet.lab.exists(RESTARTS));
+}
+
+fn outage_beside_another_cluster(fleet: &Fleet, ips: &[&str], region: &str) {
+    let mut servers = fleet.servers(ips, "");
+    let mut host = fleet.joined_host();
+    let _other = fleet.cluster("other", region, &[STRANGER], "");
+    let is_kept = || !is_stranger_offered(fleet) && fleet.lab.drop_in_servers().len() == ips.len();
+    holds_for(5, "only our servers are offered", is_kept);
+
+    servers.stop();
+    holds_for(25, "only our servers are offered in the outage", is_kept);
+    host.rejoin.process.kill();
+    host.rejoin = fleet.rejoin();
+    holds_for(20, "only our servers are offered after rejoin's restart", is_kept);
+
+    servers.start();
+    expect_return(fleet, &host, &servers);
+    assert!(is_kept());
+}
+
+slowly_on_fleets!(a_stray_server_is_not_offered_in_an_outage: plain, locked);
+fn a_stray_server_is_not_offered_in_an_outage(fleet: &Fleet) {
+    outage_beside_another_cluster(fleet, THREE, "global");
+}
+
+slowly_on_fleets!(a_second_region_is_not_offered_in_an_outage: plain, locked);
+fn a_second_region_is_not_offered_in_an_outage(fleet: &Fleet) {
+    outage_beside_another_cluster(fleet, ONE, "west");
+}
+
+slowly_on_fleets!(our_cluster_wins_over_one_that_appeared_in_its_outage: plain, locked);
+fn our_cluster_wins_over_one_that_appeared_in_its_outage(fleet: &Fleet) {
+    let mut servers = fleet.servers(ONE, "");
+    let host = fleet.joined_host();
+    fleet.await_settled_client();
+    servers.stop();
+    let _other = fleet.cluster("other", "global", &[STRANGER], "");
+    holds_for(35, "no restart runs", || !fleet.lab.exists(RESTARTS));
+    servers.start();
+    expect_return(fleet, &host, &servers);
+}
+
+slowly_on_fleets!(a_new_host_that_sees_two_clusters_joins_the_larger: plain, locked);
+fn a_new_host_that_sees_two_clusters_joins_the_larger(fleet: &Fleet) {
+    let servers = fleet.servers(THREE, "");
+    let other = fleet.cluster("other", "global", &[STRANGER], "");
+    let host = fleet.host("");
+    host.rejoin.await_status(45, "several_clusters", |target| {
+        reasons(target).contains(&"several_clusters")
+    });
+    expect_return(fleet, &host, &servers);
+    assert_eq!(other.node(), Value::Null);
+}
+
+// With ACLs, the stray server would not know rejoin's token.
+slowly_on_fleets!(a_client_of_its_own_stray_server_is_in_the_wrong_cluster: plain, mutual_tls);
+fn a_client_of_its_own_stray_server_is_in_the_wrong_cluster(fleet: &Fleet) {
+    let _servers = fleet.servers(THREE, "");
+    fleet.certify("client", "server.global");
+    // Nomad's packaged config has this block.
+    let host = fleet.host("server { enabled = true, bootstrap_expect = 1 }");
+    host.rejoin.await_status(45, "wrong_cluster", |target| {
+        reasons(target).first() == Some(&"wrong_cluster") && target["state"] == "not_joined"
+    });
+    fleet.lab.await_drop_in(THREE);
+    assert!(!fleet.lab.exists(RESTARTS));
+}
+
+/// Waits for rejoin's `restart` command, and then does what a real one would.
+#[track_caller]
+fn restart_when_asked(fleet: &Fleet, host: &mut Host) {
+    host.rejoin.await_status(240, "the restart command", |_| fleet.lab.exists(RESTARTS));
+    host.client.kill();
+    host.client = fleet.client("");
+}
+
+slowly_on_fleets!(a_restart_cures_a_client_of_wiped_servers: plain, locked);
+fn a_restart_cures_a_client_of_wiped_servers(fleet: &Fleet) {
+    let mut servers = fleet.servers(ONE, "");
+    let mut host = fleet.joined_host();
+    fleet.await_settled_client();
+    servers.wipe();
+    restart_when_asked(fleet, &mut host);
+    host.await_joined();
+    servers.await_client();
+    assert_eq!(fleet.lab.read(RESTARTS).lines().count(), 1);
+}
+
+slowly_on_fleets!(an_introduction_token_of_wiped_servers_is_named: plain, locked);
+fn an_introduction_token_of_wiped_servers_is_named(fleet: &Fleet) {
+    let mut servers = fleet.servers(ONE, "");
+    servers.introduce_client();
+    let mut host = fleet.joined_host();
+    fleet.await_settled_client();
+    servers.wipe();
+    host.rejoin.await_status(180, "a hint about intro_token.jwt", |target| {
+        target["problems"][0]["hint"].as_str().is_some_and(|hint| hint.contains("intro_token.jwt"))
+    });
+    assert!(!fleet.lab.exists(RESTARTS));
+
+    // The hint is right: without the file, a restart cures the client.
+    fleet.lab.remove("client/client/intro_token.jwt");
+    host.client.kill();
+    host.client = fleet.client("");
+    host.await_joined();
+    servers.await_client();
+}
+
+slowly_on_fleets!(a_roles_token_that_fails_in_an_outage_leads_to_a_restart: locked);
+fn a_roles_token_that_fails_in_an_outage_leads_to_a_restart(fleet: &Fleet) {
+    let mut servers = fleet.servers(ONE, "");
+    servers.grant_through_role();
+    let mut host = fleet.joined_host();
+    servers.stop();
+    host.rejoin.await_status(45, "not_joined", |target| target["state"] == "not_joined");
+    holds_for(10, "the state is not_joined", || host.rejoin.target()["state"] == "not_joined");
+
+    servers.move_to("127.0.0.4");
+    host.rejoin.await_status(180, "restart_needed", |target| {
+        assert_eq!(target["state"], "not_joined", "{target}");
+        reasons(target).contains(&"restart_needed")
+    });
+    restart_when_asked(fleet, &mut host);
+    host.await_joined();
+    servers.await_client();
+}
