@@ -12,17 +12,18 @@ use crate::lab::{holds_for, until};
 const SERVER: &[&str] = &["127.0.0.2"];
 const SECONDS_TO_NAME_A_CAUSE: u64 = 45;
 
-/// The first line of `/health` must come to have this start and these words, and keep them.
+/// The first line of `/health` must come to have this cause and these words, and keep them.
+/// `cause` is a reason, after the state if only one state is right.
 #[track_caller]
-fn expect_cause(fleet: &Fleet, rejoin: &Rejoin, start: &str, words: &[&str]) {
+fn expect_cause(fleet: &Fleet, rejoin: &Rejoin, cause: &str, words: &[&str]) {
     let is_named = |target: &Value| {
         assert!(!reasons(target).contains(&"restart_needed"), "a restart cannot help: {target}");
         let health = rejoin.get("/health").body;
         let line = health.lines().next().unwrap_or_default();
-        line.starts_with(&format!("nomad: {start}: ")) && words.iter().all(|w| line.contains(w))
+        line.contains(&format!(" {cause}: ")) && words.iter().all(|w| line.contains(w))
     };
-    rejoin.await_status(SECONDS_TO_NAME_A_CAUSE, &format!("{start} with {words:?}"), is_named);
-    holds_for(3, &format!("the cause is {start} with {words:?}"), || is_named(&rejoin.target()));
+    rejoin.await_status(SECONDS_TO_NAME_A_CAUSE, &format!("{cause} with {words:?}"), is_named);
+    holds_for(3, &format!("the cause is {cause} with {words:?}"), || is_named(&rejoin.target()));
     assert!(!fleet.lab.exists(RESTARTS));
 }
 
@@ -179,11 +180,8 @@ fn a_server_that_advertises_this_hosts_address(fleet: &Fleet) {
     // Every host with Docker has this address, and a server may pick it as its own.
     fleet.lab.sh("ip address add 172.17.0.1/32 dev lo");
     let _servers = fleet.servers(SERVER, r#"advertise { rpc = "172.17.0.1" }"#);
-    let expect = |host: &Host| {
-        let words = ["this host's own", "172.17.0.1"];
-        expect_cause(fleet, &host.rejoin, "not_joined servers_unreachable", &words);
-    };
-    expect(&fleet.host(""));
+    let words = ["this host's own", "172.17.0.1"];
+    expect_cause(fleet, &fleet.host("").rejoin, "not_joined servers_unreachable", &words);
 
     // Listed at its true address, the server is reached, and its reply replaces the client's list.
     request("PUT", "127.0.0.2:8500/v1/agent/maintenance?enable=true", None, "").ok();
@@ -193,7 +191,8 @@ fn a_server_that_advertises_this_hosts_address(fleet: &Fleet) {
     until("the client to register", || {
         fleet.lab.read("client.log").contains("registration complete")
     });
-    expect(&host);
+    // Each push wins one heartbeat, so the state may be degraded.
+    expect_cause(fleet, &host.rejoin, "servers_unreachable", &words);
 }
 
 slowly_on_fleets!(a_cloned_data_folder: plain, locked);
@@ -207,7 +206,7 @@ fn a_cloned_data_folder(fleet: &Fleet) {
     let join = r#"client { server_join { retry_join = ["127.0.0.2"] } }"#;
     let _clone = fleet.launch_client("clone", "127.0.0.5", join);
     until("the clone to register", || servers.node()["Name"] == "clone");
-    expect_cause(fleet, &host.rejoin, "not_joined duplicate_node", &["127.0.0.5"]);
+    expect_cause(fleet, &host.rejoin, "degraded duplicate_node", &["127.0.0.5"]);
 }
 
 /// The first problem must come to quote Nomad.
