@@ -14,16 +14,26 @@ use crate::model::text::{nearest, url_part};
 use crate::model::time::secs;
 use crate::model::{Address, Catalog, Health, Instance, Problem, TaggedAddress};
 use crate::system::http::json::or_default;
-use crate::system::http::{Reply, json};
+use crate::system::http::{Call, Reply, json};
 
 pub const MAX_INSTANCES: usize = 50_000;
+const MAX_SUGGESTIONS_TRIED: usize = 3;
 const BETWEEN_LISTINGS: Duration = secs(30);
 
 /// Tags and health are filtered here and not by Consul, so that a message can say what was there.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Service {
     pub name: String,
     pub datacenter: Option<String>,
+    /// Only for the "did you mean" hint.
+    pub tags: Vec<String>,
+}
+
+/// Targets that differ only in their tags still share a query.
+impl PartialEq for Service {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.datacenter) == (&other.name, &other.datacenter)
+    }
 }
 
 #[derive(Default)]
@@ -99,10 +109,28 @@ impl Query for Service {
 
 impl Service {
     async fn similar_name(&self, consul: &Consul) -> Result<Option<String>, Problem> {
-        let names = consul.service_names(self.datacenter()).await?;
+        let mut names = consul.service_names(self.datacenter()).await?;
         // Nomad's clients register as nomad-client, which is never what was meant.
-        let others = names.iter().filter(|name| **name != self.name && !name.ends_with("-client"));
-        Ok(nearest(&self.name, others.map(String::as_str)).map(str::to_owned))
+        names.retain(|name| *name != self.name && !name.ends_with("-client"));
+        for _ in 0..MAX_SUGGESTIONS_TRIED {
+            let similar = nearest(&self.name, names.iter().map(String::as_str));
+            let Some(similar) = similar.map(str::to_owned) else { break };
+            if self.tags.is_empty() || self.has_our_tags(&similar, consul).await? {
+                return Ok(Some(similar));
+            }
+            names.retain(|name| *name != similar);
+        }
+        Ok(None)
+    }
+
+    /// Consul filters here, because the service may have an instance on every host.
+    async fn has_our_tags(&self, name: &str, consul: &Consul) -> Result<bool, Problem> {
+        let tags: String = self.tags.iter().map(|tag| format!("&tag={}", url_part(tag))).collect();
+        let scope = consul.scope(self.datacenter());
+        let call = Call::get(format!("/v1/health/service/{}?stale{tags}{scope}", url_part(name)));
+        let reply = consul.client.call(call.within(secs(1))).await;
+        let reply = reply.map_err(|error| consul.unreachable(&error))?;
+        Ok(!parse(&reply.body).map_err(|why| consul.bad_reply(&why))?.is_empty())
     }
 }
 

@@ -30,7 +30,8 @@ impl Subscriptions {
         self.services.truncate(datacenters);
         for place in self.services.len()..datacenters {
             let name = policy.selector.service.clone();
-            let service = Service { name, datacenter: policy.datacenters.get(place).cloned() };
+            let datacenter = policy.datacenters.get(place).cloned();
+            let service = Service { name, datacenter, tags: policy.selector.tags.clone() };
             self.services.push(consul.services.subscribe(consul, service, observer));
         }
         self.keys.retain(|(key, _)| keys.contains(key));
