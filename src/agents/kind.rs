@@ -8,7 +8,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::Context;
-use crate::config::{ConfigError, Environment, Section};
+use super::nomad::Defaults;
+use crate::config::{ConfigError, Environment, Section, Sources};
 use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, TargetSettings};
 use crate::model::Selector;
@@ -53,9 +54,26 @@ pub struct ConfigContext<'a> {
     pub root: &'a Section<'a>,
     pub environment: &'a Environment,
     pub consul: &'a ConsulSettings,
+    pub consul_sources: &'a Sources,
+    /// Nomad's own config, which is read first because `[consul]` takes defaults from it too.
+    pub nomad_defaults: &'a Defaults,
     pub state_dir: &'a StateDir,
     /// Settings that work, but perhaps not as meant.
     pub warnings: &'a mut Vec<String>,
+}
+
+/// How the defaults that a target took from its agent's config compare with those files now.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Freshness {
+    Current,
+    /// The files are the same, but the agent's or Consul's address was found by trying, and may move.
+    Guessed {
+        agent: bool,
+        consul: bool,
+    },
+    Changed,
+    /// A file has become unreadable, for this reason.
+    Unreadable(String),
 }
 
 /// One target's own settings.
@@ -76,6 +94,16 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
     /// How it reaches its agent, so that `rejoin validate` can try the credentials.
     fn api(&self) -> Option<&ClientSettings> {
         None
+    }
+
+    /// Whether it takes defaults from its agent's own config.
+    fn inherits(&self) -> bool {
+        false
+    }
+
+    /// It may block.
+    fn freshness(&self) -> Freshness {
+        Freshness::Current
     }
 
     /// Finds the mistakes that only `rejoin validate` looks for. It may block.

@@ -9,7 +9,7 @@ pub mod swarm;
 mod target;
 pub mod template;
 
-pub use kind::{Agent, ConfigContext, Kind, Sections};
+pub use kind::{Agent, ConfigContext, Freshness, Kind, Sections};
 pub use target::{Carryover, Context, Shared, Target};
 
 /// Targets are listed in this order everywhere.

@@ -92,7 +92,9 @@ pub fn warn_of_weak_tls(
     warnings: &mut Vec<String>,
 ) {
     if location.uses_tls() && tls.skip_verify {
-        warnings.push(format!("the environment turns off certificate checks for {location}"));
+        warnings.push(format!(
+            "the environment or Nomad's config turns off certificate checks for {location}"
+        ));
     } else if !location.uses_tls() && file_mentions_tls(section) {
         warnings.push(format!("{location} is not https://, so its TLS settings are unused"));
     }

@@ -3,13 +3,17 @@
 
 pub mod credentials;
 mod environment;
+mod inherited;
 mod origin;
 mod section;
+mod sources;
 pub mod values;
 
 pub use environment::Environment;
+pub use inherited::{FromFile, Inherited, file_of, value_of};
 pub use origin::{DEFAULT_PATH, Origin};
 pub use section::{ConfigError, Document, Section};
+pub use sources::{Sources, Tracer};
 
 /// For the config file, and for a template's source.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;

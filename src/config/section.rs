@@ -144,14 +144,7 @@ impl<'a> Section<'a> {
 
     /// A relative path starts at the config file's folder, so it means the same to every command.
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>, ConfigError> {
-        self.get(key, |value| {
-            let text = values::text(value)?;
-            if text.starts_with(['~', '$']) {
-                return Err("~ and variables are not expanded; write the path out".into());
-            }
-            let path = self.folder().join(text);
-            Ok(std::path::absolute(path).map_err(|error| error.to_string())?.components().collect())
-        })
+        self.get(key, values::path(self.folder()))
     }
 
     pub fn section(&self, key: &str) -> Result<Self, ConfigError> {

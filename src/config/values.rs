@@ -189,6 +189,17 @@ pub fn group(value: &DeValue) -> Read<u32> {
     name.parse().ok().or_else(by_name).ok_or_else(|| format!("this host has no group {name:?}"))
 }
 
+pub fn path(folder: PathBuf) -> impl Fn(&DeValue) -> Read<PathBuf> {
+    move |value| {
+        let text = text(value)?;
+        if text.starts_with(['~', '$']) {
+            return Err("~ and variables are not expanded; write the path out".into());
+        }
+        let path = std::path::absolute(folder.join(text)).map_err(|error| error.to_string())?;
+        Ok(path.components().collect())
+    }
+}
+
 /// A program with a relative path starts at `folder`, as other paths do. A bare name is looked up
 /// in `PATH`.
 pub fn command(folder: PathBuf) -> impl Fn(&DeValue) -> Read<Command> {

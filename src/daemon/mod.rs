@@ -4,14 +4,17 @@
 //! run on another.
 
 mod config;
+mod follower;
 pub mod init;
 mod supervisor;
 
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 pub use config::{Config, Flags};
+use follower::Follower;
 use supervisor::Supervisor;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -71,12 +74,12 @@ pub async fn run(flags: Flags) -> Result<(), DaemonError> {
         interrupt: signal(SignalKind::interrupt())?,
     };
     let notifier = Notifier::start();
-    let mut supervisor = tokio::select! {
+    let (mut supervisor, text) = tokio::select! {
         started = start(&flags, &notifier) => started?,
         () = stop.next() => return Ok(()),
     };
     let outcome = tokio::select! {
-        Err(error) = serve(&mut supervisor, hangup, &flags, &notifier) => Err(error),
+        Err(error) = serve(&mut supervisor, text, hangup, &flags, &notifier) => Err(error),
         () = stop.next() => Ok(()),
     };
     notifier.stopping();
@@ -96,8 +99,9 @@ pub async fn run(flags: Flags) -> Result<(), DaemonError> {
     outcome
 }
 
-async fn start(flags: &Flags, notifier: &Notifier) -> Result<Supervisor, DaemonError> {
-    let config = Config::load(flags).await?.with_targets()?;
+async fn start(flags: &Flags, notifier: &Notifier) -> Result<(Supervisor, Arc<str>), DaemonError> {
+    let (config, text) = Config::load_with_text(flags).await?;
+    let config = config.with_targets()?;
     let routes = Routes::default();
     let mut supervisor = Supervisor::new(config.clone(), routes.clone()).await?;
     let listener = TcpListener::bind(config.listen).await;
@@ -107,27 +111,54 @@ async fn start(flags: &Flags, notifier: &Notifier) -> Result<Supervisor, DaemonE
     supervisor.apply(config)?;
     notifier.follow(&routes.statuses);
     tokio::spawn(server::serve(listener, routes));
-    Ok(supervisor)
+    Ok((supervisor, text))
 }
 
 async fn serve(
     supervisor: &mut Supervisor,
+    mut text: Arc<str>,
     mut hangup: Signal,
     flags: &Flags,
     notifier: &Notifier,
 ) -> Result<Infallible, DaemonError> {
     loop {
-        tokio::select! {
-            _ = hangup.recv() => notifier.during_reload(reload(supervisor, flags)).await?,
-            outcome = supervisor.next_ended() => outcome?,
+        let follower = Follower {
+            text: text.clone(),
+            config: Arc::new(supervisor.config().clone()),
+            flags: flags.clone(),
+            statuses: supervisor.statuses().clone(),
+        };
+        let mut change = std::pin::pin!(follower.next_change());
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => {
+                    break notifier.during_reload(reload(supervisor, &mut text, flags)).await?;
+                }
+                config = &mut change => break follow(supervisor, config)?,
+                outcome = supervisor.next_ended() => outcome?,
+            }
         }
     }
 }
 
-async fn reload(supervisor: &mut Supervisor, flags: &Flags) -> Result<(), DaemonError> {
-    let loaded = Config::load(flags).await.and_then(Config::with_targets);
-    match loaded.and_then(|config| reloadable(supervisor.config(), config)) {
-        Ok(config) => {
+fn follow(supervisor: &mut Supervisor, config: Config) -> Result<(), DaemonError> {
+    if config != *supervisor.config() {
+        tracing::info!("took new settings from the agent's own config");
+    }
+    supervisor.apply(config)
+}
+
+async fn reload(
+    supervisor: &mut Supervisor,
+    text: &mut Arc<str>,
+    flags: &Flags,
+) -> Result<(), DaemonError> {
+    let loaded = Config::load_with_text(flags).await.and_then(|(config, text)| {
+        Ok((reloadable(supervisor.config(), config.with_targets()?)?, text))
+    });
+    match loaded {
+        Ok((config, new_text)) => {
+            *text = new_text;
             tracing::info!("reloaded the config");
             supervisor.statuses().set_config_error(None);
             supervisor.apply(config)

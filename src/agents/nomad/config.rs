@@ -1,16 +1,19 @@
 //! The `[nomad]` section.
 
 use std::net::{IpAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use toml::de::DeValue;
 
+use super::Defaults;
 use super::logic::drop_in::Syntax;
 use crate::agents::kind::{Agent, ConfigContext};
-use crate::config::{ConfigError, Environment, Section, credentials, values};
+use crate::config::{
+    ConfigError, Inherited, Section, Sources, Tracer, credentials, file_of, value_of, values,
+};
 use crate::engine::config::destination;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Host, Selector};
@@ -19,7 +22,8 @@ use crate::system::files::{Destination, StateDir};
 use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};
 use crate::system::tls::TlsSettings;
 
-pub const KEYS: &[&str] = &["file", "address", "fallback", "restart", "restart_min_interval"];
+pub const KEYS: &[&str] =
+    &["file", "agent_config", "address", "fallback", "restart", "restart_min_interval"];
 
 const TOKEN: TokenKind = TokenKind { header: "x-nomad-token", variable: "NOMAD_TOKEN" };
 
@@ -33,6 +37,9 @@ pub struct NomadSettings {
     pub restart: Option<Command>,
     pub restart_min_interval: Duration,
     pub agent: AgentFacts,
+    pub defaults: Defaults,
+    pub sources: Sources,
+    pub consul_sources: Sources,
 }
 
 /// What Nomad's own config says, beyond how to reach it.
@@ -45,16 +52,41 @@ pub struct AgentFacts {
     pub log_file: Option<PathBuf>,
 }
 
+/// Reads the files that `agent_config` names, or none if the config has no `[nomad]`.
+pub fn read_defaults(root: &Section) -> Result<Defaults, ConfigError> {
+    let section = root.section("nomad")?;
+    let drop_in = drop_in(&section)?;
+    let named = section.get("agent_config", values::list(values::path(section.folder())))?;
+    let folder = drop_in.parent().filter(|_| root.has("nomad")).map(Path::to_owned);
+    Ok(Defaults::read(named.unwrap_or(folder.into_iter().collect()), drop_in))
+}
+
+fn drop_in(section: &Section) -> Result<PathBuf, ConfigError> {
+    Ok(section.path("file")?.unwrap_or("/etc/nomad.d/00-rejoin.hcl".into()))
+}
+
 pub fn read(
     section: &Section,
     context: &mut ConfigContext,
 ) -> Result<(Arc<dyn Agent>, Selector), ConfigError> {
     check_state_dir(context.state_dir).map_err(|why| context.root.error("state_dir", why))?;
-    let path = section.path("file")?.unwrap_or("/etc/nomad.d/00-rejoin.hcl".into());
+    let path = drop_in(section)?;
     let syntax = Syntax::of(&path)
         .ok_or_else(|| section.error("file", "Nomad loads only names that end in .hcl or .json"))?;
+    let defaults = context.nomad_defaults;
+    context.warnings.extend(defaults.warnings());
+    let mut tracer = Tracer::new(section, context.environment);
+    let api = api(section, context, &mut tracer)?;
+    let own = defaults.config();
+    let named = own.consul.server_service_name.clone().filter(|it| !it.value.contains('/'));
+    let service = section.get("service", values::name)?.or(value_of(&named));
+    let service = service.unwrap_or("nomad".into());
+    tracer.note("service", format_args!("{service:?}"), &[], file_of(&named));
+    if let Some(region) = &own.region {
+        tracer.note("region", format_args!("{:?}", region.value), &[], Some(&region.file));
+    }
     let settings = NomadSettings {
-        api: api(section, context.environment, context.warnings)?,
+        api,
         file: destination(section, path, false)?,
         syntax,
         fallback: section.get("fallback", values::list(fallback_entry))?.unwrap_or_default(),
@@ -62,7 +94,14 @@ pub fn read(
         restart_min_interval: section
             .get("restart_min_interval", values::disruption_interval)?
             .unwrap_or(secs(30 * 60)),
-        agent: AgentFacts::default(),
+        agent: AgentFacts {
+            region: value_of(&own.region),
+            client_state_dir: own.client_state_dir(),
+            log_file: own.log_path().map(|path| Path::new("/").join(path)),
+        },
+        defaults: defaults.clone(),
+        sources: tracer.sources,
+        consul_sources: context.consul_sources.clone(),
     };
     if settings.file.attributes.mode.is_none()
         && settings.fallback.iter().any(|entry| has_credentials(entry))
@@ -71,30 +110,50 @@ pub fn read(
         let advice = "set mode and owner, or every user may be able to read it in the drop-in";
         context.warnings.push(format!("a [nomad] fallback entry seems to hold a secret; {advice}"));
     }
-    let defaults = Selector { tags: vec!["rpc".into()], ..Selector::new("nomad") };
-    Ok((Arc::new(settings), defaults))
+    Ok((Arc::new(settings), Selector { tags: vec!["rpc".into()], ..Selector::new(&service) }))
 }
 
 fn api(
     section: &Section,
-    environment: &Environment,
-    warnings: &mut Vec<String>,
+    context: &mut ConfigContext,
+    tracer: &mut Tracer,
 ) -> Result<ClientSettings, ConfigError> {
+    let ConfigContext { environment, nomad_defaults: defaults, warnings, .. } = context;
     let skip_verify = environment.flag("NOMAD_SKIP_VERIFY", false, warnings) == Some(true);
-    let tls = credentials::tls(section, environment, "NOMAD", skip_verify)?;
+    let own_tls = credentials::tls(section, environment, "NOMAD", skip_verify)?;
     // Nomad's CLI takes the scheme from NOMAD_ADDR, which we ignore.
-    let wants_tls = tls != TlsSettings::default();
-    let address = section.get("address", values::text)?;
-    let location = Location::parse(address.as_deref().unwrap_or("127.0.0.1"), 4646, wants_tls)
-        .and_then(on_this_host)
-        .map_err(|why| section.error("address", why))?;
+    let wants_tls = own_tls != TlsSettings::default();
+    let (port, serves_tls) = (defaults.http_port(), defaults.config().tls.http);
+    let parse = |address: &str, tls| {
+        Location::parse(address, port, tls).map_err(|why| section.error("address", why))
+    };
+    let given = section.get("address", values::text)?;
+    let found = given.is_none().then(|| defaults.address()).flatten();
+    let found = found.filter(|address| parse(&address.value, false).is_ok());
+    let address = given.clone().or(value_of(&found)).unwrap_or("127.0.0.1".into());
+    let as_written = parse(&address, wants_tls)?;
+    if given.is_some() {
+        on_this_host(&as_written).map_err(|why| section.error("address", why))?;
+    }
+    // Another port is a proxy or another agent, about which Nomad's files say nothing.
+    let (location, inherited) = match as_written.endpoint() {
+        Some(endpoint) if endpoint.port.get() == port => (
+            parse(&address, wants_tls || serves_tls)?,
+            defaults.api_tls(&as_written, as_written.uses_tls(), warnings),
+        ),
+        _ => (as_written, Inherited::default()),
+    };
+    let tls = inherited.complete(own_tls);
     credentials::warn_of_weak_tls(section, &location, &tls, warnings);
     let token = credentials::token(section, environment, None, TOKEN, "nomad-token")?;
-    Ok(ClientSettings { location, tls, token, basic_auth: None, local_only: true })
+    let api = ClientSettings { location, tls, token, basic_auth: None, local_only: true };
+    tracer.note("address", &api.location, &[], file_of(&found));
+    tracer.credentials(&api, "NOMAD", &inherited);
+    Ok(api)
 }
 
 /// Another host's heartbeat would prove nothing about this one, and a push would change it.
-fn on_this_host(location: Location) -> Result<Location, String> {
+fn on_this_host(location: &Location) -> Result<(), String> {
     let endpoint = location.endpoint().ok_or("Nomad's API is not on a unix socket")?;
     // A name that does not resolve in time is checked when we connect.
     let found = endpoint.host.ip().map_or_else(|| resolve_briefly(endpoint), |ip| vec![ip]);
@@ -102,7 +161,7 @@ fn on_this_host(location: Location) -> Result<Location, String> {
         let host = &endpoint.host;
         return Err(format!("{host} is not on any interface of this host; name the local client"));
     }
-    Ok(location)
+    Ok(())
 }
 
 fn resolve_briefly(endpoint: &Endpoint) -> Vec<IpAddr> {

@@ -4,18 +4,22 @@
 //! health endpoint says OK with every server dead. So rejoin writes the file for the next start,
 //! pushes and wakes for this one, and believes only heartbeats.
 
+pub mod agent_config;
 mod config;
+mod defaults;
 mod io;
 pub mod logic;
+mod own_address;
 
 use std::path::Path;
 
-pub use config::NomadSettings;
+pub use config::{NomadSettings, read_defaults};
+pub use defaults::Defaults;
 use futures_util::future::BoxFuture;
 use io::NomadExecutor;
 use logic::{NomadReconciler, Options};
 
-use super::{Agent, Context, Kind, Sections};
+use super::{Agent, Context, Freshness, Kind, Sections};
 use crate::config::credentials;
 use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
@@ -56,6 +60,14 @@ impl Agent for NomadSettings {
             Some((_, TokenSource::File(path))) => vec![path],
             _ => Vec::new(),
         }
+    }
+
+    fn inherits(&self) -> bool {
+        !self.defaults.is_off()
+    }
+
+    fn freshness(&self) -> Freshness {
+        self.defaults.freshness()
     }
 
     fn api(&self) -> Option<&ClientSettings> {

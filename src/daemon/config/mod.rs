@@ -6,9 +6,10 @@ mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::agents::{ConfigContext, KINDS, Kind, Target};
+use crate::agents::{ConfigContext, KINDS, Kind, Target, nomad};
 use crate::config::{ConfigError, DEFAULT_PATH, Document, Environment, Origin, Section, values};
 use crate::consul;
 use crate::consul::ConsulSettings;
@@ -39,6 +40,10 @@ pub struct Flags {
 
 impl Config {
     pub async fn load(flags: &Flags) -> Result<Self, ConfigError> {
+        Ok(Self::load_with_text(flags).await?.0)
+    }
+
+    pub async fn load_with_text(flags: &Flags) -> Result<(Self, Arc<str>), ConfigError> {
         let flags = flags.clone();
         let (config, text) = read_in_time(flags.config.clone(), move |origin, text| {
             Ok((Self::parse(&text, origin, &flags, &Environment::of_process())?, text))
@@ -46,7 +51,7 @@ impl Config {
         .await?;
         off_thread(move || {
             targets::verify_all(&Document::parse(&text, &config.origin)?.root())?;
-            Ok(config)
+            Ok((config, text.into()))
         })
         .await
     }
@@ -88,11 +93,25 @@ impl Config {
         root.allow(&[KEYS, &kinds])?;
         let state_dir = state_dir(root.path("state_dir")?, flags);
         let mut warnings = Vec::new();
-        let consul = consul::config::read(&root.section("consul")?, environment, &mut warnings)?;
+        let nomad_defaults = nomad::read_defaults(&root)?;
+        let mut doubts = Vec::new();
+        let mut inherited = nomad_defaults.consul(&mut doubts);
+        // Another target may count on the anonymous token, for keys that Nomad's cannot read.
+        if kinds.iter().filter(|kind| root.has(kind)).count() > 1 {
+            (inherited.token, inherited.namespace) = (None, None);
+        }
+        let section = root.section("consul")?;
+        if !section.has("address") && environment.get("CONSUL_HTTP_ADDR").is_none() {
+            warnings.extend(doubts);
+        }
+        let (consul, consul_sources) =
+            consul::config::read(&section, environment, inherited, &mut warnings)?;
         let mut context = ConfigContext {
             root: &root,
             environment,
             consul: &consul,
+            consul_sources: &consul_sources,
+            nomad_defaults: &nomad_defaults,
             state_dir: &state_dir,
             warnings: &mut warnings,
         };

@@ -1,59 +1,110 @@
-//! Reads the files that Nomad loads beside the drop-in.
+//! Reads what the files that Nomad loads beside the drop-in say about joining.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::agents::nomad::logic::drop_in::Syntax;
-use crate::agents::nomad::logic::other_files::OtherFiles;
-use crate::system::files::read_bytes;
+use crate::agents::nomad::agent_config::{File, Reader};
+use crate::agents::nomad::defaults::Defaults;
+use crate::agents::nomad::logic::other_files::{List, OtherFile, OtherFiles, Role};
+use crate::agents::nomad::logic::{RPC_PORT, drop_in};
+use crate::config::value_of;
 
-const MAX_BYTES: u64 = 4 << 20;
+pub struct ConfigFolder {
+    drop_in: PathBuf,
+    /// What `agent_config` names, if anything.
+    named: Option<Arc<Reader>>,
+    /// Even with no `agent_config`, the drop-in must not displace a list beside it.
+    beside: Reader,
+}
 
-pub fn other_files(drop_in: &Path) -> OtherFiles {
-    let entries = drop_in.parent().and_then(|folder| fs::read_dir(folder).ok());
-    let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut loaded: Vec<_> = paths
-        .filter(|path| path != drop_in && Syntax::of(path).is_some() && path.is_file())
-        .collect();
-    loaded.sort();
-    let with_text = |path: PathBuf| {
-        let bytes = read_bytes(&path, MAX_BYTES).ok();
-        (path, bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+impl ConfigFolder {
+    pub fn new(drop_in: &Path, defaults: &Defaults) -> Self {
+        let folder = drop_in.parent().map(Path::to_owned);
+        Self {
+            drop_in: drop_in.to_owned(),
+            named: (!defaults.is_off()).then(|| defaults.reader.clone()),
+            beside: Reader::new(folder.into_iter().collect(), drop_in.to_owned()),
+        }
+    }
+
+    /// It may block.
+    pub fn other_files(&self) -> OtherFiles {
+        let named = self.named.as_ref().map(|reader| reader.read());
+        let with_ours = named.clone().filter(|named| named.drop_in_place.is_some());
+        let snapshot = with_ours.unwrap_or_else(|| self.beside.read());
+        let place = snapshot.drop_in_place.unwrap_or_default();
+        let files = snapshot.files.iter().enumerate().map(|(at, file)| describe(file, at < place));
+        let found = OtherFiles::of(&self.drop_in, &files.collect::<Vec<_>>());
+        let Some(named) = named else { return found };
+        // A file that we cannot read may enable the client.
+        let is_whole = named.unreadable().next().is_none();
+        let role = match named.drop_in_place {
+            _ if is_whole && named.merged.is_server && !named.merged.is_client => Role::OnlyAServer,
+            None if is_whole => Role::ClientWithoutDropIn,
+            _ => Role::Client,
+        };
+        let rpc_port = value_of(&named.merged.rpc_port);
+        let has_other_rpc_port = rpc_port.is_some_and(|port| port != i64::from(RPC_PORT.get()));
+        OtherFiles { role, has_other_rpc_port, ..found }
+    }
+}
+
+fn describe(file: &File, loads_before_ours: bool) -> OtherFile {
+    let list = match file.config.as_ref().map(|config| &config.retry_join) {
+        Err(_) => List::Unknown,
+        Ok(None) => List::Absent,
+        Ok(Some(list)) if list.value.iter().any(|it| drop_in::is_our_entry(it.expose())) => {
+            List::OnceOurs
+        }
+        Ok(Some(_)) => List::Operators,
     };
-    OtherFiles::of(drop_in, loaded.into_iter().map(with_text))
+    let retry_max = file.config.as_ref().ok().and_then(|config| value_of(&config.retry_max));
+    OtherFile {
+        path: file.path.clone(),
+        loads_before_ours,
+        list,
+        retry_max: retry_max.unwrap_or(0),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const LIST: &str = "client { server_join { retry_join = [\"a\"] } }";
 
-    #[test]
-    fn a_lone_retry_max_is_not_set_off_and_our_own_old_file_does_not_count() {
+    fn beside(files: &[(&str, &str)]) -> OtherFiles {
         let folder = tempfile::tempdir().unwrap();
-        let beside = |text: &str| {
-            fs::write(folder.path().join("00-other.hcl"), text).unwrap();
-            other_files(&folder.path().join("10-rejoin.hcl")).would_be_displaced
-        };
-        assert!(beside("client { server_join { retry_max = 3 } }"));
-        assert!(!beside("client { server_join { retry_max = 0 } }"));
-        assert!(!beside(&LIST.replace("\"a\"", "\"exec=/bin/cat /s/nomad.ips\"")));
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        let ours = folder.path().join("10-rejoin.hcl");
+        let defaults = Defaults::read(vec![folder.path().into()], ours.clone());
+        ConfigFolder::new(&ours, &defaults).other_files()
+    }
+
+    #[test]
+    fn a_lone_retry_max_is_not_set_off_and_our_own_earlier_file_does_not_count() {
+        let displaces = |text: &str| beside(&[("00-other.hcl", text)]).would_be_displaced;
+        assert!(displaces("client { server_join { retry_max = 3 } }"));
+        assert!(!displaces("client { server_join { retry_max = 0 } }"));
+        assert!(!displaces(&LIST.replace("\"a\"", "\"exec=/bin/cat /s/nomad.ips\"")));
     }
 
     #[test]
     fn the_last_list_is_the_one_in_force() {
-        let folder = tempfile::tempdir().unwrap();
-        let ours = folder.path().join("00-rejoin.hcl");
-        let after_adding = |name: &str| {
-            fs::write(folder.path().join(name), LIST).unwrap();
-            other_files(&ours)
-        };
-        assert_eq!(after_adding("00-rejoin.hcl"), OtherFiles::default());
-        assert_eq!(after_adding("old.hcl.bak"), OtherFiles::default());
-        assert!(after_adding("00-base.hcl").would_be_displaced);
-        let found = after_adding("nomad.hcl");
-        assert!(found.mention_retries && !found.would_be_displaced);
+        assert_eq!(beside(&[("10-rejoin.hcl", LIST), ("old.hcl.bak", LIST)]).own_list_in, None);
+        assert!(beside(&[("00-base.hcl", LIST)]).would_be_displaced);
+        let found = beside(&[("00-base.hcl", LIST), ("nomad.hcl", LIST)]);
+        assert!(found.may_set_retries && !found.would_be_displaced);
         assert!(found.own_list_in.unwrap().ends_with("nomad.hcl"));
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_may_say_anything() {
+        let server = ("server.hcl", "server { enabled = true }");
+        assert_eq!(beside(&[server]).role, Role::OnlyAServer);
+        let found = beside(&[server, ("more.hcl", "client {")]);
+        assert!(found.role == Role::Client && found.may_set_retries);
     }
 }

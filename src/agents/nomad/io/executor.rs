@@ -170,17 +170,14 @@ impl Executor<NomadReconciler> for NomadExecutor {
         diagnostics.extend(api.location.uses_tls().then(|| diagnostics::tls(&results)));
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
-            config_diagnostics::drop_in(
-                join,
-                &self.settings.file.path,
-                reconciler.outlook.other_files(),
-            ),
+            config_diagnostics::drop_in(join, reconciler.outlook.other_files()),
             static_servers,
             diagnostics::region(client, &results),
             diagnostics::cluster(&results),
             diagnostics::node(client),
             diagnostics::heartbeat(client),
         ]);
+        diagnostics.extend(config_diagnostics::settings(&self.settings));
         Inspection { changes, diagnostics }
     }
 }

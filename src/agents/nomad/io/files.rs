@@ -1,12 +1,12 @@
 //! Writes the drop-in and the IP file.
 
-use super::config_folder;
+use super::config_folder::ConfigFolder;
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::drop_in::DropIn;
-use crate::agents::nomad::logic::other_files::OtherFiles;
+use crate::agents::nomad::logic::other_files::{OtherFiles, Role};
 use crate::agents::nomad::logic::{SyncResult, WantedFiles, drop_in, files};
 use crate::agents::target::Context;
-use crate::engine::{Diagnostic, FileChange};
+use crate::engine::{Diagnostic, FileChange, Finding};
 use crate::model::{Problem, ServerSet};
 use crate::system::files::{Backup, ManagedFile, StateDir};
 use crate::telemetry::Metrics;
@@ -16,6 +16,7 @@ pub struct JoinFiles {
     settings: NomadSettings,
     state_dir: StateDir,
     drop_in: ManagedFile,
+    folder: ConfigFolder,
     backup: Backup,
     ip_file: ManagedFile,
     metrics: Metrics,
@@ -27,6 +28,7 @@ impl JoinFiles {
             settings: settings.clone(),
             state_dir: context.state_dir.clone(),
             drop_in: ManagedFile::new(settings.file.clone()),
+            folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
             backup: Backup::new(&context.state_dir, &context.target.name),
             ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
             metrics: context.carryover.metrics.clone(),
@@ -38,18 +40,33 @@ impl JoinFiles {
     }
 
     pub fn other_files(&self) -> OtherFiles {
-        config_folder::other_files(self.drop_in.path())
+        self.folder.other_files()
     }
 
-    fn render(&self, servers: &ServerSet, other_files: &OtherFiles) -> String {
+    /// One that exists is kept up, since a flag of Nomad's may enable a client that loads it.
+    fn is_unwanted(&self, other_files: &OtherFiles) -> bool {
+        other_files.role == Role::OnlyAServer && !self.drop_in.path().exists()
+    }
+
+    fn render(&self, wanted: &WantedFiles, other_files: &OtherFiles) -> String {
         let NomadSettings { syntax, fallback, .. } = &self.settings;
-        DropIn { syntax: *syntax, servers, ip_file: self.ip_file.path(), fallback, other_files }
-            .render()
+        DropIn {
+            syntax: *syntax,
+            servers: &wanted.servers,
+            may_hurry: wanted.may_hurry,
+            ip_file: self.ip_file.path(),
+            fallback,
+            other_files,
+        }
+        .render()
     }
 
     pub fn sync(&self, wanted: &WantedFiles) -> SyncResult {
         let other_files = self.other_files();
-        let text = self.render(&wanted.servers, &other_files);
+        if self.is_unwanted(&other_files) {
+            return SyncResult::default();
+        }
+        let text = self.render(wanted, &other_files);
         let kept = self.backup.keep(&self.drop_in, text.as_bytes());
         let drop_in = kept.and_then(|()| Ok(self.drop_in.ensure(text.as_bytes())?));
         self.metrics.write(self.drop_in.path(), drop_in.as_ref().copied().ok());
@@ -67,7 +84,11 @@ impl JoinFiles {
         observe_only: bool,
     ) -> (Vec<FileChange>, Diagnostic) {
         let other_files = self.other_files();
-        let drop_in = self.render(&wanted.servers, &other_files);
+        if self.is_unwanted(&other_files) {
+            let finding = Finding::Ok("none is written on a host that is only a server".into());
+            return (Vec::new(), Diagnostic::new("file", &[], finding));
+        }
+        let drop_in = self.render(wanted, &other_files);
         let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(&wanted.offered))];
         let stale = files
             .into_iter()

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::RPC_PORT;
 use super::other_files::OtherFiles;
 use crate::model::ServerSet;
 
@@ -36,6 +37,7 @@ pub struct DropIn<'a> {
     pub ip_file: &'a Path,
     pub fallback: &'a [String],
     pub other_files: &'a OtherFiles,
+    pub may_hurry: bool,
 }
 
 impl DropIn<'_> {
@@ -59,7 +61,10 @@ impl DropIn<'_> {
         // The interval applies to everyone's entries: it would hammer a cloud API, and use up a
         // retry_max, which ends the agent.
         let asks_a_cloud = self.fallback.iter().any(|entry| entry.starts_with("provider="));
-        let may_hurry = !asks_a_cloud && !self.other_files.mention_retries;
+        let may_hurry = self.may_hurry
+            && self.exec_can_help()
+            && !asks_a_cloud
+            && !self.other_files.may_set_retries;
         match self.syntax {
             Syntax::Hcl => {
                 let list: String =
@@ -77,6 +82,19 @@ impl DropIn<'_> {
             }
         }
     }
+
+    /// The `exec=` entry knows only the usual port. Where it can never succeed, a client that found
+    /// its servers in another way would log an error at each interval for as long as it runs.
+    fn exec_can_help(&self) -> bool {
+        match self.servers.is_empty() {
+            true => !self.other_files.has_other_rpc_port,
+            false => self.servers.addresses().any(|server| server.port == RPC_PORT),
+        }
+    }
+}
+
+pub fn is_our_entry(entry: &str) -> bool {
+    is_ours(&format!("\"{entry}\""))
 }
 
 pub fn is_ours(text: &str) -> bool {
@@ -106,8 +124,15 @@ mod tests {
         fallback: &[String],
         other_files: &OtherFiles,
     ) -> String {
-        DropIn { syntax, servers, ip_file: Path::new("/s/nomad.ips"), fallback, other_files }
-            .render()
+        DropIn {
+            syntax,
+            servers,
+            ip_file: Path::new("/s/nomad.ips"),
+            fallback,
+            other_files,
+            may_hurry: true,
+        }
+        .render()
     }
 
     fn server_join(syntax: Syntax, text: &str) -> Value {
@@ -130,11 +155,30 @@ mod tests {
             assert_eq!(join(&[], alone()), only_exec);
             assert!(join(&["provider=aws".into()], alone())["retry_interval"].is_null());
             assert!(
-                join(&[], OtherFiles { mention_retries: true, ..alone() })["retry_interval"]
+                join(&[], OtherFiles { may_set_retries: true, ..alone() })["retry_interval"]
                     .is_null()
             );
             assert!(join(&[], OtherFiles { would_be_displaced: true, ..alone() }).is_null());
         }
+    }
+
+    #[test]
+    fn the_interval_is_left_out_where_it_would_only_fill_logs() {
+        let hurries = |servers: &[&str], has_other_rpc_port, may_hurry| {
+            let drop_in = DropIn {
+                syntax: Syntax::Hcl,
+                servers: &servers.iter().map(|one| one.parse::<Endpoint>().unwrap()).collect(),
+                ip_file: Path::new("/s/nomad.ips"),
+                fallback: &[],
+                other_files: &OtherFiles { has_other_rpc_port, ..OtherFiles::default() },
+                may_hurry,
+            };
+            drop_in.render().contains("retry_interval")
+        };
+        assert!(hurries(&["10.0.0.1:4647", "10.0.0.2:5647"], true, true));
+        assert!(!hurries(&["10.0.0.1:4647"], false, false));
+        assert!(!hurries(&["10.0.0.2:5647"], false, true));
+        assert!(!hurries(&[], true, true));
     }
 
     proptest! {

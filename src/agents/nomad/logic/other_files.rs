@@ -2,130 +2,137 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{JoinConfig, drop_in};
+use super::JoinConfig;
 use crate::model::{Warning, WarningReason};
+
+/// One file that Nomad loads.
+#[derive(Clone, Debug, Default)]
+pub struct OtherFile {
+    pub path: PathBuf,
+    pub loads_before_ours: bool,
+    pub list: List,
+    /// The client's `retry_max`. Zero leaves an earlier one in force.
+    pub retry_max: i64,
+}
+
+/// A file's `client.server_join.retry_join`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum List {
+    #[default]
+    Absent,
+    Operators,
+    /// A copy of the drop-in, or one from before `file` was changed.
+    OnceOurs,
+    /// The file cannot be read.
+    Unknown,
+}
+
+/// What the config makes of this host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A client, or not known to be anything else.
+    #[default]
+    Client,
+    /// A client whose `agent_config` leaves out the drop-in.
+    ClientWithoutDropIn,
+    OnlyAServer,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OtherFiles {
-    /// Some file mentions `retry_join` or `retry_max`, or could not be read.
-    pub mention_retries: bool,
+    /// `None` until the files have been read.
+    pub drop_in: Option<PathBuf>,
+    pub role: Role,
+    /// The host's own RPC port is not the usual one, so the servers' is unlikely to be.
+    pub has_other_rpc_port: bool,
+    /// Some file sets the client's `retry_join` or `retry_max`, or could not be read.
+    pub may_set_retries: bool,
     /// The file whose retry settings keep ours from applying.
     pub own_list_in: Option<String>,
+    /// That file is an old drop-in.
+    pub is_stale_copy: bool,
     /// A `retry_join` of ours would change what that file means.
     pub would_be_displaced: bool,
+    /// The file whose `retry_max` applies to a list at the next start.
+    pub limit_in: Option<String>,
 }
 
 impl OtherFiles {
+    /// `files` is in the order in which Nomad loads them.
+    pub fn of(drop_in: &Path, files: &[OtherFile]) -> Self {
+        let name = |file: &OtherFile| file.path.display().to_string();
+        let list = files.iter().rfind(|file| {
+            file.list == List::Operators || file.list == List::OnceOurs && !file.loads_before_ours
+        });
+        let limit = files.iter().rfind(|file| file.retry_max != 0).filter(|it| it.retry_max > 0);
+        let is_doubtful = |file: &OtherFile| matches!(file.list, List::Operators | List::Unknown);
+        Self {
+            drop_in: Some(drop_in.to_owned()),
+            may_set_retries: limit.is_some() || files.iter().any(is_doubtful),
+            own_list_in: list.or(limit).map(name),
+            is_stale_copy: list.is_some_and(|file| file.list == List::OnceOurs),
+            // A retry_max without a list does nothing. With ours, it would end the agent.
+            would_be_displaced: list.map_or(limit.is_some(), |file| file.loads_before_ours),
+            limit_in: list.and(limit).map(name),
+            ..Self::default()
+        }
+    }
+
     /// `loaded` is what the running client started with, if it has been read.
-    pub fn warnings(&self, _loaded: Option<&JoinConfig>) -> Vec<Warning> {
-        let shadowed = |file| {
-            Warning::new(
-                WarningReason::DropInNotInForce,
-                format!("a retry_join or retry_max in {file} shadows ours"),
-            )
+    pub fn warnings(&self, loaded: Option<&JoinConfig>) -> Vec<Warning> {
+        self.will_exit(loaded).into_iter().chain(self.not_in_force(loaded)).collect()
+    }
+
+    /// Nomad counts its attempts to join even while it has found a server in another way.
+    pub fn will_exit(&self, loaded: Option<&JoinConfig>) -> Option<Warning> {
+        let is_limited = |join: &JoinConfig| join.retry_max > 0 && !join.retry_join.is_empty();
+        let limit = match &self.limit_in {
+            Some(file) => format!("the retry_max in {file}"),
+            None if loaded.is_some_and(is_limited) => "the retry_max that it started with".into(),
+            None => return None,
         };
-        self.own_list_in.iter().map(shadowed).collect()
+        let message = format!("{limit} ends the client if no retry_join entry answers");
+        Some(Warning::new(WarningReason::AgentWillExit, message))
     }
 
-    /// `files` is in the order in which Nomad loads them, each with its text if it could be read.
-    pub fn of(drop_in: &Path, files: impl Iterator<Item = (PathBuf, Option<String>)>) -> Self {
-        let (mut found, mut limit_in) = (Self::default(), None);
-        for (path, text) in files {
-            let Some(text) = text else {
-                found.mention_retries = true;
-                continue;
-            };
-            let mentions = text.contains("retry_join") || text.contains("retry_max");
-            // This is the drop-in behind a symlink, or one from before `file` was changed.
-            if !mentions || drop_in::is_ours(&text) {
-                continue;
+    pub fn not_in_force(&self, loaded: Option<&JoinConfig>) -> Option<Warning> {
+        let warning = |message: String| Warning::new(WarningReason::DropInNotInForce, message);
+        let path = self.drop_in.as_deref()?;
+        let (file, folder) = (path.display(), path.parent().unwrap_or(path).display());
+        let is_ours = |name: &String| Path::new(name).file_name() == path.file_name();
+        let is_missed = |join: &JoinConfig| !join.has_exec_entry && !join.files.iter().any(is_ours);
+        Some(match (self.role, &self.own_list_in) {
+            (Role::OnlyAServer, _) if loaded.is_none_or(|join| !is_missed(join)) => return None,
+            (Role::OnlyAServer, _) => warning(format!(
+                "{file} is not written, because Nomad's files enable only a server"
+            ))
+            .hint("Enable the client in its files, or add them to [nomad] agent_config."),
+            (Role::ClientWithoutDropIn, _) if loaded.is_none_or(is_missed) => {
+                warning(format!("the folder {folder} is not loaded, going by agent_config"))
+                    .hint("Name that folder in Nomad's -config, and in [nomad] agent_config.")
             }
-            found.mention_retries = true;
-            if sets_client_retry_join(&text) {
-                found.own_list_in = Some(path.display().to_string());
-                found.would_be_displaced = path.as_path() < drop_in;
-            } else if client_sets(&text, |recent, token| recent[1] == "retry_max" && token != "0") {
-                limit_in = Some(path.display().to_string());
+            // This comes before a list of the operator's, which may be all that the client has.
+            _ if loaded.is_some_and(is_missed) => warning(format!(
+                "the client did not load {file}: the folder {folder} is not loaded, \
+                 or the file came after the client's start"
+            ))
+            .hint(
+                "Check that its -config names that folder. If so, its next start loads the file.",
+            ),
+            (_, Some(other)) if self.is_stale_copy => {
+                warning(format!("{other}, an old copy of the drop-in, shadows ours"))
+                    .hint("Delete it, or give it a name that does not end in .hcl or .json.")
             }
-        }
-        // A retry_max without a list does nothing. With ours, it would end the agent.
-        if found.own_list_in.is_none() && limit_in.is_some() {
-            (found.own_list_in, found.would_be_displaced) = (limit_in, true);
-        }
-        found
-    }
-}
-
-/// Whether HCL or JSON has a non-empty `retry_join` inside `client`, outside comments.
-fn sets_client_retry_join(text: &str) -> bool {
-    client_sets(text, |recent, _| recent == ["retry_join", "["])
-}
-
-/// Whether some word inside `client` is wanted, given the two tokens before it.
-fn client_sets(text: &str, is_wanted: impl Fn([&str; 2], &str) -> bool) -> bool {
-    let mut blocks = Vec::new();
-    let mut recent = ["", ""];
-    let mut rest = text;
-    while let Some((token, tail)) = next_token(rest) {
-        rest = tail;
-        match token {
-            "{" => {
-                let opens_client =
-                    matches!(recent, [_, "client"] | ["client", "[" | "server_join"]);
-                blocks.push(opens_client || blocks.last() == Some(&true));
+            (_, Some(other)) => {
+                warning(format!("a retry_join or retry_max in {other} shadows ours"))
             }
-            "}" => drop(blocks.pop()),
-            "]" => {}
-            _ if blocks.last() == Some(&true) && is_wanted(recent, token) => return true,
-            _ => {}
-        }
-        recent = [recent[1], token];
-    }
-    false
-}
-
-/// The next word, string or bracket, and what follows it.
-fn next_token(mut text: &str) -> Option<(&str, &str)> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    loop {
-        text = text.trim_start_matches(|c: char| !is_word(c) && !"{}[]\"#/".contains(c));
-        if text.starts_with('#') || text.starts_with("//") {
-            text = text.split_once('\n')?.1;
-        } else if let Some(comment) = text.strip_prefix("/*") {
-            text = comment.split_once("*/")?.1;
-        } else if let Some(string) = text.strip_prefix('"') {
-            let mut escaped = false;
-            return string.split_once(|c| {
-                let ends = c == '"' && !escaped;
-                escaped = c == '\\' && !escaped;
-                ends
-            });
-        } else {
-            let length = text.find(|c| !is_word(c)).unwrap_or(text.len());
-            return text.split_at_checked(length.max(1));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LIST: &str = "client { server_join { retry_join = [\"a\"] } }";
-
-    #[test]
-    fn only_a_clients_own_list_counts() {
-        let json = r#"{"client": [{"x": "\"}", "server_join": {"retry_join": ["a"]}}]}"#;
-        assert!(sets_client_retry_join(LIST) && sets_client_retry_join(json));
-        let others = [
-            format!("# {LIST}"),
-            format!("/* {LIST} */"),
-            LIST.replace("\"a\"", ""),
-            format!("client {{}}\n{}", LIST.replace("client", "server")),
-            "\"".into(),
-        ];
-        for text in others {
-            assert!(!sets_client_retry_join(&text), "{text}");
-        }
+            (_, None) if loaded.is_some_and(|join| !join.has_exec_entry) => {
+                warning("when the client started, another of its files shadowed ours".into()).hint(
+                    "If that is mended, restart the client. If not, list each of its -config paths \
+                     in [nomad] agent_config.",
+                )
+            }
+            (_, None) => return None,
+        })
     }
 }

@@ -1,0 +1,168 @@
+//! Finds the files that Nomad loads, and parses them again only when one has changed.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::AgentConfig;
+use crate::agents::nomad::logic::drop_in::Syntax;
+use crate::system::files::{read_bytes, real_path};
+use crate::system::lock;
+
+const MAX_BYTES: u64 = 4 << 20;
+
+/// Changes whenever a file's contents or permissions do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    inode: (u64, u64),
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().as_ref().map(Self::from)
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(it: &Metadata) -> Self {
+        Self { inode: (it.dev(), it.ino()), size: it.len(), changed: (it.ctime(), it.ctime_nsec()) }
+    }
+}
+
+/// What Nomad would load if it started now, without the drop-in.
+#[derive(Debug, Default, PartialEq)]
+pub struct Snapshot {
+    pub merged: AgentConfig,
+    /// In Nomad's order.
+    pub files: Vec<File>,
+    /// How many of `files` load before the drop-in, if that is among them.
+    pub drop_in_place: Option<usize>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct File {
+    pub path: PathBuf,
+    /// What it says by itself, or why it cannot be read.
+    pub config: Result<AgentConfig, String>,
+}
+
+impl Snapshot {
+    pub fn unreadable(&self) -> impl Iterator<Item = (&Path, &String)> {
+        self.files.iter().filter_map(|file| Some((&*file.path, file.config.as_ref().err()?)))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Entry {
+    DropIn,
+    File(PathBuf, Stamp),
+    Unreadable(PathBuf, String),
+}
+
+#[derive(Debug)]
+pub struct Reader {
+    /// Files and folders, as Nomad's `-config` flags name them.
+    paths: Vec<PathBuf>,
+    drop_in: PathBuf,
+    cache: Mutex<Option<(Vec<Entry>, Arc<Snapshot>)>>,
+}
+
+impl Reader {
+    pub fn new(paths: Vec<PathBuf>, drop_in: PathBuf) -> Self {
+        Self { paths, drop_in, cache: Mutex::default() }
+    }
+
+    /// It may block.
+    pub fn read(&self) -> Arc<Snapshot> {
+        let entries: Vec<Entry> = self.paths.iter().flat_map(|path| self.list(path)).collect();
+        if let Some((_, snapshot)) = lock(&self.cache).as_ref().filter(|(old, _)| *old == entries) {
+            return snapshot.clone();
+        }
+        let (mut snapshot, mut may_cache) = (Snapshot::default(), true);
+        for entry in &entries {
+            let (path, config) = match entry {
+                Entry::DropIn => {
+                    snapshot.drop_in_place = Some(snapshot.files.len());
+                    continue;
+                }
+                Entry::Unreadable(path, why) => (path, Err(why.clone())),
+                Entry::File(path, _) => match read_bytes(path, MAX_BYTES) {
+                    Ok(bytes) => (path, merge(&mut snapshot.merged, path, &bytes)),
+                    Err(error) => {
+                        // Any other failure may pass without a change to the file.
+                        may_cache &= error.kind() == ErrorKind::PermissionDenied;
+                        (path, Err(error.to_string()))
+                    }
+                },
+            };
+            snapshot.files.push(File { path: path.clone(), config });
+        }
+        let snapshot = Arc::new(snapshot);
+        *lock(&self.cache) = may_cache.then(|| (entries, snapshot.clone()));
+        snapshot
+    }
+
+    fn list(&self, path: &Path) -> Vec<Entry> {
+        let own_folder = self.drop_in.parent().unwrap_or(&self.drop_in);
+        let is_own_folder = || path == own_folder || real_path(path) == real_path(own_folder);
+        let mut paths = match loaded_from(path) {
+            Ok(paths) => paths,
+            // Nomad may not be installed yet, and the write of the drop-in reports that.
+            Err(error) if error.kind() == ErrorKind::NotFound && is_own_folder() => Vec::new(),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotADirectory | ErrorKind::NotFound) =>
+            {
+                return self.entry(path.to_owned()).into_iter().collect();
+            }
+            Err(error) => return vec![Entry::Unreadable(path.to_owned(), error.to_string())],
+        };
+        // The drop-in has its place even before it is written.
+        if is_own_folder() {
+            paths.retain(|path| path.file_name() != self.drop_in.file_name());
+            paths.push(self.drop_in.clone());
+        }
+        paths.sort_by(|one, other| one.file_name().cmp(&other.file_name()));
+        paths.into_iter().filter_map(|path| self.entry(path)).collect()
+    }
+
+    fn entry(&self, path: PathBuf) -> Option<Entry> {
+        if path == self.drop_in || path.is_symlink() && real_path(&path) == real_path(&self.drop_in)
+        {
+            return Some(Entry::DropIn);
+        }
+        Some(match fs::metadata(&path) {
+            Ok(found) if found.is_dir() => return None,
+            Ok(found) if !found.is_file() => Entry::Unreadable(path, "it is not a file".into()),
+            Ok(found) if found.len() > MAX_BYTES => {
+                Entry::Unreadable(path, "it is over the limit of 4 MiB".into())
+            }
+            Ok(found) => Entry::File(path, Stamp::from(&found)),
+            Err(error) => Entry::Unreadable(path, error.to_string()),
+        })
+    }
+}
+
+fn loaded_from(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let is_editors_lock = entry.file_name().as_encoded_bytes().starts_with(b".#");
+        if Syntax::of(&entry.path()).is_some() && !is_editors_lock {
+            paths.push(entry.path());
+        }
+    }
+    Ok(paths)
+}
+
+/// Returns what the file says by itself.
+fn merge(merged: &mut AgentConfig, path: &Path, bytes: &[u8]) -> Result<AgentConfig, String> {
+    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
+    let mut alone = AgentConfig::default();
+    alone.merge(path, text)?;
+    merged.merge(path, text)?;
+    Ok(alone)
+}

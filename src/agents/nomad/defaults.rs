@@ -1,0 +1,195 @@
+//! The defaults that Nomad's own config gives to `[nomad]` and `[consul]`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+
+use super::agent_config::{AgentConfig, Reader, Setting, Snapshot, Stamp, TlsFiles};
+use super::own_address;
+use crate::agents::Freshness;
+use crate::config::{FromFile, Inherited, value_of};
+use crate::system::files::read_bytes;
+use crate::system::http::Location;
+
+/// Nomad's files, as they were when our config was read.
+#[derive(Clone, Debug)]
+pub struct Defaults {
+    paths: Vec<PathBuf>,
+    pub reader: Arc<Reader>,
+    snapshot: Arc<Snapshot>,
+    tls_stamps: Vec<Option<Stamp>>,
+}
+
+/// What is taken from the files is compared where it ends up.
+impl PartialEq for Defaults {
+    fn eq(&self, other: &Self) -> bool {
+        self.paths == other.paths
+    }
+}
+
+impl Defaults {
+    pub fn read(paths: Vec<PathBuf>, drop_in: PathBuf) -> Self {
+        let reader = Arc::new(Reader::new(paths.clone(), drop_in));
+        let snapshot = reader.read();
+        Self { paths, reader, tls_stamps: tls_stamps(&snapshot.merged), snapshot }
+    }
+
+    pub fn config(&self) -> &AgentConfig {
+        &self.snapshot.merged
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.snapshot.unreadable().map(|(path, why)| cannot_read(path, why))
+    }
+
+    /// It may block.
+    pub fn freshness(&self) -> Freshness {
+        let (now, config) = (self.reader.read(), self.config());
+        let is_new = |path| !self.snapshot.unreadable().any(|(known, _)| known == path);
+        let [agent, consul] = [self.listener(), config.consul.address.as_ref()]
+            .map(|address| address.is_some_and(|it| own_address::is_template(&it.value)));
+        if let Some((path, why)) = now.unreadable().find(|(path, _)| is_new(*path)) {
+            Freshness::Unreadable(cannot_read(path, why))
+        } else if now != self.snapshot || tls_stamps(config) != self.tls_stamps {
+            Freshness::Changed
+        } else if agent || consul {
+            Freshness::Guessed { agent, consul }
+        } else {
+            Freshness::Current
+        }
+    }
+
+    fn listener(&self) -> Option<&FromFile<String>> {
+        self.config().http_address.as_ref().or(self.config().bind_addr.as_ref())
+    }
+
+    pub fn http_port(&self) -> u16 {
+        value_of(&self.config().http_port).and_then(|port| port.try_into().ok()).unwrap_or(4646)
+    }
+
+    /// Where the client listens. It may block.
+    pub fn address(&self) -> Setting {
+        let (listener, port) = (self.listener(), self.http_port());
+        let address = own_address::of_listener(listener.map_or("", |it| &it.value), port);
+        let port_alone = || Some(self.config().http_port.as_ref()?.with(address.clone()));
+        listener.map(|listener| listener.with(address.clone())).or_else(port_alone)
+    }
+
+    /// The client's certificate opens its own API too. `chose_tls` says that our own settings ask
+    /// for TLS, and so may count on the system's roots.
+    pub fn api_tls(&self, at: &Location, chose_tls: bool, warnings: &mut Vec<String>) -> Inherited {
+        let config = self.config();
+        if !config.tls.http && !config.tls.rpc {
+            return Inherited::default();
+        }
+        let (mut inherited, unreadable) = tls_files(&config.tls.files);
+        if !chose_tls {
+            warnings.extend(unreadable);
+        }
+        let Some(cert) = &config.tls.files.cert else { return inherited };
+        let region = value_of(&config.region).unwrap_or("global".into());
+        let usual = format!("client.{region}.nomad");
+        let host = at.endpoint().map(|endpoint| endpoint.host.to_string()).unwrap_or_default();
+        let names = names_in(&locate(cert), &[&usual, &host]);
+        // No public CA signs such a name.
+        if chose_tls && !names.iter().any(|name| name.ends_with(".nomad")) {
+            inherited.ca = None;
+        }
+        let name = names.into_iter().next().or((!chose_tls).then_some(usual));
+        inherited.server_name = name.and_then(|name| Some(cert.with(name.try_into().ok()?)));
+        inherited
+    }
+
+    /// It may block.
+    pub fn consul(&self, warnings: &mut Vec<String>) -> Inherited {
+        let consul = &self.config().consul;
+        let ssl = value_of(&consul.ssl) == Some(true);
+        let by_default = || Some(consul.ssl.as_ref().filter(|_| ssl)?.with("localhost".to_owned()));
+        let mut location = None;
+        if let Some(address) = consul.address.clone().or_else(by_default) {
+            match Location::parse(&own_address::of_consul(&address.value), 8500, ssl) {
+                Ok(parsed) => location = Some(address.with(parsed)),
+                Err(why) => {
+                    let file = address.file.display();
+                    warnings.push(format!("the consul block in {file} is not used: {why}"));
+                    return Inherited::default();
+                }
+            }
+        }
+        let uses_tls = location.as_ref().is_some_and(|location| location.value.uses_tls());
+        let (files, unreadable) = if uses_tls { tls_files(&consul.files) } else { <_>::default() };
+        // Consul's plain port may well be open, and this one is of no use without the files.
+        if !unreadable.is_empty() {
+            warnings.extend(
+                unreadable.iter().map(|why| format!("{why}; its consul block is not used")),
+            );
+            return Inherited::default();
+        }
+        Inherited {
+            location,
+            skip_verify: uses_tls && value_of(&consul.verify_ssl) == Some(false),
+            token: consul.token.clone(),
+            basic_auth: value_of(&consul.auth),
+            namespace: consul.namespace.clone(),
+            ..files
+        }
+    }
+}
+
+fn cannot_read(path: &Path, why: &str) -> String {
+    format!("cannot read Nomad's {}: {why}", path.display())
+}
+
+/// A relative path starts where Nomad was started: at the root under systemd, and by hand most
+/// often beside the file.
+fn locate(path: &FromFile<String>) -> PathBuf {
+    let from_root = Path::new("/").join(&path.value);
+    if from_root.exists() { from_root } else { path.file.with_file_name("").join(&path.value) }
+}
+
+/// Only the files that we can open, and why not the others.
+fn tls_files(files: &TlsFiles) -> (Inherited, Vec<String>) {
+    let mut unreadable = Vec::new();
+    let [ca, cert, key] = [&files.ca, &files.cert, &files.key].map(|setting| {
+        let found = setting.as_ref().map(|setting| setting.with(locate(setting)))?;
+        // To open a pipe would block.
+        let opened = found.value.metadata().and_then(|it| match it.is_file() {
+            true => File::open(&found.value).map(drop),
+            false => Err(std::io::Error::other("it is not a file")),
+        });
+        let note = |error: &std::io::Error| {
+            unreadable.push(cannot_read(&found.value, &error.to_string()));
+        };
+        opened.inspect_err(note).ok().map(|()| found)
+    });
+    let identity = cert.zip(key).map(|(cert, key)| cert.with((cert.value.clone(), key.value)));
+    (Inherited { ca, identity, ..Inherited::default() }, unreadable)
+}
+
+/// Whether a file is there, and the names in a certificate, decide what is inherited.
+fn tls_stamps(config: &AgentConfig) -> Vec<Option<Stamp>> {
+    let all = [&config.tls.files, &config.consul.files].map(|it| [&it.ca, &it.cert, &it.key]);
+    all.into_iter().flatten().flatten().map(|path| Stamp::of(&locate(path))).collect()
+}
+
+/// Those of `preferred` that a certificate is good for, and then its own DNS names.
+fn names_in(certificate: &Path, preferred: &[&str]) -> Vec<String> {
+    let bytes = certificate.is_file().then(|| read_bytes(certificate, 4 << 20).ok()).flatten();
+    let der = bytes.and_then(|bytes| CertificateDer::from_pem_slice(&bytes).ok());
+    let Some(Ok(leaf)) = der.as_ref().map(webpki::EndEntityCert::try_from) else {
+        return Vec::new();
+    };
+    let is_covered = |name: &&str| {
+        ServerName::try_from(*name)
+            .is_ok_and(|it| leaf.verify_is_valid_for_subject_name(&it).is_ok())
+    };
+    let names = preferred.iter().copied().filter(is_covered).chain(leaf.valid_dns_names());
+    names.map(|name| name.replace('*', "any")).collect()
+}
