@@ -1,4 +1,7 @@
 mod acls;
+mod agent_config;
+mod config_folder;
+mod config_reader;
 mod joining;
 mod reasons;
 mod restart;
