@@ -41,7 +41,7 @@ fn a_sound_host_passes_every_link_and_each_wrong_setting_is_named() {
         let Cluster { consul, rejoin, server: _server, client: _client, .. } =
             Cluster::joined(lab, "");
         let sound = lab.rejoin(&["doctor"]).expect_code(0).says("nomad: joined").stdout;
-        assert_eq!(sound.lines().filter(|line| line.starts_with("ok ")).count(), 17, "{sound}");
+        assert_eq!(sound.lines().filter(|line| line.starts_with("ok ")).count(), 19, "{sound}");
         drop(rejoin);
         let snapshot = || lab.sh("stat -c '%n %i %y' nomad.d nomad.d/* state state/*");
         let before = snapshot();

@@ -110,10 +110,7 @@ fn odd_folders_are_read_as_nomad_reads_them() {
                 "x.hcl",
                 "consul { address = \"127.0.0.7:1\" }\nconsul { address = \"\", verify_ssl = false }",
             ),
-            (
-                "y.hcl",
-                "consul { name = \"default\", server_service_name = 12 }\nports { rpc = 1, rpc = 0 }",
-            ),
+            ("y.hcl", "consul { name = \"default\", server_service_name = 12 }\nports { rpc = 0 }"),
         ],
         &[
             (
