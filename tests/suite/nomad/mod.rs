@@ -20,8 +20,11 @@ macro_rules! slowly_on_fleets {
 }
 
 mod acls;
+mod agent_config;
 mod causes;
 mod clusters;
+mod config_folder;
+mod config_reader;
 mod joining;
 mod logs;
 mod reasons;

@@ -22,6 +22,7 @@ use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
 use crate::system::files::{StateFile, off_thread};
+use crate::system::http::TokenSource;
 use crate::system::lock;
 use crate::system::tcp::any_answers;
 use crate::telemetry::Metrics;
@@ -62,6 +63,12 @@ impl NomadExecutor {
             certificate: api.tls.own_certificate().filter(|_| api.location.uses_tls()),
             intro_token: state_dir.map(|it| it.join("intro_token.jwt")).filter(|it| it.exists()),
             addresses: if_addrs::get_if_addrs().iter().flatten().map(|it| it.ip()).collect(),
+            token_modified: match &api.token {
+                Some((_, TokenSource::File(path))) => {
+                    path.metadata().and_then(|it| it.modified()).ok()
+                }
+                _ => None,
+            },
             at: Some(SystemTime::now()),
         }
     }
@@ -170,17 +177,14 @@ impl Executor<NomadReconciler> for NomadExecutor {
         diagnostics.extend(api.location.uses_tls().then(|| diagnostics::tls(&results)));
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
-            config_diagnostics::drop_in(
-                join,
-                &self.settings.file.path,
-                reconciler.outlook.other_files(),
-            ),
+            config_diagnostics::drop_in(join, reconciler.outlook.other_files()),
             static_servers,
             diagnostics::region(client, &results),
             diagnostics::cluster(&results),
             diagnostics::node(client),
             diagnostics::heartbeat(client),
         ]);
+        diagnostics.extend(config_diagnostics::settings(&self.settings));
         Inspection { changes, diagnostics }
     }
 }

@@ -61,7 +61,7 @@ fn server_api(
 ) -> Option<Client> {
     let endpoint = Endpoint { host: candidate.address.host.clone(), port: candidate.http_port? };
     // Through our own client, these calls could hang.
-    if local.location.endpoint() == Some(&endpoint) {
+    if local.location.endpoint() == Some(&endpoint) && !client.is_server {
         return None;
     }
     let own_name = local.tls.server_name.as_ref().map(ServerName::to_str);

@@ -188,6 +188,7 @@ impl ClientMonitor {
             region: Some(info.region.clone()),
             uses_rpc_tls: info.uses_rpc_tls,
             verifies_server_name: Some(info.verifies_server_name),
+            is_server: info.is_server,
             is_long_stranded: false,
         };
         let (age, ttl) = (info.heartbeat_age, info.heartbeat_ttl);

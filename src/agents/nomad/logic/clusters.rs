@@ -174,7 +174,7 @@ impl Clusters {
         let known = &client.known_servers;
         let found =
             alive.iter().find(|(server, _)| known.contains(server)).map(|(_, it)| (*it).clone());
-        // A server in the client's own agent is not probed.
+        // A server in the client's own agent may not be probed.
         let own_agent =
             client.is_own_only_server.then(|| ClusterId::new(Vec::new(), known.iter().cloned()));
         let Some(cluster) = found.or(own_agent) else { return };
@@ -183,6 +183,11 @@ impl Clusters {
             listed().filter(|(_, it)| !it.is_same(&cluster)).map(|(it, _)| (*it).clone()).collect();
         let is_listed = known.iter().any(|one| list.contains(one))
             || listed().any(|(_, it)| it.is_same(&cluster));
+        if client.is_own_only_server && self.largest.as_ref().is_some_and(|it| it.is_same(&cluster))
+        {
+            // It won a tie, but any other cluster is likelier to be the real one.
+            self.largest = listed().map(|(_, it)| *it).find(|it| !it.is_same(&cluster)).cloned();
+        }
         if !self.is_own(&cluster)
             && !self.is_other(&cluster)
             && is_listed

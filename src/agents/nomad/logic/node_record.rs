@@ -75,6 +75,10 @@ impl NodeMonitor {
         (self.record, self.token_flaw) = (record, token_flaw);
     }
 
+    pub fn ask_again(&mut self, splay: Duration, clock: &mut Clock) {
+        self.job.run_within(splay, clock);
+    }
+
     pub fn is_asking(&self) -> bool {
         self.job.is_running()
     }

@@ -25,6 +25,7 @@ pub struct HostFacts {
     pub certificate: Option<Certificate>,
     /// The client's `intro_token.jwt`, if there is one.
     pub intro_token: Option<PathBuf>,
+    pub token_modified: Option<SystemTime>,
     /// Of this host's interfaces.
     pub addresses: Vec<IpAddr>,
     /// The wall clock when these were found.

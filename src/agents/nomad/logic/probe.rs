@@ -15,6 +15,8 @@ pub struct ClientProfile {
     /// These two are unknown until the client has been read.
     pub uses_rpc_tls: Option<bool>,
     pub verifies_server_name: Option<bool>,
+    /// The same agent is a server too.
+    pub is_server: bool,
     /// A quick rescue has failed, so a slower probe is worth its time.
     pub is_long_stranded: bool,
 }

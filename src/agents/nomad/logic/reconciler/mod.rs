@@ -146,15 +146,7 @@ impl Reconciler for NomadReconciler {
         let splay = self.splay();
         match event {
             Event::FilesSynced(outcome) => self.files.synced(outcome, clock),
-            Event::HostChecked(host) => {
-                if self.outlook.host.at.is_some()
-                    && host.certificate != self.outlook.host.certificate
-                {
-                    self.survey.repeat(splay, clock);
-                    self.rescue.probe_again(splay, clock);
-                }
-                self.outlook.host_checked(host, clock);
-            }
+            Event::HostChecked(host) => self.host_checked(host, clock),
             Event::HealthChecked { health, reconnected } => {
                 if reconnected
                     && !matches!(health, HealthCheck::Absent(_) | HealthCheck::Unreadable(_))

@@ -3,7 +3,7 @@
 use super::NomadReconciler;
 use crate::agents::nomad::logic::client::ClientState;
 use crate::agents::nomad::logic::node_record::rarely;
-use crate::agents::nomad::logic::{Action, Memory, ProbeResult, Refusal, servers};
+use crate::agents::nomad::logic::{Action, HostFacts, Memory, ProbeResult, Refusal, servers};
 use crate::engine::Inputs;
 use crate::model::time::{Clock, secs};
 
@@ -61,6 +61,19 @@ impl NomadReconciler {
         actions.extend(self.survey.plan(&self.client, inputs.view, is_identified, splay, clock));
         actions
             .extend(joined.and_then(|it| self.node.plan(it, !self.is_observe_only, splay, clock)));
+    }
+
+    /// A new certificate or token is judged at once.
+    pub(super) fn host_checked(&mut self, host: HostFacts, clock: &mut Clock) {
+        let (splay, before) = (self.splay(), &self.outlook.host);
+        if before.at.is_some() && host.certificate != before.certificate {
+            self.survey.repeat(splay, clock);
+            self.rescue.probe_again(splay, clock);
+        }
+        if before.at.is_some() && host.token_modified != before.token_modified {
+            self.node.ask_again(splay, clock);
+        }
+        self.outlook.host_checked(host, clock);
     }
 
     pub(super) fn plan_save(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<Action> {
