@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{AGENTS, Cluster};
 use crate::lab::consul::Consul;
-use crate::lab::nomad::{Nomad, own_health};
+use crate::lab::nomad::own_health;
 use crate::lab::rejoin::{DROP_IN, Rejoin};
 use crate::lab::{Lab, lab, until, until_some};
 
