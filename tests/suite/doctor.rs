@@ -94,12 +94,17 @@ fn each_fault_in_the_clients_own_config_is_named() {
         let client = nomad.client();
         lab.configure_nomad("");
         fails_at(lab, "heartbeat", "never_registered");
-        let _rejoin = Rejoin::start(lab);
+        let rejoin = Rejoin::start(lab);
         lab.await_drop_in(&["127.0.0.2"]);
         warns_at(lab, "drop-in", "did not load");
         drop(client);
 
         let client = nomad.with("client { servers = [\"127.0.0.2\", \"127.0.0.98\"] }").client();
+        // `doctor` also shows the daemon's warnings, which may still be about the last client.
+        until("the daemon to read the new client", || {
+            let target = rejoin.target();
+            target["state"] == "joined" && target["warnings"][0].is_null()
+        });
         warns_at(lab, "client.servers", "dead addresses: 127.0.0.98");
         lab.write("nomad.d/join.hcl", "client { server_join { retry_join = [\"127.0.0.99\"] } }");
         until("the drop-in to give way", || !lab.read(DROP_IN).contains("retry_interval"));
