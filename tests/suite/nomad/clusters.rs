@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::lab::fleet::{Fleet, Host, RESTARTS, Servers};
-use crate::lab::holds_for;
 use crate::lab::rejoin::{DROP_IN, reasons};
+use crate::lab::{holds_for, until};
 
 const ONE: &[&str] = &["127.0.0.3"];
 const THREE: &[&str] = &["127.0.0.3", "127.0.0.4", "127.0.0.5"];
@@ -32,6 +32,10 @@ fn outage_beside_another_cluster(fleet: &Fleet, ips: &[&str], region: &str) {
     let mut host = fleet.joined_host();
     let _other = fleet.cluster("other", region, &[STRANGER], "");
     let is_kept = || !is_stranger_offered(fleet) && fleet.lab.drop_in_servers().len() == ips.len();
+    // A new server is written at once, and taken out when it can say which cluster it is of.
+    host.rejoin.await_status(45, "the other cluster to be left out", |_| {
+        fleet.lab.read("rejoin.log").contains(STRANGER) && is_kept()
+    });
     holds_for(5, "only our servers are offered", is_kept);
 
     servers.stop();
@@ -85,8 +89,16 @@ fn a_client_of_its_own_stray_server_is_in_the_wrong_cluster(fleet: &Fleet) {
     let _servers = fleet.servers(THREE, "");
     fleet.certify("client", "server.global");
     // Nomad's packaged config has this block.
-    let host = fleet.host("server { enabled = true, bootstrap_expect = 1 }");
-    host.rejoin.await_status(45, "wrong_cluster", |target| {
+    let _client = fleet.client("server { enabled = true, bootstrap_expect = 1 }");
+    until("the client to register", || {
+        fleet.lab.read("client.log").contains("node registration complete")
+    });
+    until("the stray server to be listed", || {
+        let listed = fleet.consul.call("GET", "health/service/nomad?tag=rpc&passing", "").json();
+        listed.as_array().is_some_and(|instances| instances.len() == 4)
+    });
+    let rejoin = fleet.rejoin();
+    rejoin.await_status(45, "wrong_cluster", |target| {
         reasons(target).first() == Some(&"wrong_cluster") && target["state"] == "not_joined"
     });
     fleet.lab.await_drop_in(THREE);

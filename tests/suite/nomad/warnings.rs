@@ -48,7 +48,7 @@ fn our_certificate_expires_soon(fleet: &Fleet) {
     let _servers = fleet.servers(SERVER, "");
     fleet.lab.make_nomad_cert("client", "ca", "client.global", -1..13);
     let host = fleet.joined_host();
-    expect_warning(&host, "certificate_expiring", "client.crt");
+    expect_warning(&host, "certificate_expiring", "this host's certificate");
 
     fleet.lab.make_nomad_cert("client", "ca", "client.global", -1..15);
     host.client.signal(Signal::HUP);
