@@ -56,7 +56,9 @@ impl TlsSettings {
     /// accepts certificates that rustls does not. It may block.
     pub fn is_from_another_ca(&self, chain: &[CertificateDer]) -> bool {
         let verify = || {
-            let roots = roots(self.ca.as_deref()).ok().filter(|_| !self.skip_verify)?;
+            let roots = roots(self.ca.as_deref())
+                .ok()
+                .filter(|_| self.ca.is_some() && !self.skip_verify)?;
             let (own, issuers) = chain.split_first()?;
             let own = ParsedCertificate::try_from(own).ok()?;
             let algorithms =

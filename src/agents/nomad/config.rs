@@ -9,6 +9,7 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use super::Defaults;
+use super::logic::ClientProfile;
 use super::logic::drop_in::Syntax;
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{
@@ -45,7 +46,7 @@ pub struct NomadSettings {
 /// What Nomad's own config says, beyond how to reach it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentFacts {
-    pub region: Option<String>,
+    pub client: ClientProfile,
     /// Where the client keeps its ID and `intro_token.jwt`.
     pub client_state_dir: Option<PathBuf>,
     /// The file that it logs to, and not the folder that `log_file` may name.
@@ -95,7 +96,12 @@ pub fn read(
             .get("restart_min_interval", values::disruption_interval)?
             .unwrap_or(secs(30 * 60)),
         agent: AgentFacts {
-            region: value_of(&own.region),
+            client: ClientProfile {
+                region: value_of(&own.region),
+                uses_rpc_tls: (own.tls.http || own.tls.rpc).then_some(own.tls.rpc),
+                verifies_server_name: own.tls.rpc.then_some(own.tls.verify_server_hostname),
+                ..ClientProfile::default()
+            },
             client_state_dir: own.client_state_dir(),
             log_file: own.log_path().map(|path| Path::new("/").join(path)),
         },

@@ -44,7 +44,7 @@ impl Agent for NomadSettings {
             avoid_hanging: !is_daemon && self.api.token.is_some(),
             is_single_pass: !is_daemon,
             is_observe_only: context.target.observe_only,
-            region: self.agent.region.clone(),
+            client: self.agent.client.clone(),
             selection: context.target.policy.selection_id(),
             memory: executor.memory.load(),
         });

@@ -156,7 +156,7 @@ fn a_client_under_mutual_tls_follows_its_server() {
         let (servers, clients) = (with_tls("server"), with_tls("client"));
         let _consul = Consul::start(lab);
         let server = servers.launch_server("server", "127.0.0.2", 1, &[]);
-        let plain = Rejoin::nomad(lab, "");
+        let plain = Rejoin::nomad(lab, "agent_config = []");
         let _client = clients.client();
         plain.await_health(429, "nomad: unknown agent_unreachable: ");
         plain.await_problem("agent_unreachable", "https://");

@@ -33,6 +33,7 @@ pub struct AgentConfig {
 pub struct Tls {
     pub http: bool,
     pub rpc: bool,
+    pub verify_server_hostname: bool,
     pub files: TlsFiles,
 }
 
@@ -77,6 +78,7 @@ impl AgentConfig {
         self.is_client |= client.flag("enabled") == Some(true);
         self.tls.http |= tls.flag("http") == Some(true);
         self.tls.rpc |= tls.flag("rpc") == Some(true);
+        self.tls.verify_server_hostname |= tls.flag("verify_server_hostname") == Some(true);
         file.tls_files(&mut self.tls.files, &tls);
 
         let join = client.block("server_join");

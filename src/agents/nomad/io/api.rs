@@ -12,7 +12,9 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::self_reply::client_info;
-use crate::agents::nomad::logic::{AgentSelf, HealthCheck, NodeFacts, NodeRecord, TokenFlaw};
+use crate::agents::nomad::logic::{
+    AgentSelf, HealthCheck, NodeFacts, NodeLookup, NodeRecord, TokenFlaw,
+};
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
@@ -176,8 +178,7 @@ impl Api {
         reply.map(|reply| String::from_utf8_lossy(&reply.body).into_owned()).unwrap_or_default()
     }
 
-    /// `None` if the token lacks `node:read`, or the servers cannot be asked.
-    pub async fn node_record(&self, id: &str) -> Option<NodeRecord> {
+    pub async fn node_record(&self, id: &str) -> NodeLookup {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Node {
@@ -187,8 +188,14 @@ impl Api {
             drain: bool,
             scheduling_eligibility: String,
         }
-        let node: Node = self.get(&format!("/v1/node/{}", url_part(id))).await?;
-        Some(NodeRecord {
+        let call = Call::get(format!("/v1/node/{}?stale", url_part(id))).without_deadline();
+        let Ok(reply) = self.calls.call(call).await else { return NodeLookup::Failed };
+        let Ok::<Node, _>(node) = json::parse(&reply.body) else {
+            return self
+                .denial(&reply, "node:read")
+                .map_or(NodeLookup::Failed, |_| NodeLookup::Denied);
+        };
+        NodeLookup::Found(NodeRecord {
             node: NodeFacts { id: id.to_owned(), name: node.name, http_address: node.http_address },
             is_draining: node.drain,
             is_eligible: node.scheduling_eligibility != "ineligible",

@@ -9,7 +9,7 @@ use futures_util::future::{OptionFuture, join_all};
 
 use super::api::Api;
 use super::files::JoinFiles;
-use super::probe::probe_server;
+use super::probe::{checks_tls, probe_server};
 use super::{client_log, config_diagnostics, diagnostics};
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::{
@@ -60,7 +60,7 @@ impl NomadExecutor {
         HostFacts {
             other_files: self.files.other_files(),
             missing_restart: restart.as_ref().filter(|it| !it.exists()).map(ToString::to_string),
-            certificate: api.tls.own_certificate().filter(|_| api.location.uses_tls()),
+            certificate: api.tls.own_certificate(),
             intro_token: state_dir.map(|it| it.join("intro_token.jwt")).filter(|it| it.exists()),
             addresses: if_addrs::get_if_addrs().iter().flatten().map(|it| it.ip()).collect(),
             token_modified: match &api.token {
@@ -84,7 +84,7 @@ impl NomadExecutor {
     async fn ask_servers(&self, node_id: Option<String>, checks_token: bool) -> Event {
         let record = OptionFuture::from(node_id.as_ref().map(|id| self.api.node_record(id))).await;
         let flaw = OptionFuture::from(checks_token.then(|| self.api.token_flaw())).await;
-        Event::ServersAsked { record: record.flatten(), token_flaw: flaw.flatten() }
+        Event::ServersAsked { record, token_flaw: flaw.flatten() }
     }
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
@@ -174,7 +174,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
         let mut results: Vec<_> = results.into_iter().flatten().collect();
         results.sort_by(|(one, _), (other, _)| one.address.cmp(&other.address));
         let mut diagnostics = vec![diagnostics::ports(&results), file];
-        diagnostics.extend(api.location.uses_tls().then(|| diagnostics::tls(&results)));
+        diagnostics.extend(checks_tls(profile, api).then(|| diagnostics::tls(&results)));
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
             config_diagnostics::drop_in(join, reconciler.outlook.other_files()),

@@ -7,11 +7,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use super::rpc;
+use super::rpc::{
+    Handshake, {self},
+};
 use crate::agents::nomad::logic::{
     Candidate, ClientProfile, ClusterId, Probe, ProbeResult, Refusal, ServerInfo,
 };
 use crate::model::Endpoint;
+use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
 use crate::system::http::{Call, Client, ClientSettings, Location, json};
 use crate::system::tcp::answers;
@@ -27,20 +30,28 @@ pub async fn probe_server(
     client: &ClientProfile,
     local: &ClientSettings,
 ) -> Probe {
-    let port = match client.uses_rpc_tls != Some(false) && local.location.uses_tls() {
+    let port = match checks_tls(client, local) {
         true => rpc::handshake(&candidate.address, &local.tls).await,
-        false => answers(&candidate.address).await.map(|()| None).map_err(ProbeResult::Silent),
+        false => answers(&candidate.address).await.map(|()| Handshake::default()),
     };
-    let certificate = match port {
-        Ok(certificate) => certificate,
-        Err(result) => return result.into(),
+    let (certificate, refusal) = match port {
+        Err(why) => return ProbeResult::Silent(why).into(),
+        // A server of another region refuses our certificate too, and its HTTP API can say so.
+        Ok(Handshake {
+            certificate,
+            refusal: refusal @ (None | Some(Refusal::OurCertificate { .. })),
+        }) => (certificate, refusal),
+        Ok(Handshake { refusal: Some(refusal), .. }) => {
+            return ProbeResult::Refuses(refusal).into();
+        }
     };
     let names = certificate.as_ref().map_or(&[][..], |it| &it.dns_names);
-    let asked = match server_api(candidate, client, names, local) {
-        Some(api) => ask(&api).await,
+    let is_worth_asking = refusal.is_none() || client.expects_another_name(names);
+    let asked = match server_api(candidate, client, names, local).filter(|_| is_worth_asking) {
+        Some(api) => ask(&api, client.region.as_deref()).await,
         None => None,
     };
-    let mut result = asked.unwrap_or(ProbeResult::PortOpen).given_certificate_for(names, client);
+    let mut result = asked.unwrap_or(ProbeResult::PortOpen).given_handshake(names, refusal, client);
     // A handshake has shown that already.
     if client.is_long_stranded
         && certificate.is_none()
@@ -50,6 +61,11 @@ pub async fn probe_server(
         result = ProbeResult::Refuses(Refusal::ConnectionLimit);
     }
     Probe { result, certificate_ends: certificate.map(|it| it.not_after) }
+}
+
+pub fn checks_tls(client: &ClientProfile, local: &ClientSettings) -> bool {
+    let has_means = local.location.uses_tls() || local.tls.identity.is_some();
+    has_means && client.uses_rpc_tls.unwrap_or(local.location.uses_tls())
 }
 
 /// `names` are those in the certificate of its RPC port.
@@ -76,7 +92,7 @@ fn server_api(
     Some(Client::new(ClientSettings { tls, ..location.into() }))
 }
 
-async fn ask(api: &Client) -> Option<ProbeResult> {
+async fn ask(api: &Client, region: Option<&str>) -> Option<ProbeResult> {
     if get::<String>(api, "/v1/status/leader?stale").await?.is_empty() {
         // Without `stale`, the server holds the call until it has a leader.
         let elected = get::<String>(api, "/v1/status/leader").await;
@@ -87,7 +103,18 @@ async fn ask(api: &Client) -> Option<ProbeResult> {
     let keys = signing_keys(api).await;
     let peers: Vec<String> = get(api, "/v1/status/peers?stale").await.unwrap_or_default();
     let cluster = ClusterId::new(keys, peers.iter().filter_map(|peer| peer.parse().ok()));
-    Some(ProbeResult::Ready(ServerInfo { regions: get(api, "/v1/regions").await?, cluster }))
+    let mut regions: Vec<String> = get(api, "/v1/regions").await?;
+    // A federated server lists every region. It is of ours only if it has our region's peers.
+    if let Some(own) = region.filter(|own| regions.len() > 1 && regions.iter().any(|it| it == own))
+    {
+        let path = format!("/v1/status/peers?stale&region={}", url_part(own));
+        let ours: Option<Vec<String>> = get(api, &path).await;
+        // The call fails if it must be forwarded, and our region is down.
+        if !peers.is_empty() && !ours.iter().flatten().any(|peer| peers.contains(peer)) {
+            regions.retain(|other| other != own);
+        }
+    }
+    Some(ProbeResult::Ready(ServerInfo { regions, cluster }))
 }
 
 /// A new leader refuses registrations until it has made its first key, and a refused client backs

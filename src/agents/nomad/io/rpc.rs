@@ -10,11 +10,12 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::agents::nomad::logic::{ProbeResult, Refusal};
+use crate::agents::nomad::logic::Refusal;
 use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
 use crate::model::time::{millis, secs};
 use crate::system::files::off_thread;
+use crate::system::tcp::answers;
 use crate::system::tls::TlsSettings;
 
 const TIMEOUT: Duration = secs(1);
@@ -25,20 +26,20 @@ const CLOSED_WITHIN: Duration = millis(300);
 /// After this byte, the port speaks TLS.
 const START_TLS: u8 = 0x04;
 
-/// Makes the handshake that the client would, and gives the server's certificate.
+#[derive(Default)]
+pub struct Handshake {
+    pub certificate: Option<Certificate>,
+    pub refusal: Option<Refusal>,
+}
+
+/// Makes the handshake that the client would. It fails if the server is silent.
 ///
 /// That is judged only afterwards, so that a bad one leaves no error in the server's log.
-pub async fn handshake(
-    server: &Endpoint,
-    tls: &TlsSettings,
-) -> Result<Option<Certificate>, ProbeResult> {
+pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake, String> {
     let Ok(config) = TlsSettings { skip_verify: true, ..tls.clone() }.current().await else {
-        return crate::system::tcp::answers(server)
-            .await
-            .map(|()| None)
-            .map_err(ProbeResult::Silent);
+        return answers(server).await.map(|()| Handshake::default());
     };
-    let mut stream = connect(server).await.map_err(ProbeResult::Silent)?;
+    let mut stream = connect(server).await?;
     let mut chain = Vec::new();
     let exchange = async {
         stream.write_all(&[START_TLS]).await?;
@@ -50,8 +51,10 @@ pub async fn handshake(
         stream.read(&mut [0]).await
     };
     let outcome = timeout(HANDSHAKE_TIMEOUT, exchange).await;
-    let outcome = outcome.map_err(|_| ProbeResult::Silent("no answer in time".into()))?;
-    let refused = |refusal| Err(ProbeResult::Refuses(refusal));
+    let outcome = outcome.map_err(|_| "no answer in time")?;
+    let certificate = chain.first().and_then(Certificate::parse);
+    let refused =
+        |refusal| Ok(Handshake { certificate: certificate.clone(), refusal: Some(refusal) });
     let alert = outcome.as_ref().err().and_then(alert);
     if chain.is_empty() && alert.is_none() {
         return refused(if closes_at_once(server).await {
@@ -60,7 +63,6 @@ pub async fn handshake(
             Refusal::NoTls
         });
     }
-    let certificate = chain.first().and_then(Certificate::parse);
     if let Some(why) = certificate.as_ref().and_then(|it| it.why_out_of_date(SystemTime::now())) {
         return refused(Refusal::ServerCertificate(why));
     }
@@ -78,7 +80,7 @@ pub async fn handshake(
                 AlertDescription::UnknownCA | AlertDescription::CertificateRequired
             ),
         }),
-        _ => Ok(certificate),
+        _ => Ok(Handshake { certificate, refusal: None }),
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{
     AgentSelf, Candidate, ClientProfile, HealthCheck, HostFacts, LogExcerpt, LogSource, Memory,
-    NodeRecord, Probe, RoundId, SyncResult, TokenFlaw, WantedFiles,
+    NodeLookup, Probe, RoundId, SyncResult, TokenFlaw, WantedFiles,
 };
 use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK};
 use crate::model::text::some_of;
@@ -51,7 +51,7 @@ pub enum Event {
     MemorySaved(Result<(), Problem>),
     LogRead(LogSource, LogExcerpt),
     ServersAsked {
-        record: Option<NodeRecord>,
+        record: Option<NodeLookup>,
         token_flaw: Option<TokenFlaw>,
     },
     HealthChecked {

@@ -132,13 +132,9 @@ pub struct ClientMonitor {
 }
 
 impl ClientMonitor {
-    /// `region` is what Nomad's config says, until the client has been read.
-    pub fn new(avoid_hanging: bool, region: Option<String>) -> Self {
-        Self {
-            avoid_hanging,
-            profile: ClientProfile { region, ..ClientProfile::default() },
-            ..Self::default()
-        }
+    /// `profile` is what Nomad's config says, until the client has been read.
+    pub fn new(avoid_hanging: bool, profile: ClientProfile) -> Self {
+        Self { avoid_hanging, profile, ..Self::default() }
     }
 
     pub fn plan(&mut self, actions: &mut Vec<Action>, clock: &mut Clock) {

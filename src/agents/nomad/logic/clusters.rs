@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::memory::Exclusion;
-use super::{Candidate, ClientInfo, ClusterId, Memory, ProbeResult, Rank};
+use super::{Candidate, ClientInfo, ClusterId, Memory, ProbeResult, Rank, Refusal};
 use crate::model::text::some_of;
 use crate::model::time::secs;
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
@@ -30,6 +30,7 @@ pub enum Standing {
 struct Current {
     servers: Vec<Endpoint>,
     cluster: ClusterId,
+    is_listed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,9 +42,10 @@ pub struct Clusters {
     largest: Option<ClusterId>,
     /// Listed servers that have a leader, of a cluster that the client is not in.
     elsewhere: BTreeSet<Endpoint>,
-    /// Servers of a new and smaller cluster, while it has yet to wait.
+    /// Servers of a new cluster that looks like a stray, and since when there have been any.
     waiting: BTreeSet<Endpoint>,
     smaller_since: Option<Instant>,
+    has_smaller_waited: bool,
 }
 
 impl Clusters {
@@ -89,7 +91,7 @@ impl Clusters {
         self.current.is_some()
     }
 
-    fn is_own(&self, cluster: &ClusterId) -> bool {
+    pub fn is_own(&self, cluster: &ClusterId) -> bool {
         self.memory.own.as_ref().is_some_and(|own| own.is_same(cluster))
     }
 
@@ -110,15 +112,18 @@ impl Clusters {
             ProbeResult::Ready(info) if !info.serves(self.region()) => None,
             ProbeResult::Ready(info) if self.is_own(&info.cluster) => Some(Standing::Own),
             ProbeResult::Ready(info) => {
-                let may_use =
-                    !self.is_other(&info.cluster) && !self.waiting.contains(&server.address);
+                let may_use = !self.is_other(&info.cluster) && !self.must_wait(&server.address);
                 may_use.then_some(Standing::Unproven)
             }
         }
     }
 
-    fn is_kept_out(&self, server: &Endpoint) -> bool {
-        self.memory.excluded.contains_key(server) || self.waiting.contains(server)
+    pub fn is_kept_out(&self, server: &Endpoint) -> bool {
+        self.memory.excluded.contains_key(server) || self.must_wait(server)
+    }
+
+    fn must_wait(&self, server: &Endpoint) -> bool {
+        !self.has_smaller_waited && self.waiting.contains(server)
     }
 
     /// Takes in one round of probes. `joined` is the client, if it heartbeats on time to the servers
@@ -147,7 +152,9 @@ impl Clusters {
         }
         self.take_back_previous(&alive);
         self.note_others(&alive);
+        self.waiting.retain(|server| list.contains(server));
         self.sort_servers(&alive, now);
+        self.exclude_refusers(results, &alive);
         self.memory.excluded.retain(|server, _| {
             list.contains(server) || results.iter().any(|(it, _)| it.address == *server)
         });
@@ -197,7 +204,7 @@ impl Clusters {
             self.memory.own_servers.clear();
             self.largest = None;
         }
-        self.current = Some(Current { servers: known.clone(), cluster });
+        self.current = Some(Current { servers: known.clone(), cluster, is_listed });
         self.note_own_servers();
     }
 
@@ -222,8 +229,8 @@ impl Clusters {
     }
 
     fn sort_servers(&mut self, alive: &[(&Endpoint, &ClusterId)], now: Instant) {
-        self.waiting.clear();
         for (server, cluster) in alive {
+            self.waiting.remove(server);
             self.memory.excluded.remove(server);
             if self.is_other(cluster) {
                 self.memory.excluded.insert((*server).clone(), Exclusion::OtherCluster);
@@ -233,8 +240,34 @@ impl Clusters {
             }
         }
         self.smaller_since = (!self.waiting.is_empty()).then(|| self.smaller_since.unwrap_or(now));
-        if self.smaller_since.is_some_and(|since| now >= since + SMALLER_WAITS) {
-            self.waiting.clear();
+        self.has_smaller_waited =
+            self.smaller_since.is_some_and(|since| now >= since + SMALLER_WAITS);
+    }
+
+    /// A server whose TLS differs, while ours take us, cannot be asked for its cluster.
+    fn exclude_refusers(
+        &mut self,
+        results: &[(Candidate, ProbeResult)],
+        alive: &[(&Endpoint, &ClusterId)],
+    ) {
+        if !alive.iter().any(|(_, cluster)| self.is_own(cluster)) {
+            return;
+        }
+        for (Candidate { address, .. }, result) in results {
+            let refuses_tls =
+                matches!(result, ProbeResult::Refuses(why) if *why != Refusal::ConnectionLimit);
+            if refuses_tls && !self.memory.own_servers.contains(address) {
+                self.memory.excluded.insert(address.clone(), Exclusion::OtherCluster);
+            }
+        }
+    }
+
+    /// That another cluster's server refuses us says nothing about this host's TLS.
+    pub fn disregard_refusals_by_others(&self, results: &mut [(Candidate, ProbeResult)]) {
+        for (server, result) in results {
+            if matches!(result, ProbeResult::Refuses(_)) && self.is_kept_out(&server.address) {
+                *result = ProbeResult::PortOpen;
+            }
         }
     }
 
@@ -254,8 +287,9 @@ impl Clusters {
 
     /// The client heartbeats to a cluster that is known not to be its own.
     pub fn is_client_astray(&self) -> bool {
+        // A cluster that Consul does not list can only be the operator's own choice.
         self.has_own()
-            && self.current.as_ref().is_some_and(|current| self.is_other(&current.cluster))
+            && self.current.as_ref().is_some_and(|it| it.is_listed && self.is_other(&it.cluster))
     }
 
     /// For a client that heartbeats.
@@ -288,14 +322,25 @@ impl Clusters {
         }
     }
 
-    /// A stray beside a cluster that we were already in does no harm, and is not reported.
+    /// A stray beside a cluster that we were already in does no harm, and is not reported. But if it
+    /// is the larger, ours may be the stray.
     pub fn several_clusters(&self, list: &ServerSet) -> Option<Problem> {
+        let Memory { own, others, .. } = &self.memory;
+        let is_outnumbered =
+            own.as_ref().is_some_and(|own| others.iter().any(|it| it.size() > own.size()));
+        let choice = if is_outnumbered {
+            "keeps the smaller one that the client is in"
+        } else {
+            "prefers the largest"
+        };
         let excluded = self.memory.excluded.iter();
         let strays = excluded
             .filter(|(server, why)| **why == Exclusion::OtherCluster && list.contains(server));
         let strays = some_of(strays.map(|(server, _)| server));
-        (self.memory.was_chosen_by_size && !strays.is_empty()).then(|| {
-            let message = format!("the service lists several clusters; rejoin prefers the largest, and leaves out {strays}");
+        ((self.memory.was_chosen_by_size || is_outnumbered) && !strays.is_empty()).then(|| {
+            let message = format!(
+                "the service lists several clusters; rejoin {choice}, and leaves out {strays}"
+            );
             Problem::new(Reason::SeveralClusters, message)
         })
     }

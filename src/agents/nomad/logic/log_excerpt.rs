@@ -11,7 +11,7 @@ const FRESH_STARTS: [&str; 3] =
 const RPC_ERRORS: [&str; 4] =
     ["error registering", "error heartbeating", "rpc=Node.Register", "rpc=Node.UpdateStatus"];
 /// What Nomad prints about its config and its start, apart from errors.
-const BANNERS: [&str; 8] = [
+const BANNERS: [&str; 11] = [
     "Loaded",
     "No config",
     "Starting",
@@ -20,6 +20,9 @@ const BANNERS: [&str; 8] = [
     "Caught",
     "Gracefully",
     "Reloading",
+    "Newer Nomad",
+    "Bulletin",
+    "Failed to check",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +49,7 @@ impl LogExcerpt {
                 excerpt = Self::default();
             } else if let Some(printed) = line.strip_prefix("==> ") {
                 if !BANNERS.iter().any(|start| printed.starts_with(start)) {
-                    excerpt.start_error = Some(printed.to_owned());
+                    excerpt.start_error = Some(without_literal(printed).to_owned());
                 }
             } else if line.contains("[ERROR] agent: error starting agent") {
                 excerpt.start_error = error_field(&line);
@@ -58,6 +61,13 @@ impl LogExcerpt {
         }
         excerpt
     }
+}
+
+/// A syntax error quotes the word that it stopped at, which may be a secret. Its place stays.
+fn without_literal(error: &str) -> &str {
+    let quotes = ["Unknown token", "key '", "IDENT", "STRING", "NUMBER", "FLOAT"];
+    let end = quotes.iter().filter_map(|start| error.find(start)).min();
+    error.split_at(end.unwrap_or(error.len())).0.trim_end()
 }
 
 /// Turns a line of `log_json` into the usual form.
@@ -122,6 +132,12 @@ mod tests {
             read(&format!("{failed}==> Nomad agent started! Log data\n==> Caught signal")),
             LogExcerpt::default()
         );
+    }
+
+    #[test]
+    fn a_syntax_error_keeps_its_place_and_loses_its_word() {
+        let found = read("==> Error loading a.hcl: At 3:9: Unknown token: 3:9 IDENT hunter2");
+        assert_eq!(found.start_error.unwrap(), "Error loading a.hcl: At 3:9:");
     }
 
     proptest! {

@@ -28,7 +28,7 @@ pub use client::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
 pub use files::{SyncResult, WantedFiles};
 pub use log_excerpt::{LogExcerpt, LogSource};
 pub use memory::{ClusterId, Memory};
-pub use node_record::{NodeFacts, NodeRecord, TokenFlaw};
+pub use node_record::{NodeFacts, NodeLookup, NodeRecord, TokenFlaw};
 pub use outlook::HostFacts;
 pub use probe::{ClientProfile, Probe, ProbeResult, Refusal, ServerInfo};
 pub use probe_round::RoundId;

@@ -1,11 +1,14 @@
 //! Asks the servers, rarely, what only they know about this node and our token.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Action, ClientInfo};
 use crate::engine::Job;
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Reason, Warning, WarningReason};
+
+/// Each refusal is an error in the client's log, and makes it change to another server.
+const AFTER_DENIAL: Duration = secs(24 * 60 * 60);
 
 /// How a client, or the servers' record of it, names the node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,6 +26,14 @@ pub struct NodeRecord {
     pub is_eligible: bool,
 }
 
+#[derive(Clone, Debug)]
+pub enum NodeLookup {
+    Found(NodeRecord),
+    /// The token lacks `node:read`, which is optional.
+    Denied,
+    Failed,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenFlaw {
     LacksWrite,
@@ -35,6 +46,7 @@ pub struct NodeMonitor {
     job: Job,
     has_started: bool,
     record: Option<NodeRecord>,
+    denied_at: Option<Instant>,
     token_flaw: Option<TokenFlaw>,
 }
 
@@ -59,23 +71,31 @@ impl NodeMonitor {
         }
         self.job.is_due(clock).then(|| {
             self.job.start(clock);
-            let node_id = Some(client.node.id.clone()).filter(|id| !id.is_empty());
+            let node_id = Some(client.node.id.clone()).filter(|id| {
+                !id.is_empty() && self.denied_at.is_none_or(|at| clock.now >= at + AFTER_DENIAL)
+            });
             Action::AskServers { node_id, checks_token: client.has_acls && needs_push }
         })
     }
 
     pub fn asked(
         &mut self,
-        record: Option<NodeRecord>,
+        lookup: Option<NodeLookup>,
         token_flaw: Option<TokenFlaw>,
         ttl: Duration,
         clock: &mut Clock,
     ) {
         self.job.finish(clock.about(rarely(ttl)), clock);
-        (self.record, self.token_flaw) = (record, token_flaw);
+        self.token_flaw = token_flaw;
+        match lookup {
+            Some(NodeLookup::Found(record)) => self.record = Some(record),
+            Some(NodeLookup::Denied) => (self.record, self.denied_at) = (None, Some(clock.now)),
+            Some(NodeLookup::Failed) | None => {}
+        }
     }
 
     pub fn ask_again(&mut self, splay: Duration, clock: &mut Clock) {
+        self.denied_at = None;
         self.job.run_within(splay, clock);
     }
 

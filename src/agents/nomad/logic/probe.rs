@@ -75,17 +75,27 @@ impl ProbeResult {
         }
     }
 
-    /// Takes the names in the server's certificate into account.
-    pub fn given_certificate_for(self, names: &[String], client: &ClientProfile) -> Self {
-        let Some(region) = client.region.as_deref() else { return self };
+    /// Takes into account the names in the server's certificate, and whether it refused ours.
+    pub fn given_handshake(
+        self,
+        names: &[String],
+        refusal: Option<Refusal>,
+        client: &ClientProfile,
+    ) -> Self {
+        let region = client.region.as_deref();
         // If the server is of another region, that is the cause and its certificate is right.
-        let is_elsewhere = self.info().is_some_and(|info| !info.serves(Some(region)));
-        match why_misnamed(names, "server", region) {
-            Some(why) if !is_elsewhere && client.verifies_server_name != Some(false) => {
-                Self::Refuses(Refusal::ServerCertificate(why))
-            }
-            _ => self,
+        if self.info().is_some_and(|info| !info.serves(region)) {
+            return self;
         }
+        let misnamed = region.and_then(|region| why_misnamed(names, "server", region));
+        let misnamed = misnamed.filter(|_| client.verifies_server_name != Some(false));
+        misnamed.map(Refusal::ServerCertificate).or(refusal).map_or(self, Self::Refuses)
+    }
+}
+
+impl ClientProfile {
+    pub fn expects_another_name(&self, names: &[String]) -> bool {
+        self.region.as_ref().is_some_and(|region| why_misnamed(names, "server", region).is_some())
     }
 }
 

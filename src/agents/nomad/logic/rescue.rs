@@ -165,11 +165,12 @@ impl Rescue {
         clock: &mut Clock,
     ) {
         let finished = self.round.take_if(|round| round.is_over(clock));
-        let Some(results) = finished.map(ProbeRound::into_results) else { return };
+        let Some(mut results) = finished.map(ProbeRound::into_results) else { return };
         let Some(progress) = self.phase.progress_mut() else {
             return self.probe_job.finish(Duration::ZERO, clock);
         };
         clusters.learn(&results, None, list, clock.now);
+        clusters.disregard_refusals_by_others(&mut results);
         let eligible = servers::eligible(&results, clusters);
         if eligible != progress.eligible {
             tracing::debug!("the eligible servers are [{}]", some_of(&eligible));

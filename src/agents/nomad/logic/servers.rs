@@ -124,15 +124,23 @@ pub fn why_none_eligible(
     });
     let silences = some_of(silences);
     let unreachable = |message| Problem::new(Reason::ServersUnreachable, message).detail(&silences);
-    let others = results.iter().filter(|(_, result)| result.info().is_some());
+    let others = results.iter().filter(|(server, result)| {
+        result.info().is_some()
+            || (*result == ProbeResult::PortOpen && clusters.is_kept_out(&server.address))
+    });
     let others = some_of(others.map(|(server, _)| &server.address));
     let wrong_region = wrong_region(results, clusters.region());
+    let is_own_among_them = results
+        .iter()
+        .filter_map(|(_, result)| result.info())
+        .any(|info| clusters.is_own(&info.cluster));
     if results.is_empty() {
         Vec::new()
     } else if any_leaderless(results) {
         let message = "the servers answer, but have no leader";
         vec![Problem::new(Reason::NoLeader, message), unreachable(message)]
-    } else if let Some(problem) = wrong_region.filter(|_| !clusters.has_own()) {
+    } else if let Some(problem) = wrong_region.filter(|_| !clusters.has_own() || is_own_among_them)
+    {
         vec![problem]
     } else if !others.is_empty() {
         let message =

@@ -28,7 +28,7 @@ pub struct Survey {
     /// The listed servers, as of the last turn.
     listed: BTreeSet<Endpoint>,
     revision: u64,
-    /// The next round is only for servers that are new in the catalog.
+    /// The next round is only for servers that the client does not know.
     is_partial: bool,
     /// Of the last round, unless a rescue has known better since.
     pub results: Vec<(Candidate, ProbeResult)>,
@@ -94,6 +94,7 @@ impl Survey {
     pub fn finish_round(
         &mut self,
         recheck_in: impl Fn(&[(Candidate, ProbeResult)]) -> Option<Duration>,
+        splay: Duration,
         clock: &mut Clock,
     ) -> bool {
         let Some(round) = self.round.take_if(|round| round.is_over(clock)) else { return false };
@@ -104,7 +105,8 @@ impl Survey {
         match recheck_in(&self.results) {
             Some(span) => self.job.finish(clock.about(span), clock),
             None if self.results.iter().any(is_unsure) => {
-                self.job.retry(WHILE_UNSURE, Duration::ZERO, clock)
+                self.is_partial = true;
+                self.job.retry(WHILE_UNSURE, splay, clock)
             }
             None => self.job.finish(clock.about(PERIOD), clock),
         }

@@ -16,7 +16,7 @@ use super::outlook::Outlook;
 use super::rescue::Rescue;
 use super::restart::Restart;
 use super::survey::Survey;
-use super::{Action, AgentSelf, Event, HealthCheck, Memory, RoundId, WantedFiles};
+use super::{Action, AgentSelf, ClientProfile, Event, HealthCheck, Memory, RoundId, WantedFiles};
 use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
@@ -30,7 +30,7 @@ pub struct Options {
     pub is_single_pass: bool,
     pub is_observe_only: bool,
     /// From Nomad's config.
-    pub region: Option<String>,
+    pub client: ClientProfile,
     /// The ID of the target's selection, and what an earlier process remembered.
     pub selection: String,
     pub memory: Option<Memory>,
@@ -63,13 +63,17 @@ impl NomadReconciler {
     pub fn new(options: Options) -> Self {
         Self {
             fixed_splay: options.splay,
-            client: ClientMonitor::new(options.avoid_hanging, options.region.clone()),
+            client: ClientMonitor::new(options.avoid_hanging, options.client.clone()),
             files: Files::default(),
             outlook: Outlook::default(),
             failure_detector: FailureDetector::default(),
             rescue: Rescue::default(),
             restart: Restart::new(options.restarts),
-            clusters: Clusters::new(options.memory.clone(), options.selection, options.region),
+            clusters: Clusters::new(
+                options.memory.clone(),
+                options.selection,
+                options.client.region,
+            ),
             saved: Persisted::new(options.memory),
             survey: Survey::default(),
             surveyed_for: None,
@@ -217,7 +221,7 @@ impl Reconciler for NomadReconciler {
         let splay = self.splay();
         self.rescue.finish_round(&mut self.clusters, &inputs.view.servers, splay, clock);
         let mut actions = Vec::new();
-        self.note_misadvertised(clock);
+        self.note_misadvertised();
         self.plan_rescue(inputs, has_changed, &mut actions, clock);
         self.plan_surveys(inputs, &mut actions, clock);
         if self.clusters.is_client_astray() && !self.rescue.is_under_way() {

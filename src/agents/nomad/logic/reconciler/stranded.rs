@@ -71,11 +71,13 @@ impl NomadReconciler {
     }
 
     /// Notices a server that tells its clients to use an address which, here, leads to this host.
-    pub(super) fn note_misadvertised(&mut self, clock: &mut Clock) {
+    pub(super) fn note_misadvertised(&mut self) {
         let Some(client) = self.client.info().filter(|client| !client.is_server) else { return };
         let own = client.known_servers.iter().find(|server| self.outlook.is_own_address(server));
         match own {
-            Some(server) if self.is_stranded(clock) => self.misadvertised = Some(server.clone()),
+            Some(server) if self.failure_detector.silent().contains(server) => {
+                self.misadvertised = Some(server.clone())
+            }
             // After our push the list is right, until the next heartbeat.
             _ if self.rescue.is_under_way() => {}
             Some(_) if self.failure_detector.is_suspicious() => {}

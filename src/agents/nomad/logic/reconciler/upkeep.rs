@@ -33,8 +33,9 @@ impl NomadReconciler {
             let is_refused = !is_joined && servers::refusal(results).is_some();
             (is_refused || is_expiring || is_wrong).then_some(rarely)
         };
-        if self.survey.finish_round(recheck_in, clock) {
+        if self.survey.finish_round(recheck_in, splay, clock) {
             self.clusters.learn(&self.survey.results, joined, &inputs.view.servers, clock.now);
+            self.clusters.disregard_refusals_by_others(&mut self.survey.results);
             let (list, known) = (&inputs.view.servers, self.client.known_servers());
             let excluded = &self.clusters.memory.excluded;
             self.outlook.keep_servers(|it| {
