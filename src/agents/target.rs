@@ -12,6 +12,7 @@ use super::Agent;
 use crate::consul::Consul;
 use crate::engine::{Executor, Inspection, Mode, Reconciler, Report, Runner, TargetSettings};
 use crate::system::files::{Destination, StateDir, off_thread};
+use crate::system::lock;
 use crate::telemetry::{Metrics, StatusStore, TransitionLog};
 
 #[derive(Clone, Debug)]
@@ -53,11 +54,14 @@ pub struct Carryover {
     pub metrics: Metrics,
     /// When the agent was last reloaded.
     pub last_reload: Arc<Mutex<Option<Instant>>>,
+    log: Arc<Mutex<TransitionLog>>,
 }
 
 impl Carryover {
     pub fn new(target: &str) -> prometheus::Result<Self> {
-        Ok(Self { metrics: Metrics::new(target)?, last_reload: Arc::default() })
+        let metrics = Metrics::new(target)?;
+        let log = Arc::new(Mutex::new(TransitionLog::new(metrics.clone())));
+        Ok(Self { metrics, last_reload: Arc::default(), log })
     }
 }
 
@@ -93,11 +97,10 @@ impl Context {
         executor: impl Executor<R>,
     ) -> BoxFuture<'static, Inspection> {
         let Self { target, mode, consul, state_dir, carryover, statuses, file, stop } = self;
-        let metrics = carryover.metrics;
-        let mut log = TransitionLog::new(metrics.clone());
+        let Carryover { metrics, log, .. } = carryover;
         let on_report = Box::new(move |report: Report, now| {
             if mode == Mode::Daemon && !report.is_provisional {
-                log.record(&report.status, now);
+                lock(&log).record(&report.status, now);
             }
             statuses.record(report, now);
         });

@@ -18,7 +18,8 @@ use super::{Call, ClientSettings, Error, Location, Reply, TokenKind, TokenSource
 use crate::model::Secret;
 use crate::model::time::secs;
 
-const MAX_PAUSE_IN_BODY: Duration = secs(5);
+/// Under the usual deadline, so that a body which stalls is named as such.
+const MAX_PAUSE_IN_BODY: Duration = secs(4);
 
 /// The layers further in.
 type Next<T> = BoxCloneSyncService<Call, T, Error>;
