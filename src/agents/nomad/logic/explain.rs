@@ -136,7 +136,8 @@ impl Evidence<'_> {
     }
 
     fn own_certificate_fault(&self) -> Option<String> {
-        self.outlook.own_certificate_fault(self.clusters.region())
+        // The default is good enough for a message, though a flag may name another region.
+        self.outlook.own_certificate_fault(self.clusters.region().unwrap_or("global"))
     }
 
     /// For a client that we cannot read, most likely because of the same fault.

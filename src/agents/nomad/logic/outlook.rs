@@ -65,7 +65,7 @@ impl Outlook {
         server.host.ip().is_some_and(|ip| self.host.addresses.contains(&ip))
     }
 
-    pub fn own_certificate_fault(&self, region: Option<&str>) -> Option<String> {
+    pub fn own_certificate_fault(&self, region: &str) -> Option<String> {
         own_certificate_fault(self.host.certificate.as_ref()?, self.host.at?, region)
     }
 

@@ -111,12 +111,8 @@ fn why_misnamed(names: &[String], role: &str, region: &str) -> Option<String> {
 }
 
 /// What is wrong with this host's certificate, as far as it shows by itself.
-pub fn own_certificate_fault(
-    own: &Certificate,
-    now: SystemTime,
-    region: Option<&str>,
-) -> Option<String> {
-    own.why_out_of_date(now).or_else(|| why_misnamed(&own.dns_names, "client", region?))
+pub fn own_certificate_fault(own: &Certificate, now: SystemTime, region: &str) -> Option<String> {
+    own.why_out_of_date(now).or_else(|| why_misnamed(&own.dns_names, "client", region))
 }
 
 impl Refusal {
@@ -134,9 +130,13 @@ impl Refusal {
             (Self::ServerCertificate(why), _) => tls(format!("the servers' certificate {why}"))
                 .hint("Replace the servers' certificate, or correct this host's ca_file, region or clock."),
             (Self::OurCertificate { is_unknown_ca }, fault) => {
-                let guess = if *is_unknown_ca { "is from a CA that they do not trust" } else { "may be from another CA" };
-                tls(format!("the servers refuse our certificate, which {}", fault.as_deref().unwrap_or(guess)))
-                    .hint("Give this host a valid client certificate from the servers' CA, for its region.")
+                let fault = match fault {
+ _ if *is_unknown_ca => "is from a CA that they do not trust".into(),
+ Some(fault) => fault,
+ None => "may be from another CA".into(),
+};
+tls(format!("the servers refuse our certificate, which {fault}"))
+                .hint("Give this host a valid client certificate from the servers' CA, for its region.")
             }
         }
     }
