@@ -1,6 +1,7 @@
 //! Runs many seeded schedules of faults.
 
 use std::panic::{RefUnwindSafe, catch_unwind};
+use std::thread;
 
 use super::{Rule, Violation};
 
@@ -12,27 +13,37 @@ fn from_environment(name: &str) -> Option<u64> {
 /// trace it.
 ///
 /// `SIMULATION_SEED=N` traces one schedule, and `SIMULATION_SCHEDULES=N` sets how many run.
-pub fn run_all<T>(
+pub fn run_all<T: Send>(
     count: u64,
-    run: impl Fn(u64, bool) -> Result<T, Violation> + RefUnwindSafe,
+    run: impl Fn(u64, bool) -> Result<T, Violation> + RefUnwindSafe + Sync,
 ) -> Vec<T> {
     if let Some(seed) = from_environment("SIMULATION_SEED") {
         run(seed, true).unwrap();
         return Vec::new();
     }
+    let count = from_environment("SIMULATION_SCHEDULES").unwrap_or(count);
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let run = &run;
+    let run_share = move |first: usize| {
+        let seeds = (0..count).skip(first).step_by(threads);
+        seeds.map(|seed| (seed, catch_unwind(|| run(seed, false)))).collect::<Vec<_>>()
+    };
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let shares: Vec<_> =
+            (0..threads).map(|first| scope.spawn(move || run_share(first))).collect();
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
+    });
     let (mut results, mut failures) = (Vec::new(), Vec::new());
-    for seed in 0..from_environment("SIMULATION_SCHEDULES").unwrap_or(count) {
-        match catch_unwind(|| run(seed, false)) {
+    for (seed, outcome) in outcomes {
+        match outcome {
             Ok(Ok(result)) => results.push(result),
             Ok(Err(it)) => {
                 failures.push(format!("seed {seed}: {} at {} ms ({:?})", it.what, it.at, it.rule))
             }
             Err(_) => failures.push(format!("seed {seed}: panicked")),
         }
-        if failures.len() == 10 {
-            break;
-        }
     }
+    failures.truncate(10);
     assert!(failures.is_empty(), "trace one with SIMULATION_SEED=N\n{}", failures.join("\n"));
     results
 }

@@ -86,11 +86,11 @@ impl NomadReconciler {
     }
 
     pub(super) fn plan_restart(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<Action> {
-        let list = inputs.view.servers.fingerprint();
+        let list = || inputs.view.servers.fingerprint();
         let (splay, has_lasting_cause) =
             (self.splay(), self.evidence(inputs.view).has_lasting_cause(clock));
         let Self { client, rescue, files, clusters, .. } = self;
-        let last_did_not_help = clusters.memory.restarted_with == Some(list);
+        let last_did_not_help = clusters.memory.restarted_with.is_some_and(|then| then == list());
         let situation = Situation {
             client,
             rescue,
@@ -100,7 +100,7 @@ impl NomadReconciler {
             last_did_not_help,
         };
         let restart = self.restart.plan(situation, splay, clock)?;
-        self.clusters.memory.restarted_with = Some(list);
+        self.clusters.memory.restarted_with = Some(list());
         Some(restart)
     }
 }

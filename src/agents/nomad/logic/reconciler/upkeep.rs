@@ -87,9 +87,11 @@ impl NomadReconciler {
             memory.is_tls_failing =
                 servers::refusal(results).is_some_and(|why| *why != Refusal::ConnectionLimit);
         }
-        let is_blank =
-            *memory == Memory { selection: memory.selection.clone(), ..Memory::default() };
-        self.saved.set(if is_blank { Memory::default() } else { memory.clone() }, clock);
+        if memory != self.saved.get() {
+            let is_blank =
+                *memory == Memory { selection: memory.selection.clone(), ..Memory::default() };
+            self.saved.set(if is_blank { Memory::default() } else { memory.clone() }, clock);
+        }
         self.saved.plan(inputs.state_file, clock).map(|memory| Action::SaveMemory(memory.into()))
     }
 }
