@@ -13,7 +13,11 @@ const TIMEOUT: Duration = secs(1);
 
 /// For a server whose protocol is unknown, and which need not react to anything.
 pub async fn connects(server: &Endpoint) -> Result<(), String> {
-    within_timeout(async { TcpStream::connect(server.to_string()).await.map(drop) }).await
+    connect(server).await.map(drop)
+}
+
+pub async fn connect(server: &Endpoint) -> Result<TcpStream, String> {
+    within_timeout(TcpStream::connect(server.to_string())).await
 }
 
 /// The kernel of a frozen server still accepts connections. So this closes its own half at once,
@@ -29,7 +33,9 @@ pub async fn answers(server: &Endpoint) -> Result<(), String> {
     within_timeout(exchange).await
 }
 
-async fn within_timeout(exchange: impl Future<Output = std::io::Result<()>>) -> Result<(), String> {
+async fn within_timeout<T>(
+    exchange: impl Future<Output = std::io::Result<T>>,
+) -> Result<T, String> {
     let outcome = tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| "no answer in time")?;
     outcome.map_err(|error| error.to_string())
 }

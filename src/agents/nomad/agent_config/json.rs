@@ -32,19 +32,8 @@ fn value(lexer: &mut Lexer, first: Token, depth: usize) -> Result<Value, String>
         Token::Word(word) if word == "null" => Ok(Value::Scalar(String::new())),
         Token::Word(text) | Token::Text(text) => Ok(Value::Scalar(text)),
         Token::Symbol('{') => object(lexer, lexer.deeper(depth)?).map(Value::Object),
-        Token::Symbol('[') => list(lexer, lexer.deeper(depth)?).map(Value::List),
+        Token::Symbol('[') => lexer.list(lexer.deeper(depth)?, value).map(Value::List),
         _ => Err(lexer.error("lacks a value")),
-    }
-}
-
-fn list(lexer: &mut Lexer, depth: usize) -> Result<Vec<Value>, String> {
-    let mut values = Vec::new();
-    loop {
-        match lexer.token()? {
-            Token::Symbol(']') => return Ok(values),
-            Token::Symbol(',') => {}
-            first => values.push(value(lexer, first, depth)?),
-        }
     }
 }
 

@@ -36,6 +36,22 @@ impl<'a> Lexer<'a> {
         format!("line {} {what}", line_at(self.text, self.text.len() - self.rest.len()))
     }
 
+    /// The rest of a list whose `[` has been read. `item` reads one, from its first token.
+    pub fn list<T>(
+        &mut self,
+        depth: usize,
+        item: fn(&mut Self, Token, usize) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
+        let mut items = Vec::new();
+        loop {
+            match self.token()? {
+                Token::Symbol(']') => return Ok(items),
+                Token::Symbol(',') => {}
+                first => items.push(item(self, first, depth)?),
+            }
+        }
+    }
+
     /// The depth inside one more bracket. The limit keeps a parser within its stack.
     pub fn deeper(&self, depth: usize) -> Result<usize, String> {
         if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(self.error("is nested too deeply")) }

@@ -6,7 +6,6 @@ use std::time::{Duration, SystemTime};
 use rustls::AlertDescription;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -15,10 +14,9 @@ use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
 use crate::model::time::{millis, secs};
 use crate::system::files::off_thread;
-use crate::system::tcp::answers;
+use crate::system::tcp::{answers, connect};
 use crate::system::tls::TlsSettings;
 
-const TIMEOUT: Duration = secs(1);
 /// Several round trips, and signatures on both sides.
 const HANDSHAKE_TIMEOUT: Duration = secs(2);
 /// A server at its limit closes a connection as soon as it has accepted it.
@@ -34,12 +32,13 @@ pub struct Handshake {
 
 /// Makes the handshake that the client would. It fails if the server is silent.
 ///
-/// That is judged only afterwards, so that a bad one leaves no error in the server's log.
+/// The server's certificate is judged only afterwards, so a bad one leaves no error in the server's log.
 pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake, String> {
     let Ok(config) = TlsSettings { skip_verify: true, ..tls.clone() }.current().await else {
         return answers(server).await.map(|()| Handshake::default());
     };
     let mut stream = connect(server).await?;
+    let _ = stream.set_nodelay(true);
     let mut chain = Vec::new();
     let exchange = async {
         stream.write_all(&[START_TLS]).await?;
@@ -87,13 +86,6 @@ pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake
 pub async fn closes_at_once(server: &Endpoint) -> bool {
     let Ok(mut stream) = connect(server).await else { return false };
     matches!(timeout(CLOSED_WITHIN, stream.read(&mut [0])).await, Ok(Ok(0) | Err(_)))
-}
-
-async fn connect(server: &Endpoint) -> Result<TcpStream, String> {
-    let stream = timeout(TIMEOUT, TcpStream::connect(server.to_string())).await;
-    let stream = stream.map_err(|_| "no answer in time")?.map_err(|error| error.to_string())?;
-    let _ = stream.set_nodelay(true);
-    Ok(stream)
 }
 
 fn alert(error: &io::Error) -> Option<AlertDescription> {
