@@ -138,6 +138,8 @@ reasons! {
         "Attach the shipped policy to the token itself, and not through a role.",
     CannotRestart "cannot_restart"
         "Install the program, or correct restart in rejoin's config.",
+    SlowRescue "slow_rescue"
+        "Give rejoin CAP_NET_ADMIN. Or, in Nomad 1.10 and later, set rpc { keep_alive_interval = \"2s\" connection_write_timeout = \"3s\" }, and with ACLs a longer acl token_ttl and policy_ttl.",
     NotSchedulable "not_schedulable"
         "If that is not meant: nomad node drain -disable -self; nomad node eligibility -enable -self",
 }

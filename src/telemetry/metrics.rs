@@ -22,6 +22,7 @@ pub struct Metrics {
     writes: Results,
     reloads: Results,
     restarts: Results,
+    connections_closed: IntCounter,
     consul_requests: Results,
     stale_answers: IntCounter,
     consul_last_success: Gauge,
@@ -72,6 +73,10 @@ impl Metrics {
                 "rejoin_restarts_total",
                 "Restarts of the agent, or leaves of its swarm.",
             )?,
+            connections_closed: IntCounter::with_opts(options(
+                "rejoin_connections_closed_total",
+                "The agent's connections and dials to a dead server that rejoin closed.",
+            ))?,
             consul_requests: results(requests, requests_help)?,
             stale_answers: counter(requests, requests_help, "stale")?,
             consul_last_success: Gauge::with_opts(options(
@@ -107,6 +112,10 @@ impl Metrics {
         self.restarts.count(ok);
     }
 
+    pub fn connection_closed(&self) {
+        self.connections_closed.inc();
+    }
+
     pub fn consul_request(&self, outcome: QueryOutcome) {
         match outcome {
             QueryOutcome::Fresh { .. } => {
@@ -130,6 +139,7 @@ impl Metrics {
         {
             registry.register(Box::new(counter.clone()))?;
         }
+        registry.register(Box::new(self.connections_closed.clone()))?;
         registry.register(Box::new(self.consul_last_success.clone()))?;
         registry.register(Box::new(self.time_to_join.clone()))
     }

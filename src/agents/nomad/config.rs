@@ -23,8 +23,15 @@ use crate::system::files::{Destination, StateDir};
 use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};
 use crate::system::tls::TlsSettings;
 
-pub const KEYS: &[&str] =
-    &["file", "agent_config", "address", "fallback", "restart", "restart_min_interval"];
+pub const KEYS: &[&str] = &[
+    "file",
+    "agent_config",
+    "address",
+    "fallback",
+    "close_dead_connections",
+    "restart",
+    "restart_min_interval",
+];
 
 const TOKEN: TokenKind = TokenKind { header: "x-nomad-token", variable: "NOMAD_TOKEN" };
 
@@ -35,6 +42,7 @@ pub struct NomadSettings {
     pub syntax: Syntax,
     /// Further `retry_join` entries. They may hold cloud credentials.
     pub fallback: Vec<String>,
+    pub close_dead_connections: bool,
     pub restart: Option<Command>,
     pub restart_min_interval: Duration,
     pub agent: AgentFacts,
@@ -91,6 +99,9 @@ pub fn read(
         file: destination(section, path, false)?,
         syntax,
         fallback: section.get("fallback", values::list(fallback_entry))?.unwrap_or_default(),
+        close_dead_connections: section
+            .get("close_dead_connections", values::flag)?
+            .unwrap_or(true),
         restart: section.get("restart", values::command(section.folder()))?,
         restart_min_interval: section
             .get("restart_min_interval", values::disruption_interval)?
