@@ -24,6 +24,11 @@ pub fn is_filtered_by_acls(reply: &Reply) -> bool {
     reply.header("x-consul-results-filtered-by-acls") == Some("true")
 }
 
+/// An agent with no server cannot resolve a token either, so a 403 may carry these words too.
+pub fn is_stranded(status: StatusCode, page: &str) -> bool {
+    !status.is_success() && page.contains("No known Consul servers")
+}
+
 impl Consul {
     fn problem(&self, reason: Reason, what: impl std::fmt::Display) -> Problem {
         Problem::new(reason, format!("Consul at {}: {what}", self.settings.http.location))
@@ -38,12 +43,19 @@ impl Consul {
         self.problem(reason, error)
     }
 
+    pub fn stranded(&self, what: &str) -> Problem {
+        self.problem(Reason::ConsulAgentStranded, what)
+    }
+
     pub fn bad_reply(&self, why: &str) -> Problem {
         self.problem(Reason::ConsulBadReply, why)
     }
 
     /// Explains a status that is not a success.
     pub fn refusal(&self, status: StatusCode, page: &str) -> Problem {
+        if is_stranded(status, page) {
+            return self.stranded("the agent knows no server").detail(page);
+        }
         let (reason, what) = match status.as_u16() {
             401 | 403 => (Reason::ConsulDenied, "the token was refused"),
             // A refusal that came through an RPC can arrive as a 500.

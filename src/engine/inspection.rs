@@ -147,7 +147,7 @@ pub fn catalog_diagnostics(
     vec![
         Diagnostic::new(
             "consul",
-            &[ConsulUnreachable, ConsulStale, ConsulBadReply],
+            &[ConsulAgentStranded, ConsulUnreachable, ConsulStale, ConsulBadReply],
             found.map(|_| format!("a fresh answer from {}", http.location)),
         ),
         Diagnostic::new("consul token", &[ConsulDenied], token),

@@ -49,6 +49,8 @@ reasons! {
     /// Declared in the order of the chain from Consul to the agent, so that causes sort before
     /// their effects.
     Reason:
+    ConsulAgentStranded "consul_agent_stranded"
+        "Run `consul join ADDRESS` with a live server's address. A [consul_agent] section has rejoin do that.",
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent runs and has servers, and that [consul] address and TLS settings fit it.",
     ConsulDenied "consul_denied"

@@ -119,6 +119,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
         WarningReason::DropInNotInForce => "drop-in",
         WarningReason::CannotPush => "push",
         WarningReason::CannotRestart => "restart",
+        WarningReason::SlowRescue => "rescue",
         WarningReason::NotSchedulable => "scheduling",
     };
     let is_free = |row: &Row| row.reason.is_none();
