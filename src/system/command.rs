@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use super::capabilities::drop_net_admin;
 use super::files::off_thread;
 use crate::model::{Problem, Reason};
 
@@ -72,7 +73,7 @@ impl Command {
             .stderr(writer);
         // Starting a program waits for its file, which may be on a disk that hangs.
         let (mut child, mut group) = off_thread(move || {
-            let child = command.spawn()?;
+            let child = start(&mut command)?;
             let group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
             std::io::Result::Ok((child, group))
         })
@@ -102,6 +103,12 @@ impl Command {
     }
 }
 
+/// Call it only inside [`off_thread`], because the calling thread loses `CAP_NET_ADMIN`.
+fn start(command: &mut tokio::process::Command) -> std::io::Result<tokio::process::Child> {
+    drop_net_admin()?;
+    command.spawn()
+}
+
 /// In a process group of its own, and with almost none of our environment.
 fn detached(program: &Path) -> tokio::process::Command {
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
@@ -116,7 +123,7 @@ async fn discard_output(reader: pipe::Receiver) -> std::io::Result<()> {
     let pipe = reader.into_blocking_fd()?;
     let mut cat = detached(Path::new("cat"));
     cat.stdin(pipe.try_clone()?).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
-    match off_thread(move || cat.spawn()).await {
+    match off_thread(move || start(&mut cat)).await {
         Ok(mut cat) => {
             drop(pipe);
             cat.wait().await.map(drop)

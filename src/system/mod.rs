@@ -1,9 +1,11 @@
 //! What the operating system offers: HTTP, TLS, files, commands and sockets.
 
+pub mod capabilities;
 pub mod command;
 pub mod files;
 pub mod http;
 pub mod pid_file;
+pub mod sockets;
 pub mod tcp;
 pub mod tls;
 

@@ -1,15 +1,30 @@
 //! Finds out whether a server is alive, without speaking its protocol.
 
+use std::future::pending;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::select_ok;
+use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
 
 use crate::model::Endpoint;
-use crate::model::time::secs;
+use crate::model::time::{millis, secs};
 
 const TIMEOUT: Duration = secs(1);
+/// A resolver whose first name server is dead asks the next one after 5 s.
+const LOOKUP_TIMEOUT: Duration = secs(12);
+/// A server is dead if it accepts no connection for this long. It outlasts a pause of 2 s.
+pub const SILENT_FOR: Duration = millis(2500);
+/// The same for one whose kernel accepts connections, while the program does not react to them.
+const FROZEN_FOR: Duration = secs(4);
+/// The kernel repeats a lost packet only after a second, so one dial would prove little.
+const REDIAL: Duration = millis(250);
+/// More would only burden a server that is slow.
+const MAX_ACCEPTED: usize = 4;
 
 /// For a server whose protocol is unknown, and which need not react to anything.
 pub async fn connects(server: &Endpoint) -> Result<(), String> {
@@ -23,20 +38,55 @@ pub async fn connect(server: &Endpoint) -> Result<TcpStream, String> {
 /// The kernel of a frozen server still accepts connections. So this closes its own half at once,
 /// and waits for the server to react in any way.
 pub async fn answers(server: &Endpoint) -> Result<(), String> {
-    let exchange = async {
-        let mut stream = TcpStream::connect(server.to_string()).await?;
-        if stream.shutdown().await.is_ok() {
-            let _reaction = stream.read(&mut [0]).await;
+    within_timeout(exchange(server, &AtomicUsize::new(0))).await
+}
+
+async fn exchange(server: &Endpoint, accepted: &AtomicUsize) -> std::io::Result<()> {
+    let mut stream = TcpStream::connect(server.to_string()).await?;
+    accepted.fetch_add(1, Ordering::Relaxed);
+    if stream.shutdown().await.is_ok() {
+        let _reaction = stream.read(&mut [0]).await;
+    }
+    Ok(())
+}
+
+/// A more patient [`answers`], which a slow or lossy path passes. It ends at the first answer.
+pub async fn is_dead(server: &Endpoint) -> bool {
+    let accepted = AtomicUsize::new(0);
+    let mut dials = FuturesUnordered::new();
+    // It adds up its own waits, so that a pause of this process does not count against the server.
+    let mut waited = Duration::ZERO;
+    while waited < if accepted.load(Ordering::Relaxed) == 0 { SILENT_FOR } else { FROZEN_FOR } {
+        if accepted.load(Ordering::Relaxed) < MAX_ACCEPTED {
+            dials.push(exchange(server, &accepted));
         }
-        std::io::Result::Ok(())
-    };
-    within_timeout(exchange).await
+        let first_answer = async {
+            while let Some(outcome) = dials.next().await {
+                if outcome.is_ok() {
+                    return;
+                }
+            }
+            pending().await
+        };
+        if timeout(REDIAL, first_answer).await.is_ok() {
+            return false;
+        }
+        waited += REDIAL;
+    }
+    true
+}
+
+/// The addresses that a name has now. A name that cannot be resolved has none.
+pub async fn resolve(server: &Endpoint) -> Vec<Endpoint> {
+    let found = timeout(LOOKUP_TIMEOUT, lookup_host(server.to_string())).await;
+    let hosts = found.into_iter().flatten().flatten().filter_map(|one| one.ip().try_into().ok());
+    hosts.map(|host| Endpoint { host, port: server.port }).collect()
 }
 
 async fn within_timeout<T>(
     exchange: impl Future<Output = std::io::Result<T>>,
 ) -> Result<T, String> {
-    let outcome = tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| "no answer in time")?;
+    let outcome = timeout(TIMEOUT, exchange).await.map_err(|_| "no answer in time")?;
     outcome.map_err(|error| error.to_string())
 }
 

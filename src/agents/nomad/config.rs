@@ -9,15 +9,15 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use super::Defaults;
-use super::logic::ClientProfile;
 use super::logic::drop_in::Syntax;
+use super::logic::{ClientProfile, RPC_PORT};
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{
     ConfigError, Inherited, Section, Sources, Tracer, credentials, file_of, value_of, values,
 };
 use crate::engine::config::destination;
 use crate::model::time::{millis, secs};
-use crate::model::{Endpoint, Host, Selector};
+use crate::model::{Endpoint, Selector};
 use crate::system::command::Command;
 use crate::system::files::{Destination, StateDir};
 use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};
@@ -49,6 +49,13 @@ pub struct NomadSettings {
     pub defaults: Defaults,
     pub sources: Sources,
     pub consul_sources: Sources,
+}
+
+impl NomadSettings {
+    /// The entries of `fallback` that are names or addresses. The others are for Nomad alone.
+    pub fn fallback_servers(&self) -> Vec<Endpoint> {
+        self.fallback.iter().filter_map(|entry| fallback_server(entry)).collect()
+    }
 }
 
 /// What Nomad's own config says, beyond how to reach it.
@@ -195,11 +202,16 @@ fn fallback_entry(value: &DeValue) -> Result<String, String> {
     let is_discovery = entry.starts_with("provider=") || entry.starts_with("exec=");
     if entry.contains("${") {
         Err("Nomad cannot read ${ in an entry".into())
-    } else if is_discovery || entry.parse::<Endpoint>().is_ok() || entry.parse::<Host>().is_ok() {
+    } else if is_discovery || fallback_server(&entry).is_some() {
         Ok(entry)
     } else {
         Err("expected HOST, HOST:PORT, or an entry that starts with provider= or exec=".into())
     }
+}
+
+fn fallback_server(entry: &str) -> Option<Endpoint> {
+    let on_default_port = || Some(Endpoint { host: entry.parse().ok()?, port: RPC_PORT });
+    entry.parse().ok().or_else(on_default_port)
 }
 
 fn has_credentials(entry: &str) -> bool {

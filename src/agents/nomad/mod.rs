@@ -17,13 +17,14 @@ pub use config::{NomadSettings, read_defaults};
 pub use defaults::Defaults;
 use futures_util::future::BoxFuture;
 use io::NomadExecutor;
-use logic::{NomadReconciler, Options};
+use logic::{Closing, NomadReconciler, Options};
 
 use super::{Agent, Context, Freshness, Kind, Sections};
 use crate::config::credentials;
 use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
 use crate::system::http::{ClientSettings, TokenSource};
+use crate::system::sockets;
 
 pub const KIND: Kind = Kind {
     name: "nomad",
@@ -41,6 +42,8 @@ impl Agent for NomadSettings {
         let reconciler = NomadReconciler::new(Options {
             splay: context.target.splay,
             restarts: executor.restarts.load(may_restart.then_some(self.restart_min_interval)),
+            closing: closing(self.close_dead_connections && !context.target.observe_only),
+            fallback: self.fallback_servers(),
             avoid_hanging: !is_daemon && self.api.token.is_some(),
             is_single_pass: !is_daemon,
             is_observe_only: context.target.observe_only,
@@ -72,5 +75,13 @@ impl Agent for NomadSettings {
 
     fn api(&self) -> Option<&ClientSettings> {
         Some(&self.api)
+    }
+}
+
+fn closing(is_wanted: bool) -> Closing {
+    match is_wanted.then(sockets::can_close) {
+        None => Closing::TurnedOff,
+        Some(Ok(())) => Closing::Possible,
+        Some(Err(why)) => Closing::Impossible(why.to_string()),
     }
 }

@@ -41,6 +41,7 @@ pub enum Rule {
     NoEmptyList,
     LeaveHealthyAlone,
     RestartsSparingly,
+    ClosesOnlyTheDead,
     NoLeaveOfALiveSwarm,
     OneOwner,
     NoLostReload,

@@ -1,4 +1,5 @@
 mod clusters;
+mod fallback;
 mod fleet;
 mod model;
 mod newcomers;
@@ -6,3 +7,4 @@ mod restarts;
 mod restraint;
 mod sabotage;
 mod schedules;
+mod silent_server;

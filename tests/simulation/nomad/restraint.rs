@@ -33,15 +33,13 @@ fn an_hour_with_a_never_registered_client_piles_up_no_calls() {
 }
 
 #[test]
-fn a_healthy_client_is_read_about_once_per_ttl() {
+fn a_healthy_client_is_read_at_most_twice_per_ttl() {
     for (acls, ttl) in [(false, 15 * SECOND), (true, 15 * SECOND), (true, 2 * MINUTE)] {
         let mut world = World::new(Setup { acls, ttl: ttl..=ttl, ..Setup::default() }, 1);
         world.run_for(40 * ttl).unwrap();
         let reads = world.log.reads.len();
-        // Checking our token causes a heartbeat, which moves the next one after we have read it.
-        // That takes a second read, which the client answers from its cache.
-        let most = if acls { 82 } else { 42 };
-        assert!((38..=most).contains(&reads), "{reads} reads in 40 TTLs of {ttl} ms");
+        // One read is for when the heartbeat is due, and one for when an unseen one could be.
+        assert!((38..=82).contains(&reads), "{reads} reads in 40 TTLs of {ttl} ms");
         assert!(world.log.server_probes.is_empty() && world.log.writes.is_empty());
         assert!(world.has_converged());
     }

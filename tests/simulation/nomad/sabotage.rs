@@ -15,6 +15,7 @@ pub enum Vice {
     TrustsARunningClient,
     IgnoresThePause,
     NeverPushes,
+    ClosesToEveryServer,
 }
 
 /// With no vice, it is the real reconciler.
@@ -59,6 +60,13 @@ impl Reconciler for Saboteur {
                 }
             }
             Some(Vice::NeverPushes) => actions.retain(|action| !matches!(action, Action::Push(_))),
+            Some(Vice::ClosesToEveryServer) => {
+                for action in &mut actions {
+                    if let Action::CloseConnections(dead) = action {
+                        dead.extend(servers.addresses().cloned());
+                    }
+                }
+            }
             _ => {}
         }
         actions
@@ -100,4 +108,9 @@ fn work_during_a_pause_is_caught() {
 #[test]
 fn a_client_left_stranded_is_caught() {
     assert!(is_caught(Vice::NeverPushes, Rule::Converges));
+}
+
+#[test]
+fn a_close_of_a_live_connection_is_caught() {
+    assert!(is_caught(Vice::ClosesToEveryServer, Rule::ClosesOnlyTheDead));
 }

@@ -6,10 +6,12 @@ use crate::harness::schedules::{assert_share, run_all};
 #[test]
 fn every_schedule_keeps_every_rule() {
     let results = run_all(10_000, |seed, is_traced| {
-        World::run_seed(seed, None, is_traced).map(|log| (log.pushes.len(), log.restarts.len()))
+        World::run_seed(seed, None, is_traced)
+            .map(|log| [log.pushes, log.restarts, log.closes].map(|it| it.len()))
     });
-    assert_share(results.iter().map(|(pushes, _)| *pushes > 0), 10, "a push");
-    assert_share(results.iter().map(|(_, restarts)| *restarts > 0), 1000, "a restart");
+    assert_share(results.iter().map(|[pushes, ..]| *pushes > 0), 10, "a push");
+    assert_share(results.iter().map(|[_, restarts, _]| *restarts > 0), 1000, "a restart");
+    assert_share(results.iter().map(|[.., closes]| *closes > 0), 50, "a close");
 }
 
 #[test]

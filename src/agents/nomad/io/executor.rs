@@ -1,5 +1,7 @@
 //! Carries out the Nomad reconciler's actions.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -13,8 +15,8 @@ use super::probe::{checks_tls, probe_server};
 use super::{client_log, config_diagnostics, diagnostics};
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::{
-    Action, Event, HostFacts, LogExcerpt, LogSource, Memory, NomadReconciler, RESTART_TIMEOUT,
-    servers,
+    Action, Event, HostFacts, Liveness, LogExcerpt, LogSource, Memory, NomadReconciler,
+    RESTART_TIMEOUT, servers,
 };
 use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings};
@@ -23,8 +25,8 @@ use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
 use crate::system::files::{StateFile, off_thread};
 use crate::system::http::TokenSource;
-use crate::system::lock;
-use crate::system::tcp::any_answers;
+use crate::system::tcp::{any_answers, is_dead, resolve};
+use crate::system::{lock, sockets};
 use crate::telemetry::Metrics;
 
 /// What is left of `doctor`'s time.
@@ -87,6 +89,22 @@ impl NomadExecutor {
         Event::ServersAsked { record, token_flaw: flaw.flatten() }
     }
 
+    fn close_connections(&self, servers: &[Endpoint]) -> Result<usize, String> {
+        let mut count = 0;
+        for server in servers {
+            let Some(ip) = server.host.ip() else { continue };
+            let on_close = |socket: &sockets::Socket| {
+                let what = if socket.is_dial { "dial" } else { "connection" };
+                tracing::warn!(%server, "closed the client's {what} to a dead server");
+                self.metrics.connection_closed();
+                count += 1;
+            };
+            let outcome = sockets::close_all_to(SocketAddr::new(ip, server.port.get()), on_close);
+            outcome.map_err(|error| error.to_string())?;
+        }
+        Ok(count)
+    }
+
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
         let outcome = self.api.push(&servers).await;
         self.metrics.reload(outcome.is_ok());
@@ -135,6 +153,17 @@ impl Executor<NomadReconciler> for NomadExecutor {
             Action::ProbeServer { round, candidate, client } => {
                 let probe = probe_server(&candidate, &client, &self.settings.api).await;
                 Event::ServerProbed { round, candidate, probe }
+            }
+            Action::CheckLiveness(server) => {
+                let found = if is_dead(&server).await { Liveness::Dead } else { Liveness::Alive };
+                Event::LivenessChecked(server, found)
+            }
+            Action::CloseConnections(servers) => {
+                Event::ConnectionsClosed(self.close_connections(&servers))
+            }
+            Action::Resolve(names) => {
+                let found = join_all(names.iter().map(resolve)).await;
+                Event::Resolved(Vec::from_iter(BTreeSet::from_iter(found.concat())))
             }
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
             Action::Wake => Event::Woke(self.api.wake().await),

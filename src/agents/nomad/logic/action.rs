@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{
-    AgentSelf, Candidate, ClientProfile, HealthCheck, HostFacts, LogExcerpt, LogSource, Memory,
-    NodeLookup, Probe, RoundId, SyncResult, TokenFlaw, WantedFiles,
+    AgentSelf, Candidate, ClientProfile, HealthCheck, HostFacts, Liveness, LogExcerpt, LogSource,
+    Memory, NodeLookup, Probe, RoundId, SyncResult, TokenFlaw, WantedFiles,
 };
 use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK};
 use crate::model::text::some_of;
@@ -39,6 +39,12 @@ pub enum Action {
         candidate: Candidate,
         client: ClientProfile,
     },
+    /// Find out, with more patience than a probe has, whether a server is dead.
+    CheckLiveness(Endpoint),
+    /// Close the client's connections and dials to these servers.
+    CloseConnections(Vec<Endpoint>),
+    /// Look up the `fallback` entries.
+    Resolve(Vec<Endpoint>),
     Push(Vec<Endpoint>),
     Wake,
     Restart,
@@ -68,6 +74,10 @@ pub enum Event {
         candidate: Candidate,
         probe: Probe,
     },
+    LivenessChecked(Endpoint, Liveness),
+    /// How many were closed, or why none can be.
+    ConnectionsClosed(Result<usize, String>),
+    Resolved(Vec<Endpoint>),
     Pushed(Result<(), Problem>),
     /// Whether the call reached a leader, or else what the client said.
     Woke(Result<(), String>),
@@ -95,6 +105,16 @@ impl Describe for Action {
             Self::Wake => ActionInfo::new("wake the client", Deadline::Own),
             Self::ProbeKnown(_) => ActionInfo::new("probe the client's own servers", Deadline::Own),
             Self::ProbeServer { .. } => ActionInfo::new("probe a server", Deadline::Own),
+            Self::CheckLiveness(_) => {
+                ActionInfo::new("check whether a server is dead", Deadline::Own)
+            }
+            // It repeats often, and each socket that it closes has a log line of its own.
+            Self::CloseConnections(_) => {
+                ActionInfo::new("close connections to dead servers", Deadline::Own)
+                    .changes()
+                    .routine()
+            }
+            Self::Resolve(_) => ActionInfo::new("look up the fallback servers", Deadline::Own),
             // A silent server can hold a push for 40 s.
             Self::Push(_) => {
                 ActionInfo::new("push servers", Deadline::Problem(secs(45), Reason::ReloadFailed))
@@ -134,6 +154,11 @@ impl fmt::Display for Event {
             Self::ServerProbed { candidate, probe, .. } => {
                 write!(f, "{} {}", candidate.address, probe.result)
             }
+            Self::LivenessChecked(server, Liveness::Alive) => write!(f, "{server} is alive"),
+            Self::LivenessChecked(server, Liveness::Dead) => write!(f, "{server} is dead"),
+            Self::ConnectionsClosed(Ok(count)) => write!(f, "closed {count}"),
+            Self::ConnectionsClosed(Err(why)) => f.write_str(why),
+            Self::Resolved(servers) => write!(f, "they are [{}]", some_of(servers)),
             Self::Woke(Ok(())) => f.write_str("its call reached a leader"),
             Self::LogRead(_, LogExcerpt { rpc_error: Some((words, _)), .. }) => f.write_str(words),
             Self::Woke(Err(_)) => f.write_str("its call reached no leader"),

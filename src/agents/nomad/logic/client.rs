@@ -2,7 +2,7 @@
 //!
 //! The health check is cheap and needs no token, but proves nothing. `/v1/agent/self` has the
 //! heartbeat. With ACLs, reading it can cost the servers a call, so on a healthy client it is read
-//! only when the next heartbeat is due.
+//! only when a heartbeat may be due.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,10 +12,18 @@ use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Heartbeat, Problem, Secret};
 
-/// How late a heartbeat may be. The servers allow 10 s.
+/// How late a heartbeat may be before the servers mark the node down, by Nomad's default.
+const GRACE: Duration = secs(10);
+/// How late it may be, and still prove a join.
 const SLACK: Duration = secs(5);
 /// A read that takes this long is waiting for a server to check our token.
 const STALLED_AFTER: Duration = secs(2);
+/// One that takes this long may be, so the servers are worth a check.
+const SLOW_AFTER: Duration = millis(500);
+/// The shortest TTL that Nomad hands out by default.
+const MIN_TTL: Duration = secs(10);
+/// A late heartbeat must be noticed this soon, to leave the rest of the grace for its rescue.
+const NOTICE_WITHIN: Duration = secs(4);
 /// A push must rest on a read at most this old.
 const FRESH_FOR: Duration = millis(250);
 const HEALTH_PERIOD: Duration = secs(2);
@@ -123,6 +131,7 @@ pub struct ClientMonitor {
     failed_read: Option<AgentSelf>,
     read_at: Option<Instant>,
     read_job: Job,
+    late_since: Option<Instant>,
     /// Do not read a client that has no servers, as the call could hang.
     avoid_hanging: bool,
     /// Outlives a restart of the client.
@@ -190,7 +199,11 @@ impl ClientMonitor {
         let (age, ttl) = (info.heartbeat_age, info.heartbeat_ttl);
         let time_left = (ttl + SLACK).checked_sub(age).filter(|_| !ttl.is_zero());
         if time_left.is_some() {
-            self.read_job.finish(ttl.saturating_sub(age) + clock.about(millis(500)), clock);
+            let until_due = ttl.saturating_sub(age) + clock.about(millis(500));
+            // Any call that the client forwards causes a heartbeat that we do not see. Its TTL is
+            // drawn anew, and can be half of this one.
+            let until_earliest_due = (ttl / 2).max(MIN_TTL);
+            self.read_job.finish(until_due.min(until_earliest_due + NOTICE_WITHIN), clock);
         } else {
             self.read_job.retry(WHILE_STRANDED, Duration::ZERO, clock);
         }
@@ -229,6 +242,28 @@ impl ClientMonitor {
             _ if is_overdue || self.is_stalled(clock) => ClientState::Stranded,
             _ => ClientState::Pending,
         }
+    }
+
+    /// Whether a heartbeat is late, or may be. Unlike [`ClientState::Stranded`], it allows no slack.
+    pub fn is_late(&self) -> bool {
+        self.late_since.is_some()
+    }
+
+    /// Says whether the client has just become late.
+    pub fn note_lateness(&mut self, clock: &mut Clock) -> bool {
+        let is_late = self.heartbeat().is_some_and(|heartbeat| {
+            heartbeat.age_when_seen > heartbeat.ttl
+                || matches!(self.failed_read, Some(AgentSelf::Blocked))
+                || self.read_job.has_run_for(SLOW_AFTER, clock)
+        });
+        let was_late = self.is_late();
+        self.late_since = is_late.then(|| self.late_since.unwrap_or(clock.now));
+        is_late && !was_late
+    }
+
+    /// The servers are about to mark the node down.
+    pub fn is_in_grace(&self, now: Instant) -> bool {
+        self.late_since.is_some_and(|since| now < since + GRACE)
     }
 
     pub fn is_stalled(&self, clock: &mut Clock) -> bool {

@@ -12,6 +12,8 @@ use crate::model::time::{Backoff, Clock, millis, secs};
 
 /// A push may rest on the silence, so it is checked this often. That burdens no live server.
 const WHILE_SILENT: Duration = secs(1);
+/// A live server has mostly answered by then.
+const SLOW_AFTER: Duration = millis(100);
 
 #[derive(Debug, Default)]
 pub struct FailureDetector {
@@ -100,6 +102,11 @@ impl FailureDetector {
 
     pub fn is_suspicious(&self) -> bool {
         self.was_suspect
+    }
+
+    /// The probe under way looks likely to find that no server answers.
+    pub fn is_probe_slow(&self, clock: &mut Clock) -> bool {
+        self.job.has_run_for(SLOW_AFTER, clock)
     }
 
     pub fn is_probing(&self) -> bool {

@@ -3,10 +3,12 @@
 mod action;
 pub mod client;
 mod clusters;
+mod dead_servers;
 mod diagnosis;
 pub mod drop_in;
 mod explain;
 mod failure_detector;
+mod fallback;
 pub mod files;
 mod log_excerpt;
 mod memory;
@@ -25,6 +27,7 @@ use std::num::NonZeroU16;
 
 pub use action::{Action, Event, RESTART_TIMEOUT};
 pub use client::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
+pub use dead_servers::{Closing, Liveness};
 pub use files::{SyncResult, WantedFiles};
 pub use log_excerpt::{LogExcerpt, LogSource};
 pub use memory::{ClusterId, Memory};

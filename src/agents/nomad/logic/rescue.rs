@@ -5,9 +5,9 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::client::ClientMonitor;
-use super::clusters::Clusters;
+use super::clusters::{Clusters, Standing};
 use super::probe_round::ProbeRound;
-use super::{Action, Candidate, ClientProfile, ProbeResult, RoundId, servers};
+use super::{Action, Candidate, ClientProfile, ProbeResult, Rank, RoundId, servers};
 use crate::engine::{Job, ServerView};
 use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -55,6 +55,7 @@ struct Progress {
     ever_pushed: BTreeSet<Endpoint>,
     push_error: Option<Problem>,
     forwarding_since: Option<Instant>,
+    has_closed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -117,10 +118,28 @@ impl Rescue {
         self.probe_job.run_within(splay, clock);
     }
 
+    /// Cuts short any splay that a step is waiting for.
+    pub fn hurry(&mut self, clock: &mut Clock) {
+        if self.is_under_way() && !self.is_refused() {
+            self.probe_job.run_now(clock);
+            self.wake_job.run_now(clock);
+        }
+    }
+
+    /// The client's calls to a dead server have just failed, and it is asleep in its backoff.
+    pub fn connections_closed(&mut self, clock: &mut Clock) {
+        let Some(progress) = self.phase.progress_mut() else { return };
+        if !mem::replace(&mut progress.has_closed, true) {
+            progress.improved_at = Some(clock.now);
+            self.wake_job.run_now(clock);
+        }
+    }
+
     /// `silent` has the servers that are known not to answer.
     pub fn plan_probes(
         &mut self,
         view: &ServerView,
+        fallback: &[Endpoint],
         silent: &[Endpoint],
         client: &ClientProfile,
         clock: &mut Clock,
@@ -131,11 +150,9 @@ impl Rescue {
         self.probe_job.start(clock);
         self.are_probes_outdated = false;
         self.rounds_started += 1;
-        let candidates = servers::candidates(view, clock);
-        let results = self.phase.progress().into_iter().flat_map(|progress| &progress.results);
-        let were_silent = results.filter(|(_, result)| matches!(result, ProbeResult::Silent(_)));
-        let silent =
-            were_silent.map(|(server, _)| &server.address).chain(silent).cloned().collect();
+        let mut candidates = servers::candidates(view, clock);
+        servers::add_fallback(&mut candidates, fallback, view, clock);
+        let silent = self.silent().chain(silent).cloned().collect();
         let id = RoundId::Rescue(self.rounds_started);
         let (round, probes) = ProbeRound::start(id, candidates, silent, client, clock);
         self.round = Some(round);
@@ -267,7 +284,7 @@ impl Rescue {
     }
 
     pub fn plan_wake(&mut self, client: &ClientMonitor, clock: &mut Clock) -> Option<Action> {
-        let progress = self.phase.progress().filter(|progress| !progress.eligible.is_empty())?;
+        let progress = self.phase.progress()?;
         // Each wake that gets through causes a heartbeat, which a stalled read cannot show us.
         if progress.forwarding_since.is_some() && client.is_stalled(clock) {
             return None;
@@ -277,7 +294,11 @@ impl Rescue {
             true => client.known_servers().iter().any(|server| progress.eligible.contains(server)),
             false => client.has_servers(),
         };
-        let is_useful = may_know_one || self.phase.has_pushed();
+        let is_useful = match progress.eligible.is_empty() {
+            // With no list to probe, the client's own is all that there is.
+            true => progress.has_closed && progress.results.is_empty(),
+            false => may_know_one || self.phase.has_pushed(),
+        };
         if !is_useful || self.push_job.is_running() || !self.wake_job.is_due(clock) {
             return None;
         }
@@ -304,6 +325,10 @@ impl Rescue {
         !matches!(self.phase, Phase::Idle)
     }
 
+    pub fn has_pushed(&self) -> bool {
+        self.phase.has_pushed()
+    }
+
     /// Whether the client has accepted a push that no heartbeat has followed.
     pub fn awaits_heartbeat(&self, client: &ClientMonitor) -> bool {
         let Phase::AwaitingHeartbeat { pushed_at, .. } = self.phase else { return false };
@@ -322,6 +347,34 @@ impl Rescue {
             self.are_probes_outdated
                 || !self.has_probed()
                 || servers::any_leaderless(&progress.results)
+        })
+    }
+
+    /// The servers that did not answer in the latest round.
+    pub fn silent(&self) -> impl Iterator<Item = &Endpoint> {
+        let results = self.results().iter();
+        let silent = results.filter(|(_, result)| matches!(result, ProbeResult::Silent(_)));
+        silent.map(|(server, _)| &server.address)
+    }
+
+    /// A round has ended, and found no eligible server that Consul lists or has listed.
+    pub fn needs_fallback(&self) -> bool {
+        self.phase.progress().is_some_and(|progress| {
+            let is_eligible_and_listed = |(server, _): &(Candidate, _)| {
+                server.rank != Rank::Fallback && progress.eligible.contains(&server.address)
+            };
+            progress.probed_at.is_some() && !progress.results.iter().any(is_eligible_and_listed)
+        })
+    }
+
+    /// Whether a server of the client's cluster has just passed a probe. For a client that has had
+    /// no cluster yet, any eligible server counts.
+    pub fn has_found_own_cluster(&self, clusters: &Clusters, now: Instant) -> bool {
+        let wanted = if clusters.has_own() { Standing::Own } else { Standing::Unproven };
+        self.phase.progress().is_some_and(|progress| {
+            let mut results = progress.results.iter();
+            progress.probed_at.is_some_and(|at| now <= at + PROBES_VALID_FOR)
+                && results.any(|(server, result)| clusters.standing(server, result) == Some(wanted))
         })
     }
 

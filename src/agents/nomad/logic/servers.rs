@@ -21,6 +21,8 @@ pub enum Rank {
     Held,
     /// Registered, with failing checks. A new server looks so for up to one check interval.
     Failing,
+    /// Found through `fallback`.
+    Fallback,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +58,22 @@ pub fn candidates(view: &ServerView, clock: &mut Clock) -> Vec<Candidate> {
         }
     }
     candidates
+}
+
+/// Adds the addresses from `fallback` that Consul has nothing to say about.
+pub fn add_fallback(
+    candidates: &mut Vec<Candidate>,
+    fallback: &[Endpoint],
+    view: &ServerView,
+    clock: &mut Clock,
+) {
+    let is_new = |address: &&Endpoint| {
+        !candidates.iter().any(|candidate| candidate.address == **address)
+            && !view.current.as_ref().is_some_and(|it| it.in_maintenance.contains(address))
+    };
+    for address in clock.sample(fallback.iter().filter(is_new), MAX_PROBED) {
+        candidates.push(Candidate { rank: Rank::Fallback, ..candidate_at(address, view) });
+    }
 }
 
 /// For a server that the client knows, and Consul may not list.

@@ -17,6 +17,7 @@ use rustix::process::{
 use serde::{Deserialize, Serialize};
 
 use crate::agents::template::logic::{RenderFailure, Task, Template};
+use crate::system::capabilities::drop_net_admin;
 
 /// The only argument of the child. It is not part of the command line that users see.
 pub const CHILD_ARGUMENT: &str = "--internal-render";
@@ -112,6 +113,7 @@ pub fn serve() -> ExitCode {
 
 fn serve_jobs() -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
+    drop_net_admin()?;
     // A core dump would hold the values.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     for (resource, limit) in

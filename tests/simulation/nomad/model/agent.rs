@@ -15,6 +15,7 @@ pub const REGION: &str = "global";
 pub const DIAL_TIMEOUT: Ms = 10 * SECOND;
 /// How late a heartbeat may be and still count as in time.
 pub const SLACK: Ms = 5 * SECOND;
+const GRACE: Ms = 10 * SECOND;
 const MAX_BACKOFF: Ms = 30 * SECOND;
 const TOKEN_CACHE: Ms = 30 * SECOND;
 
@@ -23,7 +24,8 @@ const TOKEN_CACHE: Ms = 30 * SECOND;
 pub enum Route {
     Leader,
     Fails,
-    Stalls,
+    /// It hangs on this server.
+    Stalls(ServerId),
 }
 
 /// The `retry_join` that was read at start. It is dropped after its first success.
@@ -54,12 +56,15 @@ pub struct Process {
     pub last_heartbeat: Ms,
     /// The start of the present run of heartbeats that all came in time.
     pub in_time_since: Ms,
+    /// A heartbeat came later than the servers allow.
+    pub was_marked_down: bool,
     /// The servers lost their state, and refuse this process's heartbeats.
     pub rejected: bool,
     pub token_checked_at: Option<Ms>,
     next_attempt: Ms,
     /// A heartbeat is stuck on a black hole until then, and misses any wake.
     stuck_until: Ms,
+    stuck_on: Option<ServerId>,
     failures: u32,
     retry_join: Option<RetryJoin>,
 }
@@ -82,8 +87,9 @@ impl Process {
                 Liveness::Up => return Route::Fails,
                 Liveness::Refusing => self.known.rotate_left(1),
                 Liveness::BlackHole => {
+                    let server = self.known[0];
                     self.known.rotate_left(1);
-                    return Route::Stalls;
+                    return Route::Stalls(server);
                 }
             }
         }
@@ -97,6 +103,18 @@ impl Process {
             self.next_attempt = now;
         }
         route
+    }
+
+    /// Fails a heartbeat that hangs on one of these servers, and says whether there was one. The
+    /// client then sleeps in its backoff as usual.
+    pub fn lose_connections(&mut self, servers: &[ServerId], now: Ms) -> bool {
+        let is_stuck = now < self.stuck_until;
+        if self.stuck_on.take_if(|server| is_stuck && servers.contains(server)).is_none() {
+            return false;
+        }
+        self.next_attempt -= self.stuck_until - now;
+        self.stuck_until = now;
+        true
     }
 
     /// Keeps those that answer a ping. If none does, the old list stays.
@@ -203,13 +221,18 @@ impl Agent {
             let in_use = process.known[0];
             process.known = cluster.live();
             process.known.sort_by_key(|server| *server != in_use);
+            process.was_marked_down |=
+                process.ttl > 0 && now > process.last_heartbeat + process.ttl + GRACE;
             process.ttl = rng.u64(self.setup.ttl.clone());
             (process.last_heartbeat, process.next_attempt) = (now, now + process.ttl);
             process.failures = 0;
             self.ever_registered = true;
             return true;
         }
-        process.stuck_until = now + if route == Route::Stalls { DIAL_TIMEOUT } else { 0 };
+        (process.stuck_on, process.stuck_until) = match route {
+            Route::Stalls(server) => (Some(server), now + DIAL_TIMEOUT),
+            Route::Leader | Route::Fails => (None, now),
+        };
         process.failures += 1;
         let backoff = match self.ever_registered {
             true => (SECOND << process.failures.min(5)).min(MAX_BACKOFF),

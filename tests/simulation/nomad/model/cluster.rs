@@ -1,5 +1,6 @@
 //! The Nomad servers, as they really are.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use rejoin::agents::nomad::logic::ClusterId;
@@ -24,6 +25,8 @@ pub enum Liveness {
 pub struct Cluster {
     /// Each server's state, and when that began.
     servers: Vec<(Liveness, Ms)>,
+    /// When each last stopped being up.
+    last_up: BTreeMap<ServerId, Ms>,
     rpc_port: u16,
     pub has_leader: bool,
     /// Each wipe gives the cluster another key.
@@ -35,13 +38,23 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(setup: &Setup) -> Self {
         let servers = vec![(Liveness::Up, 0); setup.servers];
-        Self { servers, rpc_port: setup.rpc_port, has_leader: true, wipes: 0, has_stray: false }
+        Self {
+            servers,
+            last_up: BTreeMap::new(),
+            rpc_port: setup.rpc_port,
+            has_leader: true,
+            wipes: 0,
+            has_stray: false,
+        }
     }
 
     pub fn set(&mut self, server: ServerId, life: Liveness, now: Ms) {
         let place = usize::from(server);
         if place >= self.servers.len() {
             self.servers.resize(place + 1, (Liveness::Refusing, 0));
+        }
+        if self.is_up(server) {
+            self.last_up.insert(server, now);
         }
         if self.servers[place].0 != life {
             self.servers[place] = (life, now);
@@ -63,6 +76,10 @@ impl Cluster {
     pub fn up_since(&self, server: ServerId) -> Option<Ms> {
         let (life, since) = self.state(server);
         (life == Liveness::Up).then_some(since)
+    }
+
+    pub fn was_up_since(&self, server: ServerId, moment: Ms) -> bool {
+        self.is_up(server) || self.last_up.get(&server).is_some_and(|at| *at >= moment)
     }
 
     pub fn is_up(&self, server: ServerId) -> bool {

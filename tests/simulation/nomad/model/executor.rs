@@ -1,14 +1,14 @@
 //! Carries out actions in the model, with the delays and the hangs of the real calls.
 
 use rejoin::agents::nomad::logic::{
-    Action, AgentSelf, Candidate, Event, HealthCheck, LogSource, ProbeResult, RoundId, ServerInfo,
-    SyncResult, WantedFiles,
+    self, Action, AgentSelf, Candidate, Event, HealthCheck, LogSource, ProbeResult, RoundId,
+    ServerInfo, SyncResult, WantedFiles,
 };
 use rejoin::engine::ActionId;
 use rejoin::model::{Endpoint, Problem, Reason};
 
 use super::agent::{DIAL_TIMEOUT, REGION, Route};
-use super::cluster::{Liveness, STRAY, id_of};
+use super::cluster::{Liveness, STRAY, ServerId, id_of};
 use super::faults::Change;
 use super::host::Disk;
 use super::world::World;
@@ -16,6 +16,9 @@ use crate::harness::{Ms, NEVER, SECOND, problem};
 
 /// How long a probe waits for a server.
 pub const PROBE_TIMEOUT: Ms = SECOND;
+/// How long a server must be silent to count as dead, and how often it is dialled meanwhile.
+const SILENT_FOR: Ms = 2500;
+const REDIAL: Ms = 250;
 const OLD_TOKEN_TIMEOUT: Ms = 5 * SECOND;
 
 pub struct Call {
@@ -27,8 +30,8 @@ pub struct Call {
     pub is_abandoned: bool,
     /// The client that it was sent to has stopped.
     pub is_cut: bool,
-    /// It has waited, or waits now, on a black hole.
-    pub has_stalled: bool,
+    /// It has waited, or waits now, on this black hole.
+    pub stalled_on: Option<ServerId>,
     has_pinged: bool,
     /// Known already, and on its way back.
     outcome: Option<Event>,
@@ -43,7 +46,7 @@ impl Call {
             due,
             is_abandoned: false,
             is_cut: false,
-            has_stalled: false,
+            stalled_on: None,
             has_pinged: false,
             outcome: None,
         }
@@ -95,6 +98,11 @@ impl World {
             }
             Action::ProbeKnown(servers) => self.probe(servers),
             Action::ProbeServer { round, candidate, .. } => self.probe_server(*round, candidate),
+            Action::CheckLiveness(server) => return self.check_liveness(server, call.began),
+            Action::CloseConnections(servers) => return Ok(self.close_connections(servers)),
+            Action::Resolve(_) => {
+                (Event::Resolved(self.cluster.live_set().addresses().cloned().collect()), 5)
+            }
             Action::Restart => self.restart(),
         };
         call.outcome = Some(event);
@@ -159,8 +167,8 @@ impl World {
                 process.token_checked_at = Some(self.now);
                 Ok(Ok(()))
             }
-            Route::Stalls if !call.has_stalled => {
-                call.has_stalled = true;
+            Route::Stalls(server) if call.stalled_on.is_none() => {
+                call.stalled_on = Some(server);
                 Err(self.now + DIAL_TIMEOUT)
             }
             _ => Ok(process.token_checked_at.map(drop).ok_or(Refusal::NoServer)),
@@ -202,12 +210,36 @@ impl World {
             return Err(NEVER);
         }
         match process.forward(&self.cluster, self.now) {
-            Route::Stalls if !call.has_stalled => {
-                call.has_stalled = true;
+            Route::Stalls(server) if call.stalled_on.is_none() => {
+                call.stalled_on = Some(server);
                 Err(self.now + DIAL_TIMEOUT)
             }
             route => Ok(route == Route::Leader),
         }
+    }
+
+    fn check_liveness(&self, server: &Endpoint, began: Ms) -> Progress<Event> {
+        let found = match self.cluster.is_up(id_of(server)) {
+            true => logic::Liveness::Alive,
+            false if self.now < began + SILENT_FOR => return Err(self.now + REDIAL),
+            false => logic::Liveness::Dead,
+        };
+        Ok(Event::LivenessChecked(server.clone(), found))
+    }
+
+    fn close_connections(&mut self, servers: &[Endpoint]) -> Event {
+        let (servers, now): (Vec<_>, _) = (servers.iter().map(id_of).collect(), self.now);
+        let process = self.agent.process.as_mut();
+        let mut count = usize::from(process.is_some_and(|it| it.lose_connections(&servers, now)));
+        for call in self.calls.iter_mut().filter(|call| now < call.due) {
+            if call.stalled_on.is_some_and(|server| servers.contains(&server)) {
+                call.due = now;
+                count += 1;
+            }
+        }
+        self.calls.sort_by_key(|call| std::cmp::Reverse(call.due));
+        self.log.closes.extend(std::iter::repeat_n(now, count));
+        Event::ConnectionsClosed(Ok(count))
     }
 
     fn any_is(&self, life: Liveness, servers: &[Endpoint]) -> bool {

@@ -32,6 +32,8 @@ pub enum Change {
     StopAgent,
     StartAgent,
     RevokedToken(bool),
+    /// The client makes a call of its own, as for an allocation, and so heartbeats early.
+    ForwardedCall,
     /// Every fault ends, enough servers run, and the catalog is true.
     EndFaults,
 }
@@ -81,6 +83,8 @@ fn random_setup(rng: &mut Rng) -> Setup {
         remove_after: if rng.u8(..8) == 0 { 30 * SECOND } else { 3 * SECOND },
         splay: (rng.u8(..5) == 0).then(|| rng.u64(..5 * SECOND)),
         restart_min_interval: rng.bool().then_some(MINUTE),
+        can_close: rng.u8(..4) > 0,
+        has_fallback: rng.u8(..4) == 0,
         ..Setup::default()
     }
 }

@@ -29,6 +29,10 @@ pub struct Setup {
     pub shadowed: bool,
     /// That file is in a folder that rejoin does not read.
     pub is_shadow_unseen: bool,
+    /// rejoin has the right to close the client's sockets.
+    pub can_close: bool,
+    /// `fallback` has a name that leads to whichever servers are up.
+    pub has_fallback: bool,
     pub min_servers: usize,
     pub remove_after: Ms,
     pub splay: Option<Ms>,
@@ -47,6 +51,8 @@ impl Default for Setup {
             first_boot: false,
             shadowed: false,
             is_shadow_unseen: false,
+            can_close: true,
+            has_fallback: false,
             min_servers: 1,
             remove_after: 30 * SECOND,
             splay: None,

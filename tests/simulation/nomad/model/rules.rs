@@ -4,6 +4,7 @@ use rejoin::agents::nomad::logic::Action;
 use rejoin::model::{Reason, State};
 
 use super::agent::SLACK;
+use super::cluster::id_of;
 use super::executor::PROBE_TIMEOUT;
 use super::world::World;
 use crate::harness::{Checked, MINUTE, Ms, Rule, SECOND, require};
@@ -18,6 +19,8 @@ pub const LATENCY: Ms = 10;
 const READ_RACE: Ms = 250 + 2 * LATENCY;
 /// A server may come back during the probe that a push rests on, or in the second after it.
 const PROBE_RACE: Ms = PROBE_TIMEOUT + SECOND + 2 * LATENCY;
+/// The same for the checks that a close rests on, of the dead server and of the live one.
+const CHECK_RACE: Ms = 5 * SECOND + 2 * LATENCY;
 /// A read that finds a heartbeat just in time proves a join until the next read.
 const PROOF_OVERHANG: Ms = SECOND + LATENCY;
 /// A client that stopped is found out by the next health check, and one that restarted by a
@@ -69,7 +72,7 @@ impl World {
         let Some(process) = &self.agent.process else { return false };
         self.calls.iter().any(|call| {
             call.action == Action::ReadSelf
-                && call.has_stalled
+                && call.stalled_on.is_some()
                 && call.began >= process.last_heartbeat
         })
     }
@@ -81,10 +84,10 @@ impl World {
             .any(|call| !call.is_abandoned && std::mem::discriminant(&call.action) == kind);
         // A round probes many servers at once, and they are not calls to the client.
         let is_probe = matches!(action, Action::ProbeServer { .. });
-        let is_other_log = matches!(action, Action::ReadLog(_))
+        let is_about_another = matches!(action, Action::ReadLog(_) | Action::CheckLiveness(_))
             && !self.calls.iter().any(|call| call.action == *action);
         self.require(
-            !is_second || is_probe || is_other_log,
+            !is_second || is_probe || is_about_another,
             Frugal,
             "began a call while one of its kind was open",
         )?;
@@ -96,6 +99,8 @@ impl World {
             | Action::AskServers { .. }
             | Action::ReadSelf
             | Action::ProbeKnown(_)
+            | Action::CheckLiveness(_)
+            | Action::Resolve(_)
             | Action::ProbeServer { .. } => Ok(()),
             _ if self.disk.state.is_paused => {
                 self.require(false, StillWhilePaused, "acted while paused")
@@ -130,6 +135,22 @@ impl World {
                     !self.is_plainly_healthy(),
                     LeaveHealthyAlone,
                     "restarted a healthy client",
+                )
+            }
+            Action::CloseConnections(servers) => {
+                let (cluster, lately) = (&self.cluster, self.now - CHECK_RACE);
+                let dead: Vec<_> = servers.iter().map(id_of).collect();
+                let is_live = |server: &_| cluster.up_since(*server).is_some_and(|at| at < lately);
+                self.require(
+                    !dead.iter().any(is_live),
+                    ClosesOnlyTheDead,
+                    "closed a connection to a live server",
+                )?;
+                let mut others = (0..cluster.unused_id()).filter(|server| !dead.contains(server));
+                self.require(
+                    others.any(|server| cluster.was_up_since(server, lately)),
+                    ClosesOnlyTheDead,
+                    "closed a connection while no other server of the cluster was up",
                 )
             }
             Action::Wake => Ok(()),

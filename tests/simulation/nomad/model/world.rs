@@ -6,7 +6,7 @@ use rejoin::engine::Wakeup;
 use rejoin::model::{Health, Problem, Reason, State, TargetStatus};
 
 use super::Setup;
-use super::agent::Agent;
+use super::agent::{Agent, Route};
 use super::cluster::{Cluster, Liveness, STRAY};
 use super::executor::Call;
 use super::faults::{Change, Schedule};
@@ -31,6 +31,8 @@ pub struct Log {
     /// Of the servers that the client knows.
     pub probes: Vec<Ms>,
     pub restarts: Vec<Ms>,
+    /// One for each socket.
+    pub closes: Vec<Ms>,
     /// Each with the number of requests that reached a live server.
     pub server_probes: Vec<(Ms, usize)>,
     /// The same, outside a rescue.
@@ -286,6 +288,12 @@ impl World {
             }
             Change::StartAgent => self.agent.start(&self.disk, self.now),
             Change::RevokedToken(is_revoked) => self.agent.token_revoked = is_revoked,
+            Change::ForwardedCall => {
+                let process = self.agent.process.as_mut();
+                if process.is_some_and(|it| it.forward(&self.cluster, self.now) == Route::Leader) {
+                    self.step_agent();
+                }
+            }
             Change::EndFaults => self.end_faults(),
         }
         if let Some(rejoin) = &mut self.rejoin {

@@ -1,22 +1,28 @@
 //! Puts the parts together: what to do on each turn, and what to report.
 
+mod silent_server;
 mod stranded;
 mod upkeep;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::client::{ClientMonitor, ClientState};
 use super::clusters::Clusters;
+use super::dead_servers::DeadServers;
 use super::diagnosis::Diagnosis;
 use super::explain::Evidence;
 use super::failure_detector::FailureDetector;
+use super::fallback::Fallback;
 use super::files::Files;
-use super::node_record::NodeMonitor;
+use super::node_record::{NodeMonitor, rarely};
 use super::outlook::Outlook;
 use super::rescue::Rescue;
 use super::restart::Restart;
 use super::survey::Survey;
-use super::{Action, AgentSelf, ClientProfile, Event, HealthCheck, Memory, RoundId, WantedFiles};
+use super::{
+    Action, AgentSelf, ClientProfile, Closing, Event, HealthCheck, Memory, ProbeResult, RoundId,
+    WantedFiles,
+};
 use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
@@ -25,6 +31,9 @@ use crate::model::{Endpoint, Problem};
 pub struct Options {
     pub splay: Option<Duration>,
     pub restarts: DisruptionBudget,
+    pub closing: Closing,
+    /// The names and addresses in `fallback`.
+    pub fallback: Vec<Endpoint>,
     /// A process that is about to exit must not leave a call hanging inside Nomad.
     pub avoid_hanging: bool,
     pub is_single_pass: bool,
@@ -43,6 +52,8 @@ pub struct NomadReconciler {
     files: Files,
     pub outlook: Outlook,
     failure_detector: FailureDetector,
+    dead_servers: DeadServers,
+    fallback: Fallback,
     rescue: Rescue,
     restart: Restart,
     clusters: Clusters,
@@ -67,6 +78,8 @@ impl NomadReconciler {
             files: Files::default(),
             outlook: Outlook::default(),
             failure_detector: FailureDetector::default(),
+            dead_servers: DeadServers::new(options.closing),
+            fallback: Fallback::new(options.fallback),
             rescue: Rescue::default(),
             restart: Restart::new(options.restarts),
             clusters: Clusters::new(
@@ -91,6 +104,12 @@ impl NomadReconciler {
     fn splay(&self) -> Duration {
         let ttl = self.client.last_ttl;
         self.fixed_splay.unwrap_or(if ttl > secs(20) { ttl / 6 } else { Duration::ZERO })
+    }
+
+    /// A late heartbeat leaves no time for a splay. It needs none, because the heartbeats of a fleet
+    /// are already spread out.
+    fn rescue_splay(&self, now: Instant) -> Duration {
+        if self.client.is_in_grace(now) { Duration::ZERO } else { self.splay() }
     }
 
     /// What the files should hold when no rescue is under way.
@@ -132,6 +151,7 @@ impl NomadReconciler {
             && self.client.read_problem().is_none()
             && !self.client.is_blocked(clock);
         self.failure_detector.is_probing()
+            || self.fallback.is_resolving()
             || self.outlook.is_checking()
             || self.survey.is_probing()
             || self.node.is_asking()
@@ -147,7 +167,7 @@ impl Reconciler for NomadReconciler {
     type Event = Event;
 
     fn observe(&mut self, event: Event, clock: &mut Clock) {
-        let splay = self.splay();
+        let splay = self.rescue_splay(clock.now);
         match event {
             Event::FilesSynced(outcome) => self.files.synced(outcome, clock),
             Event::HostChecked(host) => self.host_checked(host, clock),
@@ -179,6 +199,8 @@ impl Reconciler for NomadReconciler {
             }
             Event::ServerProbed { round, candidate, probe } => {
                 self.outlook.server_probed(&candidate.address, probe.certificate_ends);
+                let has_answered = !matches!(probe.result, ProbeResult::Silent(_));
+                self.dead_servers.probed(&candidate.address, has_answered, clock);
                 match round {
                     RoundId::Rescue(_) => self.rescue.server_probed(
                         round,
@@ -190,6 +212,20 @@ impl Reconciler for NomadReconciler {
                     RoundId::Survey(_) => {
                         self.survey.server_probed(round, candidate, probe.result, clock)
                     }
+                }
+            }
+            Event::LivenessChecked(server, liveness) => {
+                let pace = (splay, rarely(self.client.last_ttl));
+                self.dead_servers.checked(&server, liveness, pace, clock)
+            }
+            Event::ConnectionsClosed(outcome) => {
+                if self.dead_servers.closed(outcome, clock) {
+                    self.rescue.connections_closed(clock);
+                }
+            }
+            Event::Resolved(addresses) => {
+                if self.fallback.resolved(addresses, splay, clock) {
+                    self.rescue.probe_again(Duration::ZERO, clock);
                 }
             }
             Event::Pushed(outcome) => {
@@ -218,7 +254,10 @@ impl Reconciler for NomadReconciler {
         let now_inputs = (inputs.view.revision, inputs.may_act);
         let has_changed = self.last_inputs != now_inputs;
         self.last_inputs = now_inputs;
-        let splay = self.splay();
+        if self.client.note_lateness(clock) {
+            self.rescue.hurry(clock);
+        }
+        let splay = self.rescue_splay(clock.now);
         self.rescue.finish_round(&mut self.clusters, &inputs.view.servers, splay, clock);
         let mut actions = Vec::new();
         self.note_misadvertised();
@@ -234,6 +273,7 @@ impl Reconciler for NomadReconciler {
             clock,
         ));
         self.client.plan(&mut actions, clock);
+        self.plan_dead_servers(inputs, &mut actions, clock);
         actions.extend(self.outlook.plan(&self.client, clock));
         actions.extend(self.diagnosis.plan(&self.client, clock));
         actions.extend(self.plan_restart(inputs, clock));
@@ -246,6 +286,7 @@ impl Reconciler for NomadReconciler {
         problems.extend(self.files.problems().iter().chain(self.saved.problem()).cloned());
         let mut warnings = self.outlook.warnings(&self.client);
         warnings.extend(self.node.warnings(self.client.info()));
+        warnings.extend(self.dead_servers.warning());
         Verdict {
             proof,
             evidence: "the client's heartbeat",

@@ -12,7 +12,9 @@ impl NomadReconciler {
         match self.client.state(clock) {
             ClientState::Stranded => true,
             ClientState::Joined => {
-                self.failure_detector.is_confirmed(&self.client) || self.clusters.is_client_astray()
+                self.failure_detector.is_confirmed(&self.client)
+                    || self.clusters.is_client_astray()
+                    || (self.client.is_late() && self.dead_servers.is_any_dead())
             }
             ClientState::Pending | ClientState::Absent(_) | ClientState::Unobservable(_) => false,
         }
@@ -25,7 +27,7 @@ impl NomadReconciler {
         actions: &mut Vec<Action>,
         clock: &mut Clock,
     ) {
-        let splay = self.splay();
+        let splay = self.rescue_splay(clock.now);
         let state = self.client.state(clock);
         if state.name() != self.logged_state {
             self.logged_state = state.name();
@@ -45,7 +47,11 @@ impl NomadReconciler {
         if is_stranded {
             self.rescue.begin(splay, clock);
         } else if !(is_pending || is_joined && self.rescue.awaits_heartbeat(&self.client)) {
-            return self.rescue.end();
+            self.rescue.end();
+        }
+        actions.extend(self.fallback.plan(self.rescue.needs_fallback(), clock));
+        if !self.rescue.is_under_way() {
+            return;
         }
         if has_changed {
             self.rescue.probe_again(splay, clock);
@@ -56,11 +62,17 @@ impl NomadReconciler {
         };
         actions.extend(self.rescue.plan_probes(
             inputs.view,
+            self.fallback.addresses(),
             self.failure_detector.silent(),
             &profile,
             clock,
         ));
-        if inputs.may_act && is_stranded {
+        // The next heartbeat would undo a push, and shuffle the dead server back into the list.
+        let can_fail_over = is_joined
+            && self.knows_a_live_server(clock.now)
+            && !self.failure_detector.is_confirmed(&self.client)
+            && !self.clusters.is_client_astray();
+        if inputs.may_act && is_stranded && !can_fail_over {
             actions.extend(self.rescue.plan_push(&mut self.client, clock));
         }
         // Each heartbeat would bring the bad address back, so none is hurried.
