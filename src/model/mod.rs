@@ -10,6 +10,7 @@ mod selection;
 mod server_set;
 mod state_format;
 mod status;
+mod syntax;
 pub mod text;
 pub mod time;
 
@@ -21,3 +22,4 @@ pub use selection::{AddressFrom, Selection, Selector};
 pub use server_set::{Server, ServerSet};
 pub use state_format::StateFormat;
 pub use status::{CertificateExpiry, Heartbeat, ReportedStatus, State, Status, TargetStatus};
+pub use syntax::Syntax;

@@ -10,26 +10,11 @@ use serde_json::{Value, json};
 use super::RPC_PORT;
 use super::other_files::OtherFiles;
 use crate::model::ServerSet;
+pub use crate::model::Syntax;
 
 const HEADER: &str = "# Written by rejoin, which undoes any edit. To stop it: rejoin pause nomad\n";
 
 const EXEC: &str = "\"exec=/bin/cat ";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syntax {
-    Hcl,
-    Json,
-}
-
-impl Syntax {
-    /// `None` for a name that Nomad would not load.
-    pub fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.as_encoded_bytes();
-        [(".hcl", Self::Hcl), (".json", Self::Json)]
-            .into_iter()
-            .find_map(|(ending, syntax)| name.ends_with(ending.as_bytes()).then_some(syntax))
-    }
-}
 
 pub struct DropIn<'a> {
     pub syntax: Syntax,
