@@ -10,7 +10,7 @@ use crate::harness::{MINUTE, SECOND};
 fn is_back_within_five_seconds(setup: Setup, death: Liveness, seed: u64) -> bool {
     let mut world = World::new(setup, seed);
     world.run_for(SECOND).unwrap();
-    world.apply(Change::Consul(Behaviour::Down));
+    world.apply(Change::Consul(Behaviour::Failing));
     world.play(replacement(3, death, MINUTE + seed * 137)).unwrap();
     let replaced_at = world.now;
     world.run_for(5 * SECOND).unwrap();

@@ -33,7 +33,8 @@ fn the_node_is_never_marked_down_whatever_the_splay() {
             let setup = Setup { acls, splay, ttl: nomad_ttl(hosts), ..Setup::default() };
             let world = silence_the_server_in_use(&setup, seed, &[]);
             assert!(!was_marked_down(&world), "seed {seed}: {setup:?}");
-            assert!(world.log.pushes.is_empty() && !world.log.closes.is_empty(), "seed {seed}");
+            assert!(!world.log.closes.is_empty(), "seed {seed}: {setup:?}");
+            assert!(world.log.pushes.is_empty(), "seed {seed}: {setup:?}");
         }
     }
 }
@@ -41,7 +42,7 @@ fn the_node_is_never_marked_down_whatever_the_splay() {
 #[test]
 fn that_needs_no_consul() {
     for seed in 0..20 {
-        let down = Change::Consul(Behaviour::Down);
+        let down = Change::Consul(Behaviour::Failing);
         assert!(!was_marked_down(&silence_the_server_in_use(&Setup::default(), seed, &[down])));
     }
 }

@@ -25,11 +25,13 @@ mod causes;
 mod clusters;
 mod config_folder;
 mod config_reader;
+mod fallback;
 mod joining;
 mod logs;
 mod reasons;
 mod restart;
 mod restraint;
+mod silent_server;
 mod warnings;
 
 use crate::lab::consul::Consul;

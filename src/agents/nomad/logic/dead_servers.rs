@@ -64,21 +64,18 @@ impl DeadServers {
         Self { closing, watches: BTreeMap::new(), close_job: Job::default(), close_error: None }
     }
 
-    /// A dead server stays watched after a push has taken it off the client's list, because a call
-    /// may still hang on it.
-    pub fn plan_checks<'a>(
-        &mut self,
-        suspects: impl Iterator<Item = &'a Endpoint>,
-        clock: &mut Clock,
-    ) -> Vec<Action> {
-        if self.closing != Closing::Possible {
-            return Vec::new();
+    /// A server stays watched after a push has taken it off the client's list, because a call may
+    /// still hang on it.
+    pub fn suspect(&mut self, server: &Endpoint) {
+        let may_watch = self.closing == Closing::Possible
+            && server.host.ip().is_some()
+            && self.watches.len() < MAX_WATCHED;
+        if may_watch && !self.watches.contains_key(server) {
+            self.watches.insert(server.clone(), Watch::default());
         }
-        for server in suspects.filter(|server| server.host.ip().is_some()) {
-            if self.watches.len() < MAX_WATCHED && !self.watches.contains_key(server) {
-                self.watches.insert(server.clone(), Watch::default());
-            }
-        }
+    }
+
+    pub fn plan_checks(&mut self, clock: &mut Clock) -> Vec<Action> {
         let mut checks = Vec::new();
         for (server, watch) in &mut self.watches {
             if watch.job.is_due(clock) {
@@ -118,8 +115,11 @@ impl DeadServers {
         watch.last = Some((liveness, clock.now));
     }
 
-    /// Takes in what a rescue's own probe has found.
+    /// Takes in what an ordinary probe has found.
     pub fn probed(&mut self, server: &Endpoint, has_answered: bool, clock: &mut Clock) {
+        if !has_answered {
+            self.suspect(server);
+        }
         let Some(watch) = self.watches.get_mut(server) else { return };
         if has_answered && watch.was_dead() {
             watch.last = None;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::Action;
 use super::client::ClientMonitor;
 use crate::engine::{Job, ServerView};
-use crate::model::Endpoint;
 use crate::model::time::{Backoff, Clock, millis, secs};
+use crate::model::{Endpoint, Reason};
 
 /// A push may rest on the silence, so it is checked this often. That burdens no live server.
 const WHILE_SILENT: Duration = secs(1);
@@ -27,10 +27,14 @@ pub struct FailureDetector {
     may_be_replaced: bool,
 }
 
-/// Whether Consul says that none of the client's servers is healthy.
+/// Whether Consul says that none of the client's servers is healthy, or has lost all of its own,
+/// which often share their hosts.
 fn is_suspect(known: &[Endpoint], view: &ServerView) -> bool {
-    let Some(selection) = &view.current else { return false };
-    !known.is_empty() && !known.iter().any(|server| selection.healthy.contains(server))
+    let is_doubted = match &view.current {
+        Some(selection) => !known.iter().any(|server| selection.healthy.contains(server)),
+        None => view.problem.as_ref().is_some_and(|it| it.reason == Reason::ConsulAgentStranded),
+    };
+    !known.is_empty() && is_doubted
 }
 
 fn new_servers(known: &[Endpoint], view: &ServerView) -> BTreeSet<Endpoint> {

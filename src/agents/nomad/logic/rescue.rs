@@ -351,7 +351,7 @@ impl Rescue {
     }
 
     /// The servers that did not answer in the latest round.
-    pub fn silent(&self) -> impl Iterator<Item = &Endpoint> {
+    fn silent(&self) -> impl Iterator<Item = &Endpoint> {
         let results = self.results().iter();
         let silent = results.filter(|(_, result)| matches!(result, ProbeResult::Silent(_)));
         silent.map(|(server, _)| &server.address)

@@ -32,13 +32,14 @@ impl NomadReconciler {
         }
         // A client that has restarted may not show its list, and dials the servers that it had.
         let remembered = self.clusters.memory.own_servers.iter().filter(|_| is_rescuing);
-        let suspects =
-            self.client.known_servers().iter().chain(remembered).chain(self.rescue.silent());
-        actions.extend(self.dead_servers.plan_checks(suspects, clock));
+        for server in self.client.known_servers().iter().chain(remembered) {
+            self.dead_servers.suspect(server);
+        }
+        actions.extend(self.dead_servers.plan_checks(clock));
     }
 
     /// Whether a server that the client's heartbeats have named has just answered.
-    pub(super) fn knows_a_live_server(&self, now: Instant) -> bool {
+    fn knows_a_live_server(&self, now: Instant) -> bool {
         let own = &self.clusters.memory.own_servers;
         self.client.known_servers().iter().any(|server| {
             // Our own push can put a server of a new cluster on the client's list.

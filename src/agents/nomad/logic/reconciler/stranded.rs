@@ -12,9 +12,7 @@ impl NomadReconciler {
         match self.client.state(clock) {
             ClientState::Stranded => true,
             ClientState::Joined => {
-                self.failure_detector.is_confirmed(&self.client)
-                    || self.clusters.is_client_astray()
-                    || (self.client.is_late() && self.dead_servers.is_any_dead())
+                self.failure_detector.is_confirmed(&self.client) || self.clusters.is_client_astray()
             }
             ClientState::Pending | ClientState::Absent(_) | ClientState::Unobservable(_) => false,
         }
@@ -44,7 +42,10 @@ impl NomadReconciler {
             ));
         }
         let is_stranded = self.is_stranded(clock);
-        if is_stranded {
+        // Closing its connection and waking it is enough then. A push would be undone by the next
+        // heartbeat, which would also shuffle the dead server back into the list.
+        let is_stuck = is_joined && self.client.is_late() && self.dead_servers.is_any_dead();
+        if is_stranded || is_stuck {
             self.rescue.begin(splay, clock);
         } else if !(is_pending || is_joined && self.rescue.awaits_heartbeat(&self.client)) {
             self.rescue.end();
@@ -67,12 +68,7 @@ impl NomadReconciler {
             &profile,
             clock,
         ));
-        // The next heartbeat would undo a push, and shuffle the dead server back into the list.
-        let can_fail_over = is_joined
-            && self.knows_a_live_server(clock.now)
-            && !self.failure_detector.is_confirmed(&self.client)
-            && !self.clusters.is_client_astray();
-        if inputs.may_act && is_stranded && !can_fail_over {
+        if inputs.may_act && is_stranded {
             actions.extend(self.rescue.plan_push(&mut self.client, clock));
         }
         // Each heartbeat would bring the bad address back, so none is hurried.
