@@ -4,10 +4,13 @@ use std::fmt::Write;
 
 use crate::row::Row;
 
-/// Three significant digits, with no exponent.
+/// A whole number, or three significant digits with no exponent.
 fn figure(value: f64) -> String {
-    let decimals =
-        if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 3.0) };
+    let decimals = if value.fract() == 0.0 {
+        0.0
+    } else {
+        (2.0 - value.abs().log10().floor()).clamp(0.0, 3.0)
+    };
     format!("{value:.*}", decimals as usize)
 }
 

@@ -1,10 +1,13 @@
-//! A Nomad client, and whatever finds its servers.
+//! A Nomad client on a host of its own, and whatever finds its servers.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use super::log;
+use super::discovery::ClientSide;
+use super::log::{self, Heartbeat};
+use super::network::Host;
+use super::site::Site;
+use crate::lab::consul::Consul;
 use crate::lab::http::get;
-use crate::lab::nomad::Nomad;
 use crate::lab::rejoin::Rejoin;
 use crate::lab::{Lab, Process, until};
 
@@ -27,34 +30,36 @@ impl Contender {
 
 pub struct Client<'a> {
     pub contender: Contender,
+    pub host: Host,
+    pub name: String,
+    pub consul: Option<Consul>,
     lab: &'a Lab,
-    name: String,
-    ip: String,
     rejoin: Option<Rejoin>,
     _process: Process,
 }
 
 impl<'a> Client<'a> {
-    pub fn launch(
-        nomad: &Nomad<'a>,
-        contender: Contender,
-        number: usize,
-        token_file: Option<&str>,
-    ) -> Self {
-        let lab = nomad.lab;
-        let (name, ip) = (format!("client-{number}"), format!("127.0.1.{number}"));
-        let auto_join = contender == Contender::AutoJoin;
-        // The clients share a Consul agent, which need not run a check for each of them.
-        let consul = format!("consul {{ client_auto_join = {auto_join}, auto_advertise = false }}");
-        lab.write(&format!("{name}.d/trial.hcl"), format!("log_level = \"trace\"\n{consul}"));
-        let rejoin = (!auto_join).then(|| start_rejoin(lab, &name, &ip, token_file));
-        let process = nomad.launch_client(&name, &ip, &format!("{name}.d"));
-        Self { contender, lab, name, ip, rejoin, _process: process }
+    pub fn launch(site: &Site<'a>, contender: Contender) -> Self {
+        let (lab, nomad, host) = (site.lab, &site.nomad, site.network.add_host());
+        let name = format!("{}-client", host.name);
+        let mut side = site.discovery.start_on_client(lab, &host);
+        let consul = side.agent.take().map(Consul::ready);
+        let (address, auto_join) = (&side.address, contender == Contender::AutoJoin);
+        // Checks in Consul and resource statistics would only take processor time from the trials.
+        let hcl = format!(
+            r#"log_level = "trace"
+            consul {{ address = "{address}", client_auto_join = {auto_join}, auto_advertise = false }}
+            telemetry {{ collection_interval = "10s" }}"#
+        );
+        lab.write(&format!("{name}.d/trial.hcl"), hcl);
+        let rejoin = (!auto_join).then(|| start_rejoin(site, &name, &host, &side));
+        let process = host.enter(|| nomad.launch_client(&name, &host.ip, &format!("{name}.d")));
+        Self { contender, host, name, consul, lab, rejoin, _process: process }
     }
 
     pub fn await_start(&self) {
         until("the client to serve", || {
-            get(&format!("{}:4646/v1/agent/health", self.ip)).code != 0
+            get(&format!("{}:4646/v1/agent/health", self.host.ip)).code != 0
         });
     }
 
@@ -65,8 +70,28 @@ impl<'a> Client<'a> {
         }
     }
 
-    pub fn await_log(&self, words: &str, since: SystemTime) -> SystemTime {
-        log::await_line(self.lab, &self.name, words, since)
+    /// Returns how long after `since` the client logged `words`.
+    pub fn await_log(&self, words: &str, since: SystemTime) -> Duration {
+        log::await_line(self.lab, &[&self.name], words, since).duration_since(since).unwrap()
+    }
+
+    pub fn last_heartbeat(&self) -> Heartbeat {
+        log::heartbeats(self.lab, &self.name).pop().unwrap()
+    }
+
+    /// Waits for a heartbeat after `since`. Returns the longest that any since then was overdue.
+    pub fn await_lateness(&self, since: SystemTime) -> Duration {
+        self.await_log(log::HEARTBEAT, since);
+        let heartbeats = log::heartbeats(self.lab, &self.name);
+        let recent = heartbeats.windows(2).filter(|pair| pair[1].at >= since);
+        let overdue = recent.map(|pair| pair[1].at.duration_since(pair[0].next_due));
+        overdue.map(Result::unwrap_or_default).max().unwrap()
+    }
+
+    /// Nomad alone has no such count.
+    pub fn connections_closed(&self) -> Option<f64> {
+        let series = "rejoin_connections_closed_total{target=\"nomad\"}";
+        self.rejoin.as_ref().map(|rejoin| rejoin.metric(series))
     }
 
     pub fn node_id(&self) -> String {
@@ -74,18 +99,21 @@ impl<'a> Client<'a> {
     }
 }
 
-/// It sets only what tells this client from its neighbours.
-fn start_rejoin(lab: &Lab, client: &str, ip: &str, token_file: Option<&str>) -> Rejoin {
-    let (name, listen) = (format!("{client}-rejoin"), format!("{ip}:4649"));
+/// It sets only where things are.
+fn start_rejoin(site: &Site, client: &str, host: &Host, side: &ClientSide) -> Rejoin {
+    let (lab, ip) = (site.lab, &host.ip);
+    let (name, listen) = (format!("{}-rejoin", host.name), format!("{ip}:4649"));
     let drop_in = format!("{client}.d/00-rejoin.hcl");
-    let token = token_file.map(|path| format!("token_file = '{path}'")).unwrap_or_default();
+    let token = if site.has_acls { "token_file = 'nomad.token'" } else { "" };
+    let ClientSide { address, rejoin_config, fallback, .. } = side;
     let config = format!(
         "listen = '{listen}'\nstate_dir = '{name}'\n\
-         [nomad]\naddress = '{ip}:4646'\nfile = '{drop_in}'\n{token}\n"
+        [nomad]\naddress = '{ip}:4646'\nfile = '{drop_in}'\nfallback = {fallback:?}\n{token}\n\
+        [consul]\naddress = '{address}'\n{rejoin_config}"
     );
-    let config = lab.write(&format!("{name}.toml"), config);
-    let rejoin =
-        Rejoin::spawn(lab, &name, lab.command(&["run"]).env("REJOIN_CONFIG", config), &listen);
+    let mut command = lab.command(&["run"]);
+    command.env("REJOIN_CONFIG", lab.write(&format!("{name}.toml"), config));
+    let rejoin = host.enter(|| Rejoin::spawn(lab, &name, &mut command, &listen));
     until("the drop-in", || lab.exists(&drop_in));
     rejoin
 }

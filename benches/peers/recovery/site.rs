@@ -1,136 +1,161 @@
-//! One Consul cluster, and the hosts that come and go in it.
-//!
-//! Each server's host has a Consul agent of its own, so Nomad and Consul themselves decide when
-//! its entries appear, pass, fail and vanish.
+//! A network with a Consul, and the Nomad servers and clients that come and go in it.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use super::client::{Client, Contender};
+use super::client::Client;
+use super::cluster::{Cluster, Member};
+use super::discovery::Discovery;
 use super::log;
-use crate::lab::consul::Consul;
-use crate::lab::nomad::{Nomad, QUICK, Server};
-use crate::lab::{Lab, until};
+use super::network::{Host, Network};
+use super::plan::Plan;
+use crate::lab::Lab;
+use crate::lab::consul::{Consul, MASTER_TOKEN};
+use crate::lab::nomad::{Nomad, QUICK};
 
 #[derive(Clone, Copy)]
 pub enum Fate {
-    /// Its host leaves Consul in good order, so its entries vanish.
-    Refuses,
-    /// Its host vanishes, so its entries stay, and turn critical when gossip notices.
+    /// The hosts leave Consul in good order, so their entries vanish.
+    Refusing,
+    /// The hosts vanish, so their entries stay, and turn critical when gossip notices.
     BlackHoled,
 }
 
-pub struct Host {
-    server: Server,
-    consul: Consul,
-    pub led_at: SystemTime,
-}
-
-impl Host {
-    pub fn has_marked_down(&self, node_id: &str) -> bool {
-        let node = self.server.call("GET", &format!("node/{node_id}"), "").ok().json();
-        let events = node["Events"].as_array().unwrap();
-        events.iter().any(|event| event["Message"] == "Node heartbeat missed")
-    }
-}
-
 pub struct Site<'a> {
-    nomad: Nomad<'a>,
-    consul: Consul,
-    has_acls: bool,
-    is_short: bool,
-    token_file: Option<String>,
-    /// Names the server's data, which its replacements inherit.
-    server_name: String,
-    last_led_at: SystemTime,
-    hosts_started: usize,
-    clients_started: usize,
+    pub lab: &'a Lab,
+    pub plan: Plan,
+    pub network: Network<'a>,
+    pub nomad: Nomad<'a>,
+    pub discovery: Discovery,
+    pub has_acls: bool,
+    management_token: String,
+    server_names: Vec<String>,
     dead_ips: Vec<String>,
 }
 
 impl<'a> Site<'a> {
-    pub fn new(lab: &'a Lab, has_acls: bool, is_short: bool) -> Self {
-        let heartbeats = if is_short { QUICK } else { "" };
-        let hcl = format!("{heartbeats}acl {{ enabled = {has_acls} }}\n");
-        // Not in dev mode, whose gossip notices a dead host far sooner than a real cluster's.
-        let flags = ["-server", "-bootstrap", "-data-dir", &lab.path("consul")];
+    pub fn new(lab: &'a Lab, plan: Plan, has_acls: bool, start: fn(&Lab) -> Discovery) -> Self {
+        let heartbeats = if plan.is_short { QUICK } else { "" };
+        let hcl = format!(
+            "{heartbeats}acl {{ enabled = {has_acls} }}\nconsul {{ token = \"{MASTER_TOKEN}\" }}\n"
+        );
+        let network = Network::new(lab);
         Self {
+            lab,
+            plan,
+            network,
             nomad: Nomad { hcl, ..Nomad::new(lab) },
-            consul: Consul::launch(lab, "127.0.0.1", &flags, "").ready(),
+            discovery: start(lab),
             has_acls,
-            is_short,
-            token_file: None,
-            server_name: String::new(),
-            last_led_at: UNIX_EPOCH,
-            hosts_started: 0,
-            clients_started: 0,
+            management_token: String::new(),
+            server_names: Vec::new(),
             dead_ips: Vec::new(),
         }
     }
 
-    /// Starts a server with no data.
-    pub fn found_cluster(&mut self) -> Host {
-        self.server_name = format!("server-{}", self.hosts_started);
-        let mut host = self.restore_cluster();
+    /// Adds to the name of a case.
+    pub fn with_acls(&self) -> &'static str {
+        if self.has_acls { ", with ACLs" } else { "" }
+    }
+
+    /// Starts a cluster and its clients, and waits for them to join.
+    pub fn populate(&mut self) -> (Cluster, Vec<Client<'a>>) {
+        let plan = self.plan;
+        let (cluster, clients) = plan.in_turn(|| (self.found_cluster(), self.start_clients()));
+        clients.iter().for_each(|client| client.await_join(cluster.led_at));
+        (cluster, clients)
+    }
+
+    /// Starts servers with no data.
+    pub fn found_cluster(&mut self) -> Cluster {
+        let hosts = self.add_server_hosts();
+        self.server_names = hosts.iter().map(|host| format!("{}-server", host.name)).collect();
+        let mut cluster = self.start_cluster(hosts);
         if self.has_acls {
-            host.server.bootstrap_acls();
-            let token = host.server.rejoin_token();
-            self.token_file = Some(self.nomad.lab.write("nomad.token", token.secret));
+            let first = &mut cluster.members[0].server;
+            first.bootstrap_acls();
+            self.lab.write("nomad.token", first.rejoin_token().secret);
+            self.management_token = first.token.clone();
+            for member in &mut cluster.members {
+                member.server.token = self.management_token.clone();
+            }
         }
-        host
+        cluster
     }
 
-    /// Starts a server with the last one's data at a new address, and waits for it to lead.
-    pub fn restore_cluster(&mut self) -> Host {
-        let (lab, name) = (self.nomad.lab, &self.server_name);
-        self.hosts_started += 1;
-        let ip = format!("127.0.2.{}", self.hosts_started);
-        let flags = ["-retry-join", "127.0.0.1", "-data-dir", &lab.path(&format!("consul-{ip}"))];
-        let consul = Consul::launch(lab, &ip, &flags, "").ready();
-        self.nomad.relocate(&[(name, &ip)]);
-        let nomad = self.nomad.with(&format!("consul {{ address = \"{ip}:8500\" }}"));
-        let server = nomad.launch_server(name, &ip, 1, &[]);
-        // The log goes on from the last server's.
-        let since = self.last_led_at + Duration::from_millis(1);
-        self.last_led_at = log::await_line(lab, name, log::LEADERSHIP, since);
-        Host { server: server.led(), consul, led_at: self.last_led_at }
+    /// Starts servers with the last ones' data at new addresses.
+    pub fn restore_cluster(&self) -> Cluster {
+        let hosts = self.add_server_hosts();
+        let names = self.server_names.iter().map(String::as_str);
+        let moves: Vec<_> = names.zip(hosts.iter().map(|host| host.ip.as_str())).collect();
+        self.nomad.relocate(&moves);
+        self.start_cluster(hosts)
     }
 
-    pub fn end(&mut self, host: Host, fate: Fate) {
-        let Host { server, consul, .. } = host;
-        let ip = server.ip.clone();
+    fn add_server_hosts(&self) -> Vec<Host> {
+        (0..3).map(|_| self.network.add_host()).collect()
+    }
+
+    fn start_cluster(&self, hosts: Vec<Host>) -> Cluster {
+        let agents = self.discovery.start_on_servers(self.lab, &hosts);
+        let started_at = SystemTime::now();
+        let ips: Vec<&str> = hosts.iter().map(|host| host.ip.as_str()).collect();
+        let names: Vec<&str> = self.server_names.iter().map(String::as_str).collect();
+        let members = (names.iter().zip(&hosts).zip(agents))
+            .map(|((name, host), consul)| self.launch_member(name, host, consul, &ips))
+            .collect();
+        let led_at = log::await_line(self.lab, &names, log::LEADERSHIP, started_at);
+        Cluster { members, led_at }
+    }
+
+    fn launch_member(&self, name: &str, host: &Host, consul: Consul, ips: &[&str]) -> Member {
+        let peers: Vec<&str> = ips.iter().copied().filter(|ip| *ip != host.ip).collect();
+        let nomad = self.nomad.with(&format!("consul {{ address = \"{}:8500\" }}", host.ip));
+        let mut server = host.enter(|| nomad.launch_server(name, &host.ip, 3, &peers));
+        server.token = self.management_token.clone();
+        Member { name: name.to_owned(), host: host.clone(), server, consul }
+    }
+
+    /// Ends one server as a terminated machine ends, and returns what can start it again.
+    pub fn terminate(&self, cluster: &mut Cluster, place: usize) -> (String, Host) {
+        let Member { name, host, .. } = &cluster.members[place];
+        let remains = (name.clone(), host.clone());
+        self.network.black_hole(&[&host.ip]);
+        cluster.members.remove(place);
+        remains
+    }
+
+    pub fn revive(&self, cluster: &mut Cluster, (name, host): (String, Host)) {
+        self.network.heal();
+        let consul = self.discovery.start_on_servers(self.lab, std::slice::from_ref(&host));
+        let consul = consul.into_iter().next().unwrap();
+        let mut member = self.launch_member(&name, &host, consul, &cluster.ips());
+        member.server = member.server.led();
+        cluster.members.push(member);
+    }
+
+    pub fn end(&mut self, cluster: Cluster, fate: Fate) {
+        self.dead_ips.extend(cluster.ips().into_iter().map(str::to_owned));
         match fate {
-            Fate::Refuses => {
-                drop(server);
-                consul.call("PUT", "agent/leave", "");
+            Fate::BlackHoled => self.network.black_hole(&cluster.ips()),
+            Fate::Refusing => {
+                let agents: Vec<_> = cluster.members.into_iter().map(|it| it.consul).collect();
+                std::thread::scope(|scope| {
+                    for agent in &agents {
+                        scope.spawn(|| agent.call("PUT", "agent/leave", ""));
+                    }
+                });
             }
-            // The short form lets open connections close, or a call could hang on one for 40 s.
-            Fate::BlackHoled if self.is_short => {
-                drop(server);
-                self.nomad.lab.black_hole(&ip);
-            }
-            Fate::BlackHoled => self.nomad.lab.black_hole(&ip),
         }
-        self.dead_ips.push(ip);
     }
 
-    /// Auto-join ignores health, so the dead of earlier rounds would slow it more with each one.
     pub fn forget_dead_hosts(&mut self) {
-        for ip in self.dead_ips.drain(..) {
-            let node = format!("consul-{}", ip.replace('.', "-"));
-            until("the dead host to leave the catalog", || {
-                self.consul.call("PUT", &format!("agent/force-leave/{node}"), "");
-                !self.consul.call("GET", "catalog/service/nomad", "").ok().body.contains(&node)
-            });
-        }
+        self.dead_ips.drain(..).for_each(|ip| self.discovery.forget(&ip));
     }
 
-    pub fn start_clients(&mut self, per_contender: usize) -> Vec<Client<'a>> {
-        let mut clients = Vec::new();
-        for contender in Contender::BOTH.repeat(per_contender) {
-            self.clients_started += 1;
-            let token_file = self.token_file.as_deref();
-            clients.push(Client::launch(&self.nomad, contender, self.clients_started, token_file));
-        }
+    /// The contenders alternate.
+    pub fn start_clients(&self) -> Vec<Client<'a>> {
+        let contenders = self.plan.contenders.repeat(self.plan.clients_per_contender);
+        let clients: Vec<_> = contenders.into_iter().map(|it| Client::launch(self, it)).collect();
         clients.iter().for_each(Client::await_start);
         clients
     }

@@ -58,7 +58,8 @@ pub fn isolated(folder: &Path) -> Command {
     command.arg("--default-signal").arg(format!("{REPOSITORY}/scripts/isolate"));
     command.env_clear().env("PATH", env::join_paths(search_path()).unwrap());
     command.env(FOLDER_VARIABLE, folder).env("HOME", folder).env("CHECKPOINT_DISABLE", "1");
-    command.current_dir(folder);
+    // Nomad logs local times, which the benchmark compares with its own clock.
+    command.env("TZ", "UTC").current_dir(folder);
     command
 }
 

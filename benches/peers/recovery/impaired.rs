@@ -1,0 +1,112 @@
+//! The server that a client uses is slow or frozen, but alive. The other two are well, so only
+//! rejoin's patience keeps it from closing the connection.
+
+use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::process::Signal;
+
+use super::client::{Client, Contender};
+use super::cluster::{Cluster, Role};
+use super::discovery::Discovery;
+use super::log;
+use super::plan::Plan;
+use super::relay::Relay;
+use super::site::Site;
+use super::steering::gather;
+use super::workload::{self, Costs, Record};
+use crate::lab::{Lab, until, until_some};
+use crate::row::Row;
+
+const ROUND_TRIP: Duration = Duration::from_millis(300);
+const LOSS: f64 = 0.05;
+const FREEZE: Duration = Duration::from_secs(2);
+/// How long before a heartbeat is due the freeze begins.
+const LEAD: Duration = Duration::from_millis(200);
+
+pub fn server(lab: &Lab, is_short: bool) -> Vec<Row> {
+    let mut site = Site::new(lab, Plan::new(is_short), false, Discovery::lasting);
+    let (cluster, clients) = site.populate();
+    site.plan.in_turn(|| workload::deploy(&cluster, &clients));
+    [slow(&site, &cluster, &clients), frozen(&site, &cluster, &clients)].concat()
+}
+
+fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
+    let case = "Slow and lossy server";
+    let (mut costs, mut handshakes, mut losses) = (Costs::default(), Vec::new(), Vec::new());
+    for _ in 0..site.plan.rounds {
+        let server = cluster.ips()[gather(site, cluster, clients, Role::Follower)];
+        let records: Vec<_> = clients.iter().map(|client| Record::read(cluster, client)).collect();
+        let paths: Vec<_> = clients.iter().map(|it| (it.host.ip.as_str(), server)).collect();
+        let relay = Relay::start(&site.network, &paths, ROUND_TRIP / 2, LOSS);
+        let since = SystemTime::now();
+        sleep(site.plan.span(60, 10));
+        handshakes.extend(clients.iter().map(|client| handshake(client, server)));
+        until("a packet to be lost", || {
+            handshakes.push(handshake(&clients[0], server));
+            relay.share_lost() > 0.0
+        });
+        for (client, before) in clients.iter().zip(&records) {
+            costs.add(cluster, client, before, since);
+        }
+        losses.push(100.0 * relay.share_lost());
+        drop(relay);
+        site.network.heal();
+    }
+    assert!(handshakes.iter().all(|took| *took >= ROUND_TRIP), "no delay: {handshakes:?}");
+    let mut rows = report(site, &costs, case, ROUND_TRIP);
+    let handshakes = handshakes.iter().map(Duration::as_secs_f64).collect();
+    rows.push(Row::new(&format!("{case}: TCP handshake"), "the path", "s", handshakes));
+    rows.push(Row::new(&format!("{case}: packets lost"), "the path", "%", losses));
+    rows
+}
+
+fn handshake(client: &Client, server: &str) -> Duration {
+    client.host.enter(|| {
+        let start = Instant::now();
+        TcpStream::connect((server, 4646)).unwrap();
+        start.elapsed()
+    })
+}
+
+/// Each trial has a freeze of its own. It is a follower's, because a leader would be deposed.
+fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
+    let server = &cluster.members[gather(site, cluster, clients, Role::Follower)].server;
+    let closed = || clients.iter().filter_map(Client::connections_closed).sum::<f64>();
+    let closed_before = closed();
+    let mut costs = Costs::default();
+    for contender in site.plan.contenders.repeat(site.plan.trials()) {
+        let (client, before, due) = until_some("a heartbeat to come due", || {
+            let own = clients.iter().filter(|client| client.contender == contender);
+            let schedule = own.map(|client| (client, client.last_heartbeat().next_due));
+            let earliest = SystemTime::now() + 2 * LEAD;
+            let (client, due) = schedule.filter(|it| it.1 > earliest).min_by_key(|it| it.1)?;
+            let before = Record::read(cluster, client);
+            sleep((due - LEAD).duration_since(SystemTime::now()).ok()?);
+            (client.last_heartbeat().next_due == due).then_some((client, before, due))
+        });
+        server.process.signal(Signal::STOP);
+        sleep(FREEZE);
+        server.process.signal(Signal::CONT);
+        costs.add(cluster, client, &before, due);
+    }
+    // A close may come late, or hit a client whose trial it was not.
+    let thawed_at = SystemTime::now();
+    for client in clients {
+        client.await_log(log::HEARTBEAT, thawed_at);
+    }
+    let others = closed() - closed_before - costs.closed.total(Contender::Rejoin);
+    costs.closed.add_to_last(others);
+    report(site, &costs, "Server frozen for 2 s", FREEZE / 2)
+}
+
+fn report(site: &Site, costs: &Costs, case: &str, least_lateness: Duration) -> Vec<Row> {
+    if site.plan.is_short {
+        let lateness = costs.lateness.total(Contender::Rejoin);
+        assert!(lateness >= least_lateness.as_secs_f64(), "{case}: no heartbeat was held up");
+        costs.assert_none_for_rejoin(case);
+        assert_eq!(costs.closed.of(Contender::Rejoin), [0.0], "{case}: connections closed");
+    }
+    costs.rows(case)
+}
