@@ -9,6 +9,7 @@
     clippy::print_stderr
 )]
 
+mod capacity;
 mod fleet;
 mod footprint;
 #[allow(dead_code, unused_imports)]
@@ -38,6 +39,7 @@ pub struct Scenario {
 fn scenarios() -> impl Iterator<Item = &'static Scenario> {
     [
         recovery::SCENARIOS,
+        capacity::SCENARIOS,
         latency::SCENARIOS,
         footprint::SCENARIOS,
         swarm::SCENARIOS,
@@ -58,7 +60,7 @@ fn main() {
     }
     let is_chosen =
         |it: &&Scenario| names.is_empty() || names.iter().any(|name| it.name.starts_with(*name));
-    if let Some(why) = lab::obstacle(&["consul", "nomad", "nft"]) {
+    if let Some(why) = lab::obstacle(&["consul", "nomad", "nft", "ss", "curl", "openssl"]) {
         panic!("the benchmark cannot run: {why}");
     }
     let without_docker = lab::obstacle(lab::docker::NEEDS).inspect(|why| {

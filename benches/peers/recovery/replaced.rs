@@ -32,12 +32,17 @@ pub fn servers(lab: &Lab, has_acls: bool, is_short: bool) -> Vec<Row> {
         for _ in 0..plan.rounds {
             site.forget_dead_hosts();
             plan.rest();
+            let closed_before = clients[0].connections_closed();
             cluster = replace(&mut site, cluster, fate, outage);
             for client in &clients {
                 let took = client.await_log(log::HEARTBEAT, cluster.led_at);
                 samples.add(client.contender, took.as_secs_f64());
             }
             clients.iter().for_each(|client| client.await_join(cluster.led_at));
+            // The outage outlasts the TTL, so a heartbeat hangs. Nomad would give up by itself too.
+            if is_short && matches!(fate, Fate::BlackHoled) && !outage.is_zero() {
+                assert!(clients[0].connections_closed() > closed_before, "nothing was closed");
+            }
         }
         rows.extend(samples.seconds(&format!("{case}{}", site.with_acls())));
     }

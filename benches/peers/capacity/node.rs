@@ -1,0 +1,87 @@
+//! The requests that one host's rescue brings the servers.
+//!
+//! They are sent from here because a real rejoin and client for each would leave the servers no
+//! processor time.
+
+use std::io::{self, BufRead, Read, Write};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::dialer::{Connection, Dialer};
+use super::rpc::Session;
+
+/// As in `src/agents/nomad/io/probe.rs`.
+const PROBE_PATHS: [&str; 4] = [
+    "/v1/status/leader?stale",
+    "/.well-known/jwks.json?stale",
+    "/v1/status/peers?stale",
+    "/v1/regions",
+];
+
+pub struct Node {
+    id: String,
+    /// Its identity, or its secret where Nomad is too old to issue one.
+    token: String,
+}
+
+impl Node {
+    pub fn register(session: &mut Session, number: usize) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(rename = "SignedIdentity")]
+            identity: Option<String>,
+        }
+        let [id, secret] = [1, 2].map(|kind| format!("{number:08}-0000-0000-0000-{kind:012}"));
+        let node = json!({
+            "ID": id, "SecretID": secret, "Name": format!("node-{number}"), "Status": "ready",
+            "Datacenter": "dc1", "NodePool": "default", "Attributes": {"nomad.version": "1.11.3"},
+        });
+        let reply: Reply =
+            session.call("Node.Register", &json!({"Region": "global", "Node": node}))?;
+        Ok(Self { id, token: reply.identity.unwrap_or(secret) })
+    }
+
+    /// The client pings each pushed server, forwards the waking call to one, and heartbeats there.
+    pub fn push_and_wake(&self, dialer: &Dialer, ips: &[String]) -> io::Result<()> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(rename = "HeartbeatTTL")]
+            ttl: u64,
+        }
+        let query = json!({"Region": "global"});
+        let mut sessions = Vec::new();
+        for ip in ips {
+            let mut session = Session::open(dialer.rpc(ip)?)?;
+            session.call::<IgnoredAny>("Status.Ping", &query)?;
+            sessions.push(session);
+        }
+        let session = &mut sessions[fastrand::usize(..ips.len())];
+        session.call::<IgnoredAny>("Status.Leader", &query)?;
+        let heartbeat = json!({
+            "Region": "global", "NodeID": self.id, "Status": "ready", "AuthToken": self.token,
+        });
+        let reply: Reply = session.call("Node.UpdateStatus", &heartbeat)?;
+        assert!(reply.ttl > 0, "the leader did not take it as a heartbeat");
+        Ok(())
+    }
+}
+
+pub fn probe(dialer: &Dialer, ip: &str) -> io::Result<()> {
+    drop(dialer.rpc(ip)?);
+    let mut connection = dialer.http(ip)?;
+    PROBE_PATHS.iter().try_for_each(|path| get(&mut connection, path))
+}
+
+fn get(connection: &mut Connection, path: &str) -> io::Result<()> {
+    let request = format!("GET {path} HTTP/1.1\r\nHost: nomad\r\n\r\n");
+    connection.get_mut().write_all(request.as_bytes())?;
+    let mut head = String::new();
+    while connection.read_line(&mut head)? > "\r\n".len() {}
+    let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    match length.filter(|_| head.starts_with("HTTP/1.1 200")) {
+        Some(length) => connection.read_exact(&mut vec![0; length]),
+        None => Err(io::Error::other(format!("{path}: {head}"))),
+    }
+}
