@@ -3,6 +3,7 @@
 //! Each has a folder with its config section, its pure `logic` and its `io`, and is registered in
 //! [`KINDS`].
 
+pub mod consul_agent;
 mod kind;
 pub mod nomad;
 pub mod swarm;
@@ -13,4 +14,4 @@ pub use kind::{Agent, ConfigContext, Freshness, Kind, Sections};
 pub use target::{Carryover, Context, Shared, Target};
 
 /// Targets are listed in this order everywhere.
-pub const KINDS: &[Kind] = &[nomad::KIND, swarm::KIND, template::KIND];
+pub const KINDS: &[Kind] = &[nomad::KIND, consul_agent::KIND, swarm::KIND, template::KIND];

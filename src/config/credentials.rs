@@ -75,7 +75,11 @@ pub fn token(
 ///
 /// A blank credential is none: the unit passes one in place of a missing file. One that cannot be
 /// read counts, so that the fault is reported and rejoin does not go on anonymously.
-fn credential_file(section: &Section, environment: &Environment, name: &str) -> Option<PathBuf> {
+pub fn credential_file(
+    section: &Section,
+    environment: &Environment,
+    name: &str,
+) -> Option<PathBuf> {
     let path =
         environment.path("CREDENTIALS_DIRECTORY").unwrap_or_else(|| section.folder()).join(name);
     let is_absent = match read_text(&path, MAX_BLANK_BYTES) {

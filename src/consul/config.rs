@@ -11,7 +11,7 @@ use crate::system::http::{ClientSettings, Location, TokenKind, TokenSource};
 
 pub const KEYS: &[&str] = &["address", "namespace", "partition", "wait", "max_stale"];
 
-const TOKEN: TokenKind = TokenKind { header: "x-consul-token", variable: "CONSUL_HTTP_TOKEN" };
+pub const TOKEN: TokenKind = TokenKind { header: "x-consul-token", variable: "CONSUL_HTTP_TOKEN" };
 
 /// `inherited` is how an agent on this host reaches Consul.
 pub fn read(

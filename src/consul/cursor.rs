@@ -88,6 +88,11 @@ impl Cursor {
             .max(self.not_before.saturating_duration_since(now))
     }
 
+    /// Asks afresh, with no backoff, because the agent has lost its servers or found them.
+    pub fn start_over(&mut self, now: Instant) {
+        (self.next, self.failures, self.not_before) = (Request::Plain, 0, now);
+    }
+
     pub fn sent(&mut self, now: Instant) {
         self.sent_at = now;
         self.spaced_until = self.spaced_until.max(now) + SPACING;

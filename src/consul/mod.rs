@@ -5,6 +5,7 @@ pub mod cursor;
 pub mod fleet;
 pub mod health;
 pub mod kv;
+mod link;
 mod one_off;
 mod registration;
 pub mod reply;
@@ -73,12 +74,14 @@ pub struct Consul {
     pub client: Client,
     pub services: Watches<health::Service, Catalog>,
     pub keys: Watches<kv::Key, kv::Value>,
+    link: link::Link,
 }
 
 impl Consul {
     pub fn new(settings: ConsulSettings) -> Self {
         let client = Client::new(settings.http.clone());
-        Self { settings, client, services: Watches::default(), keys: Watches::default() }
+        let (services, keys) = (Watches::default(), Watches::default());
+        Self { settings, client, services, keys, link: link::Link::default() }
     }
 
     /// Sends a request whose reply matters only if it is a refusal.

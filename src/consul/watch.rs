@@ -115,13 +115,26 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
     let mut cache = S::Cache::default();
     let mut rng = fastrand::Rng::new();
     loop {
-        let delay = cursor.delay(Instant::now());
-        if !delay.is_zero() {
-            tokio::time::sleep(delay).await;
-        }
-        cursor.sent(Instant::now());
-        let call = request(consul, query, &cursor, &mut Clock::new(Instant::now(), &mut rng));
-        let (observation, outcome) = match client.call(call).await {
+        let is_long_poll = matches!(cursor.request(), Request::LongPoll(_));
+        let ask = async {
+            let delay = cursor.delay(Instant::now());
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            cursor.sent(Instant::now());
+            let call = request(consul, query, &cursor, &mut Clock::new(Instant::now(), &mut rng));
+            client.call(call).await
+        };
+        let reply = tokio::select! {
+            reply = ask => Some(reply),
+            () = consul.link.changed() => None,
+            () = consul.until_stranded(), if is_long_poll => None,
+        };
+        let Some(reply) = reply else {
+            cursor.start_over(Instant::now());
+            continue;
+        };
+        let (observation, outcome) = match reply {
             Ok(reply) => interpret(&reply, consul, query, &mut cache).await,
             Err(error) => (Observation::Failed(consul.unreachable(&error)), QueryOutcome::Failed),
         };

@@ -50,7 +50,7 @@ reasons! {
     /// their effects.
     Reason:
     ConsulAgentStranded "consul_agent_stranded"
-        "Run `consul join ADDRESS` with a live server's address. A [consul_agent] section has rejoin do that.",
+        "Run `consul join ADDRESS` with a live server's address. With [consul_agent] and its fallback, rejoin does that.",
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent runs and has servers, and that [consul] address and TLS settings fit it.",
     ConsulDenied "consul_denied"

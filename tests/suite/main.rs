@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
 
 mod commands;
+mod consul_agent;
 mod doctor;
 mod faults;
 mod fleet;

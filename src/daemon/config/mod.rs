@@ -97,7 +97,9 @@ impl Config {
         let mut doubts = Vec::new();
         let mut inherited = nomad_defaults.consul(&mut doubts);
         // Another target may count on the anonymous token, for keys that Nomad's cannot read.
-        if kinds.iter().filter(|kind| root.has(kind)).count() > 1 {
+        if kinds.iter().any(|kind| root.has(kind) && !["nomad", "consul_agent"].contains(kind))
+            && root.has("nomad")
+        {
             (inherited.token, inherited.namespace) = (None, None);
         }
         let section = root.section("consul")?;

@@ -42,7 +42,11 @@ impl Consul {
     }
 
     pub fn call(&self, method: &str, path: &str, body: &str) -> Answer {
-        let token = Some(("X-Consul-Token", MASTER_TOKEN));
+        self.call_with(MASTER_TOKEN, method, path, body)
+    }
+
+    pub fn call_with(&self, token: &str, method: &str, path: &str, body: &str) -> Answer {
+        let token = Some(("X-Consul-Token", token));
         request(method, &format!("{}:8500/v1/{path}", self.ip), token, body)
     }
 
@@ -70,9 +74,15 @@ impl Consul {
 
     /// Makes a token with exactly these rules.
     pub fn token(&self, rules: &str) -> Token {
+        self.token_with_secret(rules, "")
+    }
+
+    /// `secret` is a UUID, or empty for a random one.
+    pub fn token_with_secret(&self, rules: &str, secret: &str) -> Token {
         let policy = self
             .put("acl/policy", &json!({"Name": format!("p{}", fastrand::u64(..)), "Rules": rules}));
-        Token::from(self.put("acl/token", &json!({"Policies": [{"ID": policy["ID"]}]})))
+        let token = json!({"SecretID": secret, "Policies": [{"ID": policy["ID"]}]});
+        Token::from(self.put("acl/token", &token))
     }
 
     pub fn revoke(&self, token: &Token) {

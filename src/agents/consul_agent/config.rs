@@ -1,0 +1,113 @@
+//! The `[consul_agent]` section.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use toml::de::DeValue;
+
+use super::logic::JoinAddress;
+use crate::agents::kind::{Agent, ConfigContext};
+use crate::config::{ConfigError, Section, credentials, values};
+use crate::consul::config::TOKEN;
+use crate::engine::config::destination;
+use crate::model::time::secs;
+use crate::model::{Selector, Syntax};
+use crate::system::command::Command;
+use crate::system::files::Destination;
+use crate::system::http::{ClientSettings, TokenSource, is_on_this_host};
+
+pub const KEYS: &[&str] = &[
+    "file",
+    "fallback",
+    "token_file",
+    "close_dead_connections",
+    "restart",
+    "restart_min_interval",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConsulAgentSettings {
+    /// The address and TLS settings of `[consul]`, with this section's token if it has one.
+    pub api: ClientSettings,
+    pub file: Destination,
+    pub syntax: Syntax,
+    pub fallback: Vec<JoinAddress>,
+    /// The `exec=` entries of `fallback`. Consul has no such entry, so rejoin runs them itself.
+    pub commands: Vec<Command>,
+    pub close_dead_connections: bool,
+    pub restart: Option<Command>,
+    pub restart_min_interval: Duration,
+}
+
+enum FallbackEntry {
+    Address(JoinAddress),
+    Exec(Command),
+}
+
+pub fn read(
+    section: &Section,
+    context: &mut ConfigContext,
+) -> Result<(Arc<dyn Agent>, Selector), ConfigError> {
+    if section.has("datacenters") {
+        return Err(section.error("datacenters", "a Consul agent joins only its own datacenter"));
+    }
+    let path = section.path("file")?.unwrap_or("/etc/consul.d/00-rejoin.hcl".into());
+    let syntax = Syntax::of(&path).ok_or_else(|| {
+        section.error("file", "Consul loads only names that end in .hcl or .json")
+    })?;
+    let (mut fallback, mut commands) = (Vec::new(), Vec::new());
+    let entries = section.get("fallback", values::list(|value| fallback_entry(value, section)))?;
+    for entry in entries.unwrap_or_default() {
+        match entry {
+            FallbackEntry::Address(address) => fallback.push(address),
+            FallbackEntry::Exec(command) => commands.push(command),
+        }
+    }
+    let settings = ConsulAgentSettings {
+        api: api(section, context)?,
+        file: destination(section, path, false)?,
+        syntax,
+        fallback,
+        commands,
+        close_dead_connections: section
+            .get("close_dead_connections", values::flag)?
+            .unwrap_or(true),
+        restart: section.get("restart", values::command(section.folder()))?,
+        restart_min_interval: section
+            .get("restart_min_interval", values::disruption_interval)?
+            .unwrap_or(secs(30 * 60)),
+    };
+    Ok((Arc::new(settings), Selector::new("consul")))
+}
+
+fn api(section: &Section, context: &ConfigContext) -> Result<ClientSettings, ConfigError> {
+    let shared = &context.consul.http;
+    // A name is checked when we connect.
+    let ip = shared.location.endpoint().and_then(|endpoint| endpoint.host.ip());
+    if let Some(ip) = ip.filter(|ip| !is_on_this_host(*ip)) {
+        let why = format!("it needs this host's own agent, and Consul's address is {ip}");
+        return Err(context.root.error("consul_agent", why));
+    }
+    let credential =
+        || credentials::credential_file(section, context.environment, "consul-agent-token");
+    let own = section.path("token_file")?.or_else(credential);
+    let token = own.map(|path| (TOKEN, TokenSource::File(path))).or(shared.token.clone());
+    Ok(ClientSettings { token, local_only: true, ..shared.clone() })
+}
+
+/// An error never repeats the entry, which may hold cloud credentials.
+fn fallback_entry(value: &DeValue, section: &Section) -> Result<FallbackEntry, String> {
+    let entry = values::text(value)?;
+    if let Some(line) = entry.strip_prefix("exec=") {
+        let mut words = line.split_whitespace();
+        let program = words.next().ok_or("exec= needs a program")?;
+        let program =
+            if program.contains('/') { section.folder().join(program) } else { program.into() };
+        Ok(FallbackEntry::Exec(Command { program, arguments: words.map(str::to_owned).collect() }))
+    } else if entry.contains("provider=") {
+        Err("put a provider= entry in Consul's own retry_join, and set restart here".into())
+    } else {
+        let advice = "expected HOST, HOST:PORT, or an entry that starts with exec=";
+        entry.parse().map(FallbackEntry::Address).map_err(|_| advice.into())
+    }
+}

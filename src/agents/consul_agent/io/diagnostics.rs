@@ -1,0 +1,59 @@
+//! The lines of `doctor` for a Consul agent.
+
+use crate::agents::consul_agent::logic::{AgentInfo, Contact, Probe, ProbeResult, Search, Source};
+use crate::engine::{Diagnostic, Finding};
+use crate::model::Reason;
+use crate::model::text::some_of;
+
+pub fn agent(info: Option<&AgentInfo>) -> Diagnostic {
+    let evidence = info.map(|info| {
+        let role = if info.is_server { "server" } else { "client" };
+        format!("a {role} in datacenter {}", info.datacenter)
+    });
+    let reasons = &[Reason::AgentUnreachable, Reason::AgentDenied, Reason::NotAClient];
+    Diagnostic::new("agent", reasons, evidence)
+}
+
+/// Whether the agent would find servers that are not on its list.
+pub fn fallback(
+    search: &Search,
+    probes: &[Probe],
+    info: Option<&AgentInfo>,
+    has_commands: bool,
+    may_restart: bool,
+) -> Diagnostic {
+    let is_named = search.candidates.iter().any(|one| one.source == Source::Config);
+    let is_dead_end = |probe: &&Probe| {
+        !probe.is_listed() && (probe.is_silent() || probe.result == ProbeResult::OtherDatacenter)
+    };
+    let dead_ends = some_of(probes.iter().filter(is_dead_end));
+    let finding = if !dead_ends.is_empty() {
+        Finding::warning(
+            format!("no server of this datacenter is at {dead_ends}"),
+            "Correct [consul_agent] fallback, the agent's retry_join, or their DNS records.",
+        )
+    } else if is_named {
+        let named = search.candidates.iter().filter(|one| one.source == Source::Config);
+        Finding::Ok(format!("answers from {}", some_of(named.map(|one| &one.gossip))))
+    } else if has_commands {
+        Finding::Ok("an exec= entry, which runs only when no server answers".into())
+    } else if may_restart && info.is_some_and(|info| info.has_auto_join) {
+        Finding::Ok("cloud auto-join, after a restart".into())
+    } else {
+        Finding::warning(
+            "nothing would find the servers if all of them were replaced",
+            "Put a DNS name in [consul_agent] fallback. With cloud auto-join, set restart.",
+        )
+    };
+    Diagnostic::new("fallback", &[], finding)
+}
+
+pub fn leader(contact: Option<&Contact>) -> Diagnostic {
+    let evidence = match contact {
+        Some(Contact::Leader(leader)) => Some(format!("the agent reaches {leader}")),
+        _ => None,
+    };
+    let reasons =
+        &[Reason::NoLeader, Reason::SeveralClusters, Reason::RestartNeeded, Reason::ReloadFailed];
+    Diagnostic::new("leader", reasons, evidence)
+}

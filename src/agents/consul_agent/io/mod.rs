@@ -1,0 +1,10 @@
+//! Speaks to the Consul agent, its servers and its config folder.
+
+mod api;
+mod diagnostics;
+mod executor;
+mod file;
+mod probe;
+mod rpc;
+
+pub use executor::ConsulAgentExecutor;

@@ -1,0 +1,61 @@
+//! Resolves and probes the candidates of one search, and runs the `exec=` entries.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::rpc;
+use crate::agents::consul_agent::logic::{
+    Candidate, Event, JoinAddress, Probe, ProbeResult, Search,
+};
+use crate::model::time::secs;
+use crate::system::command::Command;
+use crate::system::tcp::{connects, resolve};
+use crate::system::tls::TlsSettings;
+
+const TIMEOUT: Duration = secs(1);
+const COMMAND_TIMEOUT: Duration = secs(20);
+const MAX_ADDRESSES_PER_NAME: usize = 16;
+
+pub async fn search(search: &Search, tls: &TlsSettings) -> Vec<Probe> {
+    let datacenter = search.datacenter.as_deref();
+    let each = search.candidates.iter().map(|candidate| async move {
+        let addresses = resolve(&candidate.gossip).await;
+        if addresses.is_empty() {
+            let result = ProbeResult::Silent("the name has no address".into());
+            return vec![Probe { candidate: candidate.clone(), result }];
+        }
+        let resolved = addresses.into_iter().take(MAX_ADDRESSES_PER_NAME);
+        let resolved = resolved.map(|gossip| Candidate { gossip, ..candidate.clone() });
+        join_all(resolved.map(|candidate| probe(candidate, datacenter, tls))).await
+    });
+    let mut probes: Vec<Probe> = join_all(each).await.into_iter().flatten().collect();
+    // A name may lead to a listed server. The order also keeps messages the same between rounds.
+    probes.sort_by_key(|probe| (probe.candidate.gossip.clone(), probe.candidate.source));
+    probes.dedup_by(|later, first| later.candidate.gossip == first.candidate.gossip);
+    probes
+}
+
+async fn probe(candidate: Candidate, datacenter: Option<&str>, tls: &TlsSettings) -> Probe {
+    let rpc_port = candidate.rpc();
+    let asked = timeout(TIMEOUT, Box::pin(rpc::ask(&rpc_port, datacenter, tls)));
+    let result = match tokio::join!(asked, connects(&candidate.gossip)) {
+        (Ok(Some(result)), _) => result,
+        (_, Ok(())) => ProbeResult::PortOpen,
+        (_, Err(why)) => ProbeResult::Silent(why),
+    };
+    Probe { candidate, result }
+}
+
+pub async fn run_commands(commands: &[Command]) -> Event {
+    let outputs = join_all(commands.iter().map(|command| command.output(COMMAND_TIMEOUT))).await;
+    // Any word of a warning on stderr would pass for a name, so only IP addresses count.
+    let words = outputs.iter().flatten().flat_map(|output| output.split_whitespace());
+    let addresses = words.filter_map(|word| word.parse::<JoinAddress>().ok());
+    let failed = commands.iter().zip(&outputs).filter(|(_, output)| output.is_none());
+    Event::CommandsRan {
+        found: addresses.filter(|address| address.host.ip().is_some()).collect(),
+        failed: failed.map(|(command, _)| command.to_string()).collect(),
+    }
+}

@@ -1,0 +1,175 @@
+//! Follows whether the agent reaches a leader, and what it says about itself.
+
+use std::num::NonZeroU16;
+use std::time::{Duration, Instant};
+
+use super::{Action, JoinAddress};
+use crate::engine::Job;
+use crate::model::time::{Backoff, Clock, millis, secs};
+use crate::model::{Endpoint, Problem, Reason};
+
+/// Each check costs a server one trivial call, so a large fleet's hosts check less often.
+const FLEET_CHECKS_PER_SECOND: u32 = 500;
+const MIN_PERIOD: Duration = secs(3);
+const MAX_PERIOD: Duration = secs(20);
+/// A check that takes this long has probably gone to a server that is silent.
+const SLOW_CHECK: Duration = millis(500);
+/// How long the last leader stands as proof after the next check was due.
+const GRACE: Duration = secs(5);
+const SELF_PERIOD: Duration = secs(300);
+const SELF_RETRY: Backoff = Backoff { first: secs(1), max: secs(30) };
+/// For an agent that does not say how large its gossip pool is.
+const ASSUMED_MEMBERS: u32 = 2500;
+
+/// How a request for the leader ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Contact {
+    Leader(Endpoint),
+    /// A server answered, and knows no leader.
+    Leaderless,
+    /// The agent knows no server.
+    Stranded(Problem),
+    /// The call failed or hung. Gossip takes 10 to 60 s to give up on a dead server.
+    Unanswered(Problem),
+    AgentDown(Problem),
+}
+
+/// From `/v1/agent/self`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AgentInfo {
+    pub node_id: Option<String>,
+    pub datacenter: String,
+    pub is_server: bool,
+    /// In its gossip pool, with itself and those that have failed.
+    pub members: u32,
+    pub gossip_port: Option<NonZeroU16>,
+    pub rpc_port: Option<NonZeroU16>,
+    /// The DNS names in its `retry_join`. An address there may be one that our drop-in had months
+    /// ago, and may belong to another cluster by now.
+    pub join_names: Vec<JoinAddress>,
+    /// Its `retry_join` has a `provider=` entry.
+    pub has_auto_join: bool,
+    pub has_retry_max: bool,
+    /// ACLs are on, and our token is one that only the servers can vouch for.
+    pub needs_recovery_token: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct AgentMonitor {
+    check: Job,
+    contact: Option<Contact>,
+    proven_until: Option<Instant>,
+    read: Job,
+    /// Kept through later failures, since an agent with no servers may refuse our token.
+    info: Option<AgentInfo>,
+    read_error: Option<Problem>,
+}
+
+impl AgentMonitor {
+    pub fn plan(&mut self, clock: &mut Clock) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for (job, action) in
+            [(&mut self.check, Action::CheckLeader), (&mut self.read, Action::ReadSelf)]
+        {
+            if job.is_due(clock) {
+                job.start(clock);
+                actions.push(action);
+            }
+        }
+        actions
+    }
+
+    pub fn checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) {
+        let is_same_kind = |old| std::mem::discriminant(old) == std::mem::discriminant(&contact);
+        if self.contact.as_ref().is_some_and(|old| reconnected || !is_same_kind(old)) {
+            self.read.run_now(clock);
+        }
+        let spread = secs(1) * self.members() / FLEET_CHECKS_PER_SECOND;
+        let period = match contact {
+            Contact::Leader(_) => spread.clamp(MIN_PERIOD, MAX_PERIOD),
+            Contact::Leaderless | Contact::Unanswered(_) => spread.clamp(millis(500), MAX_PERIOD),
+            // These calls reach no server.
+            Contact::Stranded(_) | Contact::AgentDown(_) => secs(1),
+        };
+        match contact {
+            Contact::Leader(_) => self.proven_until = Some(clock.now + period + GRACE),
+            // One lost call is common, as when a single server stops.
+            Contact::Unanswered(_) => {}
+            _ => self.proven_until = None,
+        }
+        self.check.finish(clock.about(period), clock);
+        self.contact = Some(contact);
+    }
+
+    pub fn self_read(&mut self, outcome: Result<AgentInfo, Problem>, clock: &mut Clock) {
+        match outcome {
+            Ok(info) => {
+                (self.info, self.read_error) = (Some(info), None);
+                self.read.finish(clock.about(SELF_PERIOD), clock);
+            }
+            Err(problem) => {
+                self.read_error = Some(problem);
+                self.read.retry(SELF_RETRY, Duration::ZERO, clock);
+            }
+        }
+    }
+
+    pub fn check_now(&mut self, clock: &mut Clock) {
+        self.check.run_now(clock);
+    }
+
+    pub fn contact(&self) -> Option<&Contact> {
+        self.contact.as_ref()
+    }
+
+    pub fn info(&self) -> Option<&AgentInfo> {
+        self.info.as_ref()
+    }
+
+    pub fn read_error(&self) -> Option<&Problem> {
+        self.read_error.as_ref()
+    }
+
+    /// Whether both calls have ended once.
+    pub fn has_answers(&self) -> bool {
+        self.contact.is_some() && (self.info.is_some() || self.read_error.is_some())
+    }
+
+    pub fn is_checking(&self) -> bool {
+        self.check.is_running()
+    }
+
+    pub fn members(&self) -> u32 {
+        self.info.as_ref().map_or(ASSUMED_MEMBERS, |info| info.members)
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.info.as_ref().is_some_and(|info| info.is_server)
+    }
+
+    pub fn is_proven(&self, clock: &mut Clock) -> bool {
+        self.proven_until.is_some_and(|end| !clock.reached(end))
+    }
+
+    pub fn knows_no_server(&self) -> bool {
+        matches!(self.contact, Some(Contact::Stranded(_)))
+    }
+
+    /// The agent itself is out of reach. One that is frozen lets both calls hang.
+    pub fn outage(&self) -> Option<&Problem> {
+        match self.contact.as_ref()? {
+            Contact::AgentDown(problem) => Some(problem),
+            _ => self.read_error.as_ref().filter(|why| why.reason == Reason::AgentUnreachable),
+        }
+    }
+
+    /// Whether the agent is a running client that no server answers.
+    pub fn is_cut_off(&self, clock: &mut Clock) -> bool {
+        let is_unanswered = match self.contact {
+            Some(Contact::Stranded(_) | Contact::Unanswered(_)) => true,
+            Some(Contact::Leader(_)) => self.check.has_run_for(SLOW_CHECK, clock),
+            Some(Contact::Leaderless | Contact::AgentDown(_)) | None => false,
+        };
+        is_unanswered && self.has_answers() && !self.is_server() && self.outage().is_none()
+    }
+}

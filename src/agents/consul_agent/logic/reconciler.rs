@@ -1,0 +1,270 @@
+//! Puts the parts together, and gives the verdict.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use super::choice::NO_LEADER_HINT;
+use super::drop_in::{DropIn, WantedFile};
+use super::monitor::AgentMonitor;
+use super::rescue::Rescue;
+use super::restart::{Restart, Situation};
+use super::{Action, AgentInfo, Candidate, Contact, Event, JoinAddress, Search, Source};
+use crate::engine::{DisruptionBudget, Inputs, ListOrigin, Reconciler, ServerView, Verdict};
+use crate::model::time::Clock;
+use crate::model::{Endpoint, Problem, Reason, Warning, WarningReason};
+
+const RPC_PORT: NonZeroU16 = NonZeroU16::MIN.saturating_add(8299);
+const GOSSIP_PORT: NonZeroU16 = RPC_PORT.saturating_add(1);
+/// A cluster has at most 7 servers, unless its catalog is wrong.
+const MAX_PER_SOURCE: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub fallback: Vec<JoinAddress>,
+    pub has_commands: bool,
+    /// The servers' gossip port. When absent, it is the agent's own.
+    pub gossip_port: Option<NonZeroU16>,
+    pub closes_connections: bool,
+    pub splay: Option<Duration>,
+    pub restarts: DisruptionBudget,
+}
+
+#[derive(Debug)]
+pub struct ConsulAgentReconciler {
+    options: Options,
+    agent: AgentMonitor,
+    drop_in: DropIn,
+    rescue: Option<Rescue>,
+    restart: Restart,
+    missing_restart: Option<String>,
+}
+
+impl Options {
+    fn join_address(&self, listed: &Endpoint) -> JoinAddress {
+        JoinAddress { host: listed.host.clone(), port: self.gossip_port }
+    }
+
+    fn search(
+        &self,
+        view: &ServerView,
+        info: Option<&AgentInfo>,
+        printed: &[JoinAddress],
+        clock: &mut Clock,
+    ) -> Search {
+        let own_port = info.and_then(|info| info.gossip_port).unwrap_or(GOSSIP_PORT);
+        let listed_port = listed(view).next().map(|server| server.port);
+        let rpc_port = listed_port.or(info.and_then(|info| info.rpc_port)).unwrap_or(RPC_PORT);
+        let servers = clock.sample(listed(view), MAX_PER_SOURCE).into_iter();
+        let mut candidates: Vec<Candidate> = servers
+            .map(|server| Candidate {
+                gossip: self.join_address(server).endpoint(own_port),
+                rpc_port: server.port,
+                source: Source::LastGoodList,
+            })
+            .collect();
+        let names = info.map_or(&[][..], |info| &info.join_names);
+        for (entries, port, source) in [
+            (&self.fallback[..], self.gossip_port, Source::Config),
+            (names, None, Source::Config),
+            (printed, self.gossip_port, Source::Command),
+        ] {
+            for entry in clock.sample(entries, MAX_PER_SOURCE) {
+                let gossip = entry.or_port(port).endpoint(own_port);
+                if !candidates.iter().any(|other| other.gossip == gossip) {
+                    candidates.push(Candidate { gossip, rpc_port, source });
+                }
+            }
+        }
+        Search { candidates, datacenter: info.map(|info| info.datacenter.clone()) }
+    }
+}
+
+/// Nothing new is made from a list that was saved under another selection.
+fn listed(view: &ServerView) -> impl Iterator<Item = &Endpoint> {
+    view.servers.addresses().filter(|_| view.origin != ListOrigin::OtherSelection)
+}
+
+impl ConsulAgentReconciler {
+    pub fn new(options: Options) -> Self {
+        Self {
+            restart: Restart::new(options.restarts),
+            options,
+            agent: AgentMonitor::default(),
+            drop_in: DropIn::default(),
+            rescue: None,
+            missing_restart: None,
+        }
+    }
+
+    pub fn info(&self) -> Option<&AgentInfo> {
+        self.agent.info()
+    }
+
+    pub fn contact(&self) -> Option<&Contact> {
+        self.agent.contact()
+    }
+
+    /// What a rescue would probe now, without the commands.
+    pub fn search(&self, view: &ServerView, clock: &mut Clock) -> Search {
+        self.options.search(view, self.agent.info(), &[], clock)
+    }
+
+    /// The agent tries its entries in turn, and waits 10 s for a silent one. So `fallback`, which
+    /// outlives the servers, comes first.
+    pub fn wanted_file(&self, view: &ServerView) -> WantedFile {
+        let Options { fallback, gossip_port, .. } = &self.options;
+        let mut entries: Vec<_> = fallback.iter().map(|it| it.or_port(*gossip_port)).collect();
+        for server in listed(view).take(MAX_PER_SOURCE) {
+            let entry = self.options.join_address(server);
+            if !entries.contains(&entry) {
+                entries.push(entry);
+            }
+        }
+        let is_current = matches!(view.origin, ListOrigin::Consul | ListOrigin::Saved);
+        WantedFile { entries, keeps_existing: view.servers.is_empty() || !is_current }
+    }
+
+    fn plan_rescue(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+        let Self { options, agent, rescue, .. } = self;
+        if !agent.is_cut_off(clock) {
+            rescue.take_if(|rescue| !rescue.has_action_under_way());
+            return Vec::new();
+        }
+        let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options.splay, clock));
+        let search = |printed: &[JoinAddress], clock: &mut Clock| {
+            options.search(inputs.view, agent.info(), printed, clock)
+        };
+        let step = rescue.plan(agent, inputs.may_act, search, clock);
+        let commands = options.has_commands.then(|| rescue.plan_commands(clock)).flatten();
+        let may_close = options.closes_connections && inputs.may_act;
+        let close = may_close.then(|| rescue.plan_close(clock)).flatten();
+        [step, commands, close].into_iter().flatten().collect()
+    }
+
+    fn proof(&self, clock: &mut Clock) -> Verdict {
+        if self.agent.is_proven(clock) {
+            return Verdict::joined("the agent reaches a leader");
+        }
+        if let Some(problem) = self.agent.outage() {
+            return Verdict::not_joined(problem.clone());
+        }
+        let mut verdict = Verdict::not_joined(match self.agent.contact() {
+            None | Some(Contact::Leader(_)) => {
+                let message = "the Consul agent has not answered yet";
+                return Verdict::pending(Problem::new(Reason::AgentUnreachable, message));
+            }
+            Some(Contact::Leaderless) => {
+                Problem::new(Reason::NoLeader, "the agent's server knows no leader")
+                    .hint(NO_LEADER_HINT)
+            }
+            Some(Contact::Stranded(why) | Contact::Unanswered(why) | Contact::AgentDown(why)) => {
+                why.clone()
+            }
+        });
+        if self.agent.is_cut_off(clock) {
+            verdict.problems.extend(self.rescue.as_ref().and_then(Rescue::problem));
+        }
+        verdict
+    }
+
+    fn warnings(&self) -> Vec<Warning> {
+        let info = self.agent.info();
+        let is_denied = self.agent.read_error().is_some_and(|it| it.reason == Reason::AgentDenied);
+        let cannot_join = is_denied || info.is_some_and(|info| info.needs_recovery_token);
+        let token = cannot_join.then(|| {
+            let message = "ACLs would refuse a join once the agent has lost its servers";
+            Warning::new(WarningReason::CannotPush, message).hint(super::RECOVERY_TOKEN_HINT)
+        });
+        let retry_max = info.filter(|info| info.has_retry_max).map(|_| {
+            let message = "the agent exits if retry_max rounds of retry_join fail at its start";
+            Warning::new(WarningReason::AgentWillExit, message)
+                .hint("Remove retry_max from the Consul agent's config.")
+        });
+        let restart = self.missing_restart.as_ref().map(|program| {
+            Warning::new(WarningReason::CannotRestart, format!("{program} is not a program"))
+        });
+        [token, retry_max, restart].into_iter().flatten().collect()
+    }
+}
+
+impl Reconciler for ConsulAgentReconciler {
+    type Action = Action;
+    type Event = Event;
+
+    fn observe(&mut self, event: Event, clock: &mut Clock) {
+        match (event, &mut self.rescue) {
+            (Event::FileSynced(outcome), _) => self.drop_in.synced(outcome, clock),
+            (Event::LeaderChecked { contact, reconnected }, _) => {
+                self.agent.checked(contact, reconnected, clock);
+            }
+            (Event::SelfRead { info, missing_restart }, _) => {
+                self.agent.self_read(info, clock);
+                self.missing_restart = missing_restart;
+            }
+            (Event::Restarted(outcome), _) => {
+                self.restart.finished(outcome);
+                self.agent.check_now(clock);
+            }
+            (Event::CommandsRan { found, failed }, Some(rescue)) => {
+                rescue.commands_ran(found, failed, clock);
+            }
+            (Event::Searched(probes), Some(rescue)) => rescue.searched(probes),
+            (Event::Joined(outcome), Some(rescue)) => {
+                rescue.joined(outcome, clock);
+                self.agent.check_now(clock);
+            }
+            (Event::ConnectionsClosed(count), Some(rescue)) => {
+                rescue.dead_servers.closed(clock);
+                if count > 0 {
+                    self.agent.check_now(clock);
+                }
+            }
+            // A rescue outlives its actions.
+            (_, None) => {}
+        }
+    }
+
+    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+        let mut actions = self.agent.plan(clock);
+        if !self.agent.is_server() {
+            actions.extend(self.drop_in.plan(inputs, self.wanted_file(inputs.view), clock));
+        }
+        actions.extend(self.plan_rescue(inputs, clock));
+        let situation = Situation {
+            agent: &self.agent,
+            rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
+            is_file_written: self.drop_in.is_written(),
+            may_act: inputs.may_act,
+        };
+        actions.extend(self.restart.plan(situation, self.options.splay.unwrap_or_default(), clock));
+        actions
+    }
+
+    fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
+        let mut verdict = self.proof(clock);
+        if self.agent.is_server() {
+            let problem = Problem::new(Reason::NotAClient, "the Consul agent is a server");
+            verdict.problems.push(problem.hint("Remove [consul_agent] on a server."));
+        } else {
+            verdict.problems.extend(self.drop_in.problem().cloned());
+            verdict.problems.extend(self.restart.problems());
+            verdict.warnings = self.warnings();
+        }
+        verdict.node_id = self.agent.info().and_then(|info| info.node_id.clone());
+        verdict.prepared = self.drop_in.was_tried() || !inputs.may_act || self.agent.is_server();
+        // After a join, the list is fetched again and written before a single pass ends.
+        let awaits_list = self.agent.is_proven(clock)
+            && inputs
+                .view
+                .problem
+                .as_ref()
+                .is_some_and(|it| it.reason == Reason::ConsulAgentStranded);
+        verdict.settled = verdict.prepared
+            && !self.drop_in.is_running()
+            && self.agent.has_answers()
+            && !self.agent.is_checking()
+            && !awaits_list
+            && self.rescue.as_ref().is_none_or(Rescue::is_exhausted);
+        verdict
+    }
+}

@@ -1,0 +1,178 @@
+//! `[consul_agent]` and `consul_agent_stranded`, against real Consul servers and a real client.
+
+mod site;
+
+use std::time::Instant;
+
+use site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
+
+use crate::lab::consul::Consul;
+use crate::lab::rejoin::{Rejoin, reasons};
+use crate::lab::{holds_for, lab, until};
+
+const OLD: [&str; 3] = ["127.0.0.2", "127.0.0.3", "127.0.0.4"];
+const NEW: [&str; 3] = ["127.0.0.5", "127.0.0.6", "127.0.0.7"];
+const JOINS: &str = r#"rejoin_reloads_total{result="ok""#;
+
+fn leader(agent: &Consul) -> String {
+    agent.call("GET", "status/leader", "").json().as_str().unwrap_or_default().to_owned()
+}
+
+fn is_stranded(agent: &Consul) -> bool {
+    agent.call("GET", "status/leader", "").body.contains("No known Consul servers")
+}
+
+#[test]
+fn a_stranded_agent_is_named_on_every_target_and_joined_by_its_own_retry_join() {
+    lab(&["consul"], |lab| {
+        let site = Site::plain(lab);
+        site.point_name_at(&OLD[..1]);
+        let old = site.servers(&OLD[..1]);
+        let agent = site.client(&format!("retry_join = [{NAME:?}]\n{QUICK_GOSSIP}"));
+        lab.write("t.j2", "{{ servers | length }}");
+        site.configure(
+            "remove_after = '0s'\n[template.t]\nservice = 'consul'\nsource = 't.j2'\nfile = 't.out'",
+        );
+        let rejoin = Rejoin::start(lab);
+        rejoin.await_health(200, "consul_agent: joined");
+        site.await_drop_in(&OLD[..1]);
+        lab.rejoin(&["doctor"]).expect_code(0).says("the agent reaches 127.0.0.2:8300");
+
+        lab.rejoin(&["pause", "consul_agent"]).expect_code(0);
+        drop(old);
+        for target in [0, 1] {
+            until("each target to name the cause", || {
+                let status = rejoin.get("/status").json();
+                reasons(&status["targets"][target])
+                    .starts_with(&["consul_agent_stranded", "consul_unreachable"])
+            });
+        }
+        lab.rejoin(&["doctor"]).expect_code(1).says("consul_agent_stranded");
+        let _new = site.servers(&NEW[..1]);
+        site.point_name_at(&NEW[..1]);
+        rejoin.await_end_of("servers_unreachable");
+        lab.rejoin(&["once", "--dry-run"]);
+        assert!(is_stranded(&agent));
+
+        lab.rejoin(&["resume"]).expect_code(0);
+        rejoin.await_health(200, "consul_agent: joined");
+        assert_eq!(leader(&agent), "127.0.0.5:8300");
+        site.await_drop_in(&NEW[..1]);
+        assert_eq!(rejoin.metric(JOINS), 1.0);
+    });
+}
+
+#[test]
+fn mistakes_in_the_section_are_named() {
+    lab(&[], |lab| {
+        for (section, words) in [
+            ("fallback = ['provider=aws secret_access_key=hunter2']", "Consul's own retry_join"),
+            ("fallback = ['a b']", "expected HOST"),
+            ("fallback = ['exec=']", "needs a program"),
+            ("file = 'join.conf'", ".hcl or .json"),
+            ("datacenters = ['dc2']", "only its own datacenter"),
+            ("[consul]\naddress = '192.0.2.1'", "this host's own agent"),
+        ] {
+            lab.configure(&format!("[consul_agent]\n{section}"));
+            let refusal = lab.rejoin(&["validate"]).expect_code(2).says(words);
+            assert!(!refusal.stderr.contains("hunter2"));
+        }
+    });
+}
+
+#[test]
+#[ignore = "starts seven agents; run make test-system"]
+fn black_holed_servers_are_replaced_under_acls_and_tls_before_gossip_notices() {
+    lab(&["consul", "nft", "openssl"], |lab| {
+        let site = Site::locked(lab);
+        site.point_name_at(&OLD);
+        let old = site.servers(&OLD);
+        let named = format!("{NAME}:9301");
+        site.configure(&format!("fallback = [{named:?}]\nremove_after = '0s'"));
+        let rejoin = Rejoin::start(lab);
+        // The drop-in is all that this agent has.
+        site.await_drop_in(&[&named]);
+        let agent = site.client("");
+        rejoin.await_health(200, "consul_agent: joined");
+        until("the warning", || rejoin.warning("cannot_push").is_some());
+        drop(rejoin);
+        lab.write("consul-agent-token", RECOVERY_TOKEN);
+        let rejoin = Rejoin::start(lab);
+        rejoin.await_status(60, "the agent's ID", |target| target["node_id"].is_string());
+        rejoin.await_health(200, "consul_agent: joined");
+        assert_eq!(rejoin.warning("cannot_push"), None);
+        site.await_drop_in(&[&named, "127.0.0.2:9301", "127.0.0.3:9301", "127.0.0.4:9301"]);
+
+        let _new = site.servers(&NEW);
+        site.point_name_at(&NEW);
+        OLD.iter().for_each(|ip| lab.black_hole(ip));
+        drop(old);
+        let replaced = Instant::now();
+        until("a join", || rejoin.metric(JOINS) > 0.0);
+        let members = agent.call_with(RECOVERY_TOKEN, "GET", "agent/members", "").json();
+        let is_old_and_alive =
+            |it: &&serde_json::Value| OLD.iter().any(|ip| it["Addr"] == *ip) && it["Status"] == 1;
+        assert_ne!(members.as_array().unwrap().iter().filter(is_old_and_alive).count(), 0);
+        site.await_drop_in(&[&named, "127.0.0.5:9301", "127.0.0.6:9301", "127.0.0.7:9301"]);
+        eprintln!("the new list came after {:?}", replaced.elapsed());
+        rejoin.await_health(200, "consul_agent: joined");
+        assert!(NEW.iter().any(|ip| leader(&agent) == format!("{ip}:9300")));
+        if rejoin::system::sockets::can_close().is_ok() {
+            assert!(rejoin.metric("rejoin_connections_closed_total") > 0.0);
+        }
+        assert!(!lab.read("rejoin.log").contains(RECOVERY_TOKEN));
+    });
+}
+
+#[test]
+#[ignore = "starts six agents; run make test-system"]
+fn only_one_cluster_of_our_datacenter_with_a_leader_is_joined() {
+    lab(&["consul"], |lab| {
+        let site = Site::plain(lab);
+        let agent = site.client("");
+        let _foreign = site.launch_servers(&["127.0.0.8"], "datacenter = \"far\"");
+        let _unelected = site.launch_servers(&["127.0.0.9"], "bootstrap_expect = 3");
+        let _clusters = [site.servers(&OLD[..1]), site.servers(&NEW[..1])];
+        lab.write("printed", "");
+        site.configure(&format!("fallback = [{NAME:?}, 'exec=cat {}']", lab.path("printed")));
+        let rejoin = Rejoin::start(lab);
+        for (ips, reason, words) in [
+            (&["127.0.0.8"][..], "servers_unreachable", "another datacenter"),
+            (&["127.0.0.9"], "no_leader", "127.0.0.9:8300"),
+            (&[OLD[0], NEW[0]], "several_clusters", "127.0.0.2:8300, 127.0.0.5:8300"),
+        ] {
+            site.point_name_at(ips);
+            rejoin.await_problem(reason, words);
+            let members = agent.call("GET", "agent/members", "").json();
+            assert_eq!(members.as_array().unwrap().len(), 1, "{reason}");
+        }
+        drop(rejoin);
+
+        site.point_name_at(&[]);
+        lab.write("printed", "warning: use 127.0.0.5\n");
+        lab.remove(DROP_IN);
+        lab.rejoin(&["once", "--dry-run"]).says(NAME);
+        assert!(is_stranded(&agent) && !lab.exists(DROP_IN));
+        lab.rejoin(&["once"]).expect_code(0);
+        assert_eq!(leader(&agent), "127.0.0.5:8300");
+        site.await_drop_in(&[NAME, NEW[0]]);
+    });
+}
+
+#[test]
+#[ignore = "waits on a silent server; run make test-system"]
+fn a_long_poll_to_a_silent_server_does_not_hide_that_the_agent_is_stranded() {
+    lab(&["consul", "nft"], |lab| {
+        let site = Site::plain(lab);
+        let server = site.servers(&OLD[..1]);
+        server[0].list_server("127.0.0.20", "passing");
+        let agent = site.client(&format!("retry_join = [{:?}]\n{QUICK_GOSSIP}", OLD[0]));
+        until("a leader", || !leader(&agent).is_empty());
+        let rejoin = Rejoin::nomad(lab, "");
+        lab.await_drop_in(&["127.0.0.20"]);
+        holds_for(1, "the long poll is quiet", || !rejoin.has("consul_unreachable"));
+        lab.black_hole(OLD[0]);
+        // The agent's own keep-alive would end the poll 40 s after it connected.
+        rejoin.await_status(25, "the cause", |it| reasons(it).contains(&"consul_agent_stranded"));
+    });
+}
