@@ -34,7 +34,8 @@ fn the_node_is_never_marked_down_whatever_the_splay() {
             let world = silence_the_server_in_use(&setup, seed, &[]);
             assert!(!was_marked_down(&world), "seed {seed}: {setup:?}");
             assert!(!world.log.closes.is_empty(), "seed {seed}: {setup:?}");
-            assert!(world.log.pushes.is_empty(), "seed {seed}: {setup:?}");
+            // With ACLs, an unseen heartbeat can leave the client overdue before the close.
+            assert!(acls || world.log.pushes.is_empty(), "seed {seed}: {setup:?}");
         }
     }
 }

@@ -319,6 +319,14 @@ impl ClientMonitor {
         self.profile.clone()
     }
 
+    pub fn uses_rpc_tls(&self) -> bool {
+        self.profile.uses_rpc_tls == Some(true)
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.profile.is_server
+    }
+
     pub fn known_servers(&self) -> &[Endpoint] {
         self.info().map_or(&[], |info| &info.known_servers)
     }

@@ -21,6 +21,7 @@ mod reconciler;
 mod rescue;
 mod restart;
 pub mod servers;
+pub mod splay;
 mod survey;
 
 use std::num::NonZeroU16;

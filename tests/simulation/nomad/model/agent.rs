@@ -130,7 +130,7 @@ impl Process {
         true
     }
 
-    pub fn info(&self, cluster: &Cluster, now: Ms) -> ClientInfo {
+    pub fn info(&self, setup: &Setup, cluster: &Cluster, now: Ms) -> ClientInfo {
         let mut known = self.known.clone();
         known.sort_unstable();
         ClientInfo {
@@ -138,6 +138,7 @@ impl Process {
             heartbeat_ttl: Duration::from_millis(self.ttl),
             known_servers: known.into_iter().map(|server| cluster.address(server)).collect(),
             region: REGION.into(),
+            uses_rpc_tls: Some(setup.tls),
             ..ClientInfo::default()
         }
     }

@@ -178,7 +178,12 @@ impl World {
     fn read(&mut self, call: &mut Call) -> Progress<AgentSelf> {
         Ok(match self.authorise(call)? {
             Ok(()) => AgentSelf::Read(
-                self.agent.process.as_ref().unwrap().info(&self.cluster, self.now).into(),
+                self.agent
+                    .process
+                    .as_ref()
+                    .unwrap()
+                    .info(&self.setup, &self.cluster, self.now)
+                    .into(),
             ),
             Err(Refusal::Gone) => AgentSelf::Failed(problem(Reason::AgentUnreachable)),
             Err(Refusal::Denied) => AgentSelf::Denied(problem(Reason::AgentDenied)),

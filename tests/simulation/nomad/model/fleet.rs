@@ -28,15 +28,8 @@ pub fn nomad_ttl(hosts: u64) -> RangeInclusive<Ms> {
     least..=2 * least
 }
 
-/// With no `splay`, each host derives its own from its TTL. The `outage` lasts from the death of
-/// the old servers until the new ones pass their checks.
-pub fn replace_all_servers(
-    hosts: u64,
-    ttl: RangeInclusive<Ms>,
-    splay: Option<Ms>,
-    outage: Ms,
-) -> Load {
-    let setup = Setup { ttl, splay, ..Setup::default() };
+/// The `outage` lasts from the death of the old servers until the new ones pass their checks.
+pub fn replace_all_servers(hosts: u64, setup: &Setup, outage: Ms) -> Load {
     let (mut pushes, mut requests, mut slowest_join) = (BTreeMap::new(), BTreeMap::new(), 0);
     for seed in 0..hosts {
         let mut world = World::new(setup.clone(), seed);

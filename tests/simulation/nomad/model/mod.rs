@@ -21,6 +21,8 @@ pub struct Setup {
     pub rpc_port: u16,
     pub ttl: RangeInclusive<Ms>,
     pub acls: bool,
+    /// Only the splay depends on it.
+    pub tls: bool,
     /// Like 1.3: it ignores `exec=`, and gives up on a token where a newer one hangs.
     pub old_nomad: bool,
     /// The host has no files, and its client has yet to start. Otherwise it starts out joined.
@@ -47,6 +49,7 @@ impl Default for Setup {
             rpc_port: 4647,
             ttl: 10 * SECOND..=20 * SECOND,
             acls: false,
+            tls: false,
             old_nomad: false,
             first_boot: false,
             shadowed: false,

@@ -18,13 +18,14 @@ use super::node_record::{NodeMonitor, rarely};
 use super::outlook::Outlook;
 use super::rescue::Rescue;
 use super::restart::Restart;
+use super::splay::default_splay;
 use super::survey::Survey;
 use super::{
     Action, AgentSelf, ClientProfile, Closing, Event, HealthCheck, Memory, ProbeResult, RoundId,
     WantedFiles,
 };
 use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
-use crate::model::time::{Clock, secs};
+use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem};
 
 #[derive(Clone, Debug, Default)]
@@ -99,11 +100,9 @@ impl NomadReconciler {
         }
     }
 
-    /// The TTL is at most 20 s up to 500 clients. Beyond that it holds the fleet to 50 heartbeats a
-    /// second, so a sixth of it holds the fleet to at most 500 pushes in the busiest second.
     fn splay(&self) -> Duration {
-        let ttl = self.client.last_ttl;
-        self.fixed_splay.unwrap_or(if ttl > secs(20) { ttl / 6 } else { Duration::ZERO })
+        let uses_tls = self.client.uses_rpc_tls();
+        self.fixed_splay.unwrap_or_else(|| default_splay(self.client.last_ttl, uses_tls))
     }
 
     /// A late heartbeat leaves no time for a splay. It needs none, because the heartbeats of a fleet

@@ -18,7 +18,7 @@ impl NomadReconciler {
         let is_rescuing = self.rescue.is_under_way();
         let is_in_doubt = self.client.is_late() || self.failure_detector.is_probe_slow(clock);
         // A server's own client uses no socket, and those to its peers' RPC port belong to Raft.
-        if !inputs.may_act || self.client.profile().is_server || !(is_rescuing || is_in_doubt) {
+        if !inputs.may_act || self.client.is_server() || !(is_rescuing || is_in_doubt) {
             return self.dead_servers.forget();
         }
         if actions.iter().any(|it| matches!(it, Action::ReadSelf | Action::Push(_) | Action::Wake))
