@@ -78,6 +78,7 @@ fn main() {
         eprintln!("running {}", scenario.name);
         let lab = lab::in_isolation(&[scenario.name, form], "");
         fs::copy(lab.path().join("rows.json"), samples_of(scenario)).unwrap();
+        keep_logs(lab.path(), &folder.join(scenario.name));
     };
     std::thread::scope(|scope| {
         for scenario in patient {
@@ -91,5 +92,16 @@ fn main() {
     let rows: Vec<Row> =
         saved.flat_map(|json| serde_json::from_slice::<Vec<Row>>(&json).unwrap()).collect();
     fs::write(folder.join("performance.svg"), report::plot(&rows)).unwrap();
-    println!("{}\nThe samples and the plot are in {}", report::table(&rows), folder.display());
+    println!("{}\nThe samples, logs and plot are in {}", report::table(&rows), folder.display());
+}
+
+/// They explain a slow trial.
+fn keep_logs(lab: &Path, folder: &Path) {
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir(folder).unwrap();
+    for entry in fs::read_dir(lab).unwrap().map(Result::unwrap) {
+        if entry.path().extension().is_some_and(|ending| ending == "log") {
+            fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
+        }
+    }
 }
