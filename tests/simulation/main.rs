@@ -2,6 +2,7 @@
 //! simulated time. Each kind of agent has a folder.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stderr)]
 
+mod consul_agent;
 mod harness;
 mod nomad;
 mod swarm;

@@ -43,6 +43,7 @@ pub enum Rule {
     RestartsSparingly,
     ClosesOnlyTheDead,
     NoLeaveOfALiveSwarm,
+    JoinsOnlyItsCluster,
     OneOwner,
     NoLostReload,
     OneSelection,

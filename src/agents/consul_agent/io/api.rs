@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU16;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::{Method, StatusCode};
@@ -12,9 +12,10 @@ use crate::agents::consul_agent::logic::{AgentInfo, Contact, JoinAddress, RECOVE
 use crate::consul::{Consul, reply};
 use crate::model::text::{one_line, url_part};
 use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{Endpoint, Problem, Reason, Secret};
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, Client, ClientSettings, Error, Reply, json};
+use crate::system::lock;
 
 const READ_TIMEOUT: Duration = secs(3);
 /// Just over the time that the agent gives a silent server.
@@ -23,11 +24,14 @@ const JOIN_TIMEOUT: Duration = secs(12);
 pub struct Api {
     consul: Arc<Consul>,
     client: Client,
+    /// Whether this token is an ordinary one. Asking about the recovery token puts an error in the
+    /// agent's log, so it is asked once.
+    judged_token: Mutex<Option<(Secret, bool)>>,
 }
 
 impl Api {
     pub fn new(consul: Arc<Consul>, settings: ClientSettings) -> Self {
-        Self { consul, client: Client::new(settings) }
+        Self { consul, client: Client::new(settings), judged_token: Mutex::default() }
     }
 
     /// Also says whether the agent may be a new process.
@@ -68,9 +72,18 @@ impl Api {
 
     /// The servers know every token but the agent's own recovery token.
     async fn has_ordinary_token(&self) -> bool {
+        let Ok(Some(token)) = self.client.token().await else { return true };
+        let known = lock(&self.judged_token).clone().filter(|(judged, _)| *judged == token);
+        if let Some((_, is_ordinary)) = known {
+            return is_ordinary;
+        }
         let call = Call::get("/v1/acl/token/self?stale").within(secs(1));
-        self.client.settings.token.is_none()
-            || self.client.call(call).await.is_ok_and(|reply| reply.status.is_success())
+        let Ok(reply) = self.client.call(call).await else { return false };
+        let is_ordinary = reply.status.is_success();
+        if is_ordinary || reply.status.is_client_error() {
+            *lock(&self.judged_token) = Some((token, is_ordinary));
+        }
+        is_ordinary
     }
 
     pub async fn join(&self, server: &Endpoint) -> Result<(), Problem> {

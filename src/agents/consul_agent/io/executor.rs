@@ -74,7 +74,7 @@ impl ConsulAgentExecutor {
                 count += 1;
                 self.metrics.connection_closed();
                 let what = if socket.is_dial { "dial" } else { "connection" };
-                tracing::info!(%server, "closed the Consul agent's {what} to a dead server");
+                tracing::warn!(%server, "closed the Consul agent's {what} to a dead server");
             });
             if let Err(why) = outcome {
                 tracing::debug!(%server, "cannot close connections: {why}");

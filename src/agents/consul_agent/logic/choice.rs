@@ -109,25 +109,28 @@ pub fn eligible(probes: &[Probe], knows_no_server: bool) -> Result<Vec<&Candidat
     let mut leaders: Vec<&Endpoint> = pool.iter().filter_map(|probe| probe.leader()).collect();
     leaders.sort();
     leaders.dedup();
-    let chosen = match leaders[..] {
-        [leader] => with(ProbeResult::Ready(leader.clone())),
-        [_, _, ..] => {
-            let message = format!("the servers found have several leaders: {}", some_of(leaders));
-            return Err(Problem::new(Reason::SeveralClusters, message)
-                .hint("Stop the stray servers, or take them out of fallback and retry_join."));
-        }
-        // New servers that hear of the old ones from this agent wait for them, and never bootstrap.
-        [] if !with(ProbeResult::Leaderless).is_empty() => {
-            let servers = with(ProbeResult::Leaderless).into_iter().map(|it| it.candidate.rpc());
-            let message = format!("no leader at {}", some_of(servers));
-            return Err(Problem::new(Reason::NoLeader, message).hint(NO_LEADER_HINT));
-        }
-        // For the same reason, a server that may have no leader waits until the old are forgotten.
-        [] if !with(ProbeResult::PortOpen).is_empty() && !knows_no_server => Vec::new(),
-        [] => match with(ProbeResult::PortOpen) {
-            open if open.is_empty() => return Err(nothing_found(probes)),
-            open => open,
-        },
+    if leaders.len() > 1 {
+        let message = format!("the servers found have several leaders: {}", some_of(leaders));
+        return Err(Problem::new(Reason::SeveralClusters, message)
+            .hint("Stop the stray servers, or take them out of fallback and retry_join."));
+    }
+    let ready = leaders.first().map_or(Vec::new(), |&one| with(ProbeResult::Ready(one.clone())));
+    let (leaderless, open) = (with(ProbeResult::Leaderless), with(ProbeResult::PortOpen));
+    // A stray server may lead itself while the real ones are still electing, so it takes a majority.
+    let chosen = if ready.len() > leaderless.len() {
+        ready
+    } else if !leaderless.is_empty() {
+        // New servers that hear of the old ones from this agent wait for them, and do not bootstrap.
+        let servers = some_of(leaderless.iter().map(|probe| probe.candidate.rpc()));
+        let message = format!("no leader at {servers}");
+        return Err(Problem::new(Reason::NoLeader, message).hint(NO_LEADER_HINT));
+    } else if open.is_empty() {
+        return Err(nothing_found(probes));
+    } else if knows_no_server {
+        open
+    } else {
+        // These may have no leader either, so they wait until the old servers are forgotten.
+        Vec::new()
     };
     Ok(chosen.into_iter().map(|probe| &probe.candidate).collect())
 }
@@ -183,6 +186,7 @@ mod tests {
             (vec![gone(), ready("b"), PortOpen], "b", "b"),
             (vec![gone(), ready("b"), ready("c")], "several_clusters", "several_clusters"),
             (vec![gone(), Leaderless, PortOpen], "no_leader", "no_leader"),
+            (vec![gone(), Leaderless, ready("c")], "no_leader", "no_leader"),
             (vec![gone(), PortOpen, OtherDatacenter], "", "b"),
             (vec![gone(), OtherDatacenter], "servers_unreachable", "servers_unreachable"),
             (vec![ready("a"), ready("b")], "", "a"),

@@ -46,7 +46,7 @@ pub struct Situation<'a> {
 pub struct Restart {
     phase: Phase,
     budget: DisruptionBudget,
-    /// The agent has not reached a leader since we restarted it.
+    /// The agent has not reached a server since we restarted it.
     was_restarted: bool,
     cause_since: Option<Instant>,
     need: Option<Problem>,
@@ -71,7 +71,7 @@ impl Restart {
         splay: Duration,
         clock: &mut Clock,
     ) -> Option<Action> {
-        if matches!(situation.agent.contact(), Some(Contact::Leader(_))) {
+        if matches!(situation.agent.contact(), Some(Contact::Leader(_) | Contact::Leaderless)) {
             (self.was_restarted, self.error) = (false, None);
         }
         let cause = self.cause(situation);

@@ -1,0 +1,46 @@
+//! A Consul client agent whose servers fail, and are replaced.
+
+mod agent;
+mod executor;
+mod faults;
+mod rules;
+mod sabotage;
+mod world;
+
+use faults::{Change, Discovery, Site};
+use world::World;
+
+use crate::harness::schedules::{assert_share, run_all};
+use crate::harness::{MINUTE, SECOND};
+
+#[test]
+fn every_schedule_keeps_every_rule() {
+    let logs = run_all(600, |seed, is_traced| World::run_seed(seed, None, is_traced));
+    assert_share(logs.iter().map(|log| log.joins > 0), 4, "a join");
+    assert_share(logs.iter().map(|log| log.closes > 0), 30, "a closed connection");
+    assert_share(logs.iter().map(|log| log.restarts > 0), 30, "a restart");
+    assert_share(logs.iter().map(|log| log.strays_probed > 0), 30, "a stray server in a search");
+}
+
+#[test]
+fn black_holed_servers_are_left_within_5_s_of_the_new_leader() {
+    run_all(100, |seed, is_traced| {
+        let mut world = World::new(seed, Site::plain(Discovery::Fallback), is_traced);
+        let (replaced_at, elects_in) = (10 * SECOND + seed * 31, seed % 10 * SECOND);
+        world.changes.add(replaced_at, Change::Replace { is_silent: true, elects_in });
+        world.run_until(replaced_at + elects_in + 5 * SECOND)?;
+        assert!(world.reaches_leader());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_host_among_10_000_seldom_troubles_the_servers() {
+    let site = Site { members: 10_000, ..Site::plain(Discovery::Fallback) };
+    let mut world = World::new(1, site, false);
+    world.run_until(10 * MINUTE).unwrap();
+    assert!((30..=35).contains(&world.log.checks) && world.log.searches == 0);
+    world.changes.add(world.now + 1, Change::Replace { is_silent: true, elects_in: 60 * MINUTE });
+    world.run_until(20 * MINUTE).unwrap();
+    assert!((8..=12).contains(&world.log.searches), "{}", world.log.searches);
+}

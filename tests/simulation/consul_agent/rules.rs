@@ -1,0 +1,77 @@
+//! What must hold at every turn.
+
+use rejoin::agents::consul_agent::logic::{Action, JoinAddress};
+use rejoin::engine::{Describe, Effect};
+
+use super::agent::{STRAY, server_at};
+use super::faults::{Discovery, Stray};
+use super::world::{RESTART_INTERVAL, World};
+use crate::harness::Rule::*;
+use crate::harness::{Checked, Ms, SECOND, require};
+
+/// A check that hung, the pause after it, and the next one, each with late calls and replies.
+const TO_NOTICE: Ms = 10 * SECOND;
+
+impl World {
+    pub(super) fn check_action(&mut self, action: &Action) -> Checked {
+        let now = self.now;
+        let is_still = !self.state.is_paused || action.info().effect == Effect::None;
+        require(is_still, StillWhilePaused, "changed something while paused", now)?;
+        if matches!(action, Action::Join(_) | Action::CloseConnections(_) | Action::Restart) {
+            let was_cut_off = now <= self.cut_off_at + TO_NOTICE;
+            require(was_cut_off, LeaveHealthyAlone, "disturbed a healthy agent", now)?;
+        }
+        match action {
+            Action::CloseConnections(servers) => {
+                let mut servers = servers.iter().map(|it| server_at(&it.host).unwrap());
+                let was_dead = |server: usize| {
+                    let until = self.servers.all[server].down_until;
+                    until > 0 && now <= until.saturating_add(TO_NOTICE)
+                };
+                require(servers.all(was_dead), ClosesOnlyTheDead, "closed a live connection", now)
+            }
+            Action::Restart => {
+                let site = self.site;
+                let can_help = site.is_join_denied || site.discovery == Discovery::Cloud;
+                let last = self.restarted_at.replace(now);
+                let is_spaced = last.is_none_or(|at| now >= at + RESTART_INTERVAL);
+                let is_fair = site.may_restart && can_help && is_spaced;
+                require(is_fair, RestartsSparingly, "restarted needlessly or too soon", now)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For the moment at which an action reaches the agent or its file.
+    pub(super) fn check_effect(&self, action: &Action) -> Checked {
+        let now = self.now;
+        match action {
+            Action::Join(address) => {
+                let server = server_at(&address.host).unwrap();
+                // Consul itself refuses a server of another datacenter.
+                let is_stray =
+                    server == STRAY && self.stray.is_some_and(|it| it != Stray::OtherDatacenter);
+                require(!is_stray, JoinsOnlyItsCluster, "joined a stray server", now)?;
+                let is_old = |known: &usize| !self.servers.present().contains(known);
+                let spoils_bootstrap = self.servers.present().contains(&server)
+                    && now < self.servers.first_elected_at
+                    && self.agent.known.iter().any(is_old);
+                let what = "told unelected servers of the old ones";
+                require(!spoils_bootstrap, JoinsOnlyItsCluster, what, now)
+            }
+            Action::SyncFile(wanted) if !wanted.keeps_existing => {
+                let is_server = |entry: &JoinAddress| server_at(&entry.host).is_some();
+                require(wanted.entries.iter().any(is_server), NoEmptyList, "wrote no server", now)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_status(&self) -> Checked {
+        let is_ready = self.daemon.as_ref().is_some_and(|daemon| daemon.status.state.is_ready());
+        // A large pool's hosts check less often.
+        let spread = Ms::from(self.site.members) * SECOND / 500;
+        let is_honest = !is_ready || self.now <= self.joined_at + TO_NOTICE + spread;
+        require(is_honest, JoinedMeansProven, "reported joined without a leader", self.now)
+    }
+}

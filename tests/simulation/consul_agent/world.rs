@@ -1,0 +1,288 @@
+//! One host with a Consul client agent and rejoin.
+
+use std::fmt;
+
+use fastrand::Rng;
+use rejoin::agents::consul_agent::logic::{
+    Action, ConsulAgentReconciler, Event, JoinAddress, Options,
+};
+use rejoin::engine::{ActionId, DisruptionBudget, TargetSettings, Wakeup};
+use rejoin::model::time::millis;
+use rejoin::model::{Host, Selector, ServerSet, State};
+
+use super::agent::{Agent, Servers, rpc_address, server_at};
+use super::faults::{Change, Discovery, Site, Stray, random_changes};
+use super::sabotage::{Saboteur, Vice};
+use crate::harness::consul::{Behaviour, Consul};
+use crate::harness::daemon::{Daemon, StateDisk};
+use crate::harness::timeline::{Timeline, delay};
+use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, instant, require};
+
+pub const NAME: &str = "consul.example";
+pub const RESTART_INTERVAL: Ms = 3 * MINUTE;
+const FAULTS_LAST: Ms = 100 * SECOND;
+/// Covers gossip, a slept-through long poll and the longest backoffs.
+const TO_CONVERGE: Ms = 3 * MINUTE;
+const TICK: Ms = 500;
+
+/// A call takes effect when it arrives, and its reply takes time too.
+enum Message {
+    Call(ActionId, Action),
+    Reply(ActionId, Event),
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub checks: usize,
+    pub searches: usize,
+    pub strays_probed: usize,
+    pub joins: usize,
+    pub closes: usize,
+    pub restarts: usize,
+}
+
+pub struct World {
+    pub now: Ms,
+    pub site: Site,
+    pub changes: Timeline<Change>,
+    pub servers: Servers,
+    pub stray: Option<Stray>,
+    pub agent: Agent,
+    pub daemon: Option<Daemon<Saboteur>>,
+    pub state: StateDisk,
+    pub file: Option<(Vec<JoinAddress>, Ms)>,
+    pub is_folder_broken: bool,
+    pub restarted_at: Option<Ms>,
+    /// The last moments at which the agent did, and did not, reach a leader.
+    pub joined_at: Ms,
+    pub cut_off_at: Ms,
+    pub log: Log,
+    rng: Rng,
+    vice: Option<Vice>,
+    is_traced: bool,
+    messages: Timeline<Message>,
+    next_tick: Ms,
+    gossip_gives_up_after: Ms,
+    consul: Consul,
+    /// How the catalog behaves while the agent has a server, and what the watch sees now.
+    behaviour: Behaviour,
+    shown: (Behaviour, usize),
+}
+
+impl World {
+    /// A host whose agent is joined.
+    pub fn new(seed: u64, site: Site, is_traced: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = Self {
+            now: 0,
+            site,
+            changes: Timeline::default(),
+            servers: Servers::default(),
+            stray: None,
+            agent: Agent { is_running: true, ..Agent::default() },
+            daemon: None,
+            state: StateDisk::default(),
+            file: None,
+            is_folder_broken: false,
+            restarted_at: None,
+            joined_at: 0,
+            cut_off_at: 0,
+            log: Log::default(),
+            gossip_gives_up_after: rng.u64(15 * SECOND..40 * SECOND),
+            rng,
+            vice: None,
+            is_traced,
+            messages: Timeline::default(),
+            next_tick: 0,
+            consul: Consul::default(),
+            behaviour: Behaviour::Sound,
+            shown: (Behaviour::Sound, 0),
+        };
+        world.trace(&site);
+        world.servers.replace(false, 0, 0);
+        world.agent.join(&world.servers, 0);
+        world.changes.add(0, Change::RejoinRuns(true));
+        world
+    }
+
+    /// Runs a seed's schedule of faults, and the recovery after it.
+    pub fn run_seed(seed: u64, vice: Option<Vice>, is_traced: bool) -> Result<Log, Violation> {
+        let mut rng = Rng::with_seed(seed);
+        let mut world = Self { vice, ..Self::new(rng.u64(..), Site::random(&mut rng), is_traced) };
+        world.changes = random_changes(&mut rng, FAULTS_LAST);
+        world.changes.add(0, Change::RejoinRuns(true));
+        world.run_until(FAULTS_LAST)?;
+        let needs_restart = world.site.is_join_denied || world.site.discovery == Discovery::Cloud;
+        let end = FAULTS_LAST + TO_CONVERGE + if needs_restart { RESTART_INTERVAL } else { 0 };
+        while !world.has_converged() {
+            require(world.now < end, Rule::Converges, "did not converge", world.now)?;
+            world.run_until(world.now + SECOND)?;
+        }
+        Ok(world.log)
+    }
+
+    fn has_converged(&self) -> bool {
+        let entries = self.file.iter().flat_map(|(entries, _)| entries);
+        entries.filter_map(|entry| server_at(&entry.host)).eq(self.servers.present())
+            && self.daemon.as_ref().is_some_and(|daemon| daemon.status.state == State::Joined)
+            && self.reaches_leader()
+    }
+
+    fn has_server(&self) -> bool {
+        self.agent.known.first().is_some_and(|server| self.servers.is_up(*server, self.now))
+    }
+
+    pub fn reaches_leader(&self) -> bool {
+        self.has_server() && self.servers.has_leader(self.now)
+    }
+
+    fn trace(&self, what: &dyn fmt::Debug) {
+        if self.is_traced {
+            eprintln!("{:>7} ms  {what:?}", self.now);
+        }
+    }
+
+    fn delay(&mut self) -> Ms {
+        if self.site.has_late_calls { delay(&mut self.rng) } else { 2 }
+    }
+
+    pub fn run_until(&mut self, end: Ms) -> Checked {
+        loop {
+            let daemon_due = self.daemon.as_ref().map_or(NEVER, Daemon::due);
+            let due = self.changes.due().min(self.messages.due()).min(daemon_due);
+            self.now = due.min(self.next_tick).min(end + 1);
+            if self.now > end {
+                self.now = end;
+                return Ok(());
+            }
+            if self.now == self.changes.due() {
+                let change = self.changes.pop();
+                self.apply(change);
+            } else if self.now == self.next_tick {
+                self.next_tick += TICK;
+                self.tick();
+            } else if self.now == self.messages.due() {
+                self.deliver()?;
+            } else if let Some(daemon) = &mut self.daemon {
+                let wakeup =
+                    daemon.step(&mut self.consul, &mut self.state, self.now, &mut self.rng);
+                wakeup.map_or(Ok(()), |wakeup| self.turn(wakeup))?;
+            }
+            *if self.reaches_leader() { &mut self.joined_at } else { &mut self.cut_off_at } =
+                self.now;
+        }
+    }
+
+    fn deliver(&mut self) -> Checked {
+        match self.messages.pop() {
+            Message::Call(id, action) if self.state.holds_up(&action, self.now) => {
+                self.messages.add(self.state.hung_until, Message::Call(id, action));
+            }
+            Message::Call(id, action) => {
+                let (event, takes) = self.execute(action)?;
+                let at = self.now + takes.max(self.delay());
+                self.messages.add(at, Message::Reply(id, event));
+            }
+            Message::Reply(id, event) => {
+                self.trace(&format_args!("  {event}"));
+                self.turn(Wakeup::ActionEnded(id, event))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
+        let daemon = self.daemon.as_mut().unwrap();
+        for (id, action) in daemon.turn(wakeup, &self.state, true, self.now, &mut self.rng)? {
+            self.trace(&action);
+            self.check_action(&action)?;
+            let at = self.now + self.delay();
+            self.messages.add(at, Message::Call(id, action));
+        }
+        self.check_status()
+    }
+
+    /// What the agent does by itself, and what a watch through it then sees.
+    fn tick(&mut self) {
+        let Self { agent, servers, now, site, .. } = self;
+        agent.gossip(servers, self.gossip_gives_up_after, *now);
+        if let Some(hosts) = &agent.retrying {
+            let is_own = matches!(site.discovery, Discovery::OwnRetryJoin | Discovery::Cloud);
+            let leads_to = |server, host: &Host| server_at(host).is_none_or(|it| it == server);
+            let is_found = |server| is_own || hosts.iter().any(|host| leads_to(server, host));
+            if servers.present().any(|server| servers.is_up(server, *now) && is_found(server)) {
+                agent.retrying = None;
+                agent.join(servers, *now);
+            }
+        }
+        let behaviour = if self.reaches_leader() { self.behaviour } else { Behaviour::Failing };
+        if self.shown != (behaviour, self.servers.all.len()) {
+            self.shown = (behaviour, self.servers.all.len());
+            self.consul.list_only(&self.servers.present().map(rpc_address).collect());
+            self.consul.behave(behaviour);
+            self.daemon.iter_mut().for_each(|daemon| daemon.consul_changed(self.now));
+        }
+    }
+
+    fn apply(&mut self, change: Change) {
+        self.trace(&change);
+        let (now, present) = (self.now, self.servers.present());
+        match change {
+            Change::Replace { is_silent, elects_in } => {
+                self.servers.replace(is_silent, now, now + elects_in);
+            }
+            Change::Outage { is_silent, lasts } => {
+                present.for_each(|server| self.servers.stop(server, is_silent, now, now + lasts));
+            }
+            Change::OneServerFails { lasts } => {
+                self.servers.stop(present.start, true, now, now + lasts);
+            }
+            Change::LoseLeader { lasts } => self.servers.leaderless_until = now + lasts,
+            // A server that will not be questioned is told apart only by the agent's own check.
+            Change::Stray(stray) if self.site.is_rpc_mute => {
+                self.stray = stray.and(Some(Stray::OtherDatacenter));
+            }
+            Change::Stray(stray) => self.stray = stray,
+            Change::Catalog(behaviour) => self.behaviour = behaviour,
+            Change::AgentRuns(true) if self.agent.is_running => {}
+            Change::AgentRuns(true) => self.start_agent(),
+            Change::AgentRuns(false) => self.agent = Agent::default(),
+            Change::RejoinRuns(true) if self.daemon.is_some() => {}
+            Change::RejoinRuns(true) => self.start_rejoin(),
+            Change::RejoinRuns(false) => (self.daemon, self.messages) = Default::default(),
+            Change::Paused(is_paused) => self.state.is_paused = is_paused,
+            Change::FolderBroken(is_broken) => self.is_folder_broken = is_broken,
+            Change::DiskHangs { lasts } => self.state.hung_until = now + lasts,
+        }
+    }
+
+    pub fn start_agent(&mut self) {
+        let entries = self.file.iter().flat_map(|(entries, _)| entries);
+        let retrying = Some(entries.map(|entry| entry.host.clone()).collect());
+        self.agent =
+            Agent { is_running: true, known: Vec::new(), retrying, has_new_connection: true };
+    }
+
+    fn start_rejoin(&mut self) {
+        let Site { discovery, may_restart, .. } = self.site;
+        let real = ConsulAgentReconciler::new(Options {
+            fallback: NAME
+                .parse()
+                .into_iter()
+                .filter(|_| discovery == Discovery::Fallback)
+                .collect(),
+            has_commands: discovery == Discovery::Command,
+            closes_connections: true,
+            restarts: DisruptionBudget::new(
+                may_restart.then_some(millis(RESTART_INTERVAL)),
+                self.restarted_at.map(|at| instant(at + RESTART_INTERVAL)),
+            ),
+            ..Options::default()
+        });
+        let target = TargetSettings::new("consul_agent", "consul_agent", Selector::new("consul"));
+        let leftovers =
+            self.state.leftovers(ServerSet::default(), self.file.as_ref().map(|it| it.1));
+        let saboteur = Saboteur { real, vice: self.vice };
+        self.daemon = Some(Daemon::start(target, saboteur, leftovers, self.now));
+    }
+}
