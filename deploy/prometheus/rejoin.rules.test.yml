@@ -301,6 +301,79 @@ tests:
         exp_samples:
           - { labels: '{alertname="RejoinConfigRefused", datacenter="dc1", node="a"}', value: 1 }
 
+  - name: a fleet that discovery drops pages until one host is back, and one that shrinks does not
+    interval: 1m
+    input_series:
+      - { series: 'up{datacenter="dc2", node="c", job="rejoin"}', values: 1x200 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x4 stale _x174 1x20 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="b", target="nomad"}', values: 1x4 stale }
+      - { series: 'rejoin_joined{datacenter="dc2", node="c", target="nomad"}', values: 1x200 }
+      - { series: 'rejoin_joined{datacenter="dc2", node="d", target="nomad"}', values: 1x4 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 179m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetVanished", datacenter="dc1", target="nomad"}', value: 1 }
+      - expr: *firing
+        eval_time: 181m
+        exp_samples: []
+    alert_rule_test:
+      - alertname: RejoinFleetVanished
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, datacenter: dc1, target: nomad }
+            exp_annotations:
+              summary: Every nomad host in dc1 has vanished from Prometheus
+              description: There were up to 2 in the last day, and no other alert can see them. Look at Consul's servers first.
+              runbook_url: docs/runbook.md#rejoinfleetvanished
+
+  - name: sidecars that stop answering page once, and still page when discovery drops them
+    interval: 1m
+    input_series:
+      - { series: 'up{datacenter="dc1", node="a", job="rejoin"}', values: 1x4 0x14 stale }
+      - { series: 'up{datacenter="dc1", node="b", job="rejoin"}', values: 1x4 0x14 stale }
+      - { series: 'up{datacenter="dc1", node="c", job="rejoin"}', values: 1x4 0x14 stale }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x4 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetSidecarsDown", datacenter="dc1"}', value: 1 }
+      - expr: *firing
+        eval_time: 28m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetVanished", datacenter="dc1", target="nomad"}', value: 1 }
+
+  - name: a Prometheus that never had a host pages nobody
+    interval: 1m
+    input_series:
+      - { series: 'up{datacenter="dc1", node="a", job="node"}', values: 1x40 }
+    promql_expr_test:
+      - expr: count by (alertname, severity) (ALERTS)
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="RejoinNoHosts", severity="warning"}', value: 1 }
+
+  - name: stranded Consul agents page once, although their Nomad clients still heartbeat
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin"}', values: 1x40 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="consul_agent"}', values: 0x40 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="b", target="consul_agent"}', values: 0x40 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="c", target="consul_agent"}', values: 0x40 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x40 }
+      - { series: 'rejoin_problem{datacenter="dc1", node="a", target="nomad", reason="consul_agent_stranded"}', values: 1x40 }
+      - { series: 'rejoin_problem{datacenter="dc1", node="a", target="nomad", reason="consul_unreachable"}', values: 1x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetNotJoined", datacenter="dc1", target="consul_agent"}', value: 1 }
+          - { labels: '{alertname="RejoinListHeld", datacenter="dc1", node="a", target="nomad"}', value: 1 }
+
   - name: no host is found
     interval: 1m
     input_series:

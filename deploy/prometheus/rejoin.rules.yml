@@ -9,10 +9,13 @@
 groups:
   - name: rejoin
     rules:
+      - record: datacenter_target:rejoin_hosts:count
+        expr: count by (datacenter, target) (rejoin_joined)
+
       # How many hosts are "many": a quarter of the fleet. At least 3, so that one host of a small
       # fleet keeps its own alert, and at most 50, so that a large fleet cannot raise hundreds.
       - record: datacenter_target:rejoin_many_hosts:threshold
-        expr: clamp(count by (datacenter, target) (rejoin_joined) / 4, 3, 50)
+        expr: clamp(datacenter_target:rejoin_hosts:count / 4, 3, 50)
 
       # The reasons that keep Consul's list from reaching the file. The reason is dropped, so that
       # a change from one to another does not reset an alert's timer.
@@ -167,6 +170,21 @@ groups:
           summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} see a {{ $labels.certificate }} certificate with under 2 days left"
           description: "Once it has expired, they cannot connect to their servers. Renew it now."
           runbook_url: docs/runbook.md#rejoincertificateexpiressoon
+
+      # Prometheus finds its hosts in Consul. When Consul's servers are replaced, the catalog is
+      # empty, and every other alert resolves.
+      - alert: RejoinFleetVanished
+        expr: |
+          max_over_time(datacenter_target:rejoin_hosts:count[1d])
+            unless datacenter_target:rejoin_hosts:count
+            unless on (datacenter) ALERTS{alertname="RejoinFleetSidecarsDown", alertstate="firing"}
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Every {{ $labels.target }} host in {{ $labels.datacenter }} has vanished from Prometheus"
+          description: "There were up to {{ $value }} in the last day, and no other alert can see them. Look at Consul's servers first."
+          runbook_url: docs/runbook.md#rejoinfleetvanished
 
       # The rest concern a whole sidecar, so they have no target.
 

@@ -168,11 +168,44 @@ fn a_long_poll_to_a_silent_server_does_not_hide_that_the_agent_is_stranded() {
         server[0].list_server("127.0.0.20", "passing");
         let agent = site.client(&format!("retry_join = [{:?}]\n{QUICK_GOSSIP}", OLD[0]));
         until("a leader", || !leader(&agent).is_empty());
-        let rejoin = Rejoin::nomad(lab, "");
+        let rejoin = Rejoin::nomad(lab, "[swarm]\nsocket = 'no-docker.sock'");
         lab.await_drop_in(&["127.0.0.20"]);
         holds_for(1, "the long poll is quiet", || !rejoin.has("consul_unreachable"));
         lab.black_hole(OLD[0]);
         // The agent's own keep-alive would end the poll 40 s after it connected.
         rejoin.await_status(25, "the cause", |it| reasons(it).contains(&"consul_agent_stranded"));
+        let swarm = r#"rejoin_problem{reason="consul_agent_stranded",target="swarm"} 1"#;
+        until("Swarm to say so too", || rejoin.get("/metrics").body.contains(swarm));
+    });
+}
+
+#[test]
+#[ignore = "starts three agents; run make test-system"]
+fn an_ordinary_token_cannot_join_and_the_recovery_token_needs_no_certificate() {
+    lab(&["consul", "openssl"], |lab| {
+        let site = Site::locked(lab);
+        let old = site.servers(&OLD[..1]);
+        site.point_name_at(&OLD[..1]);
+        let agent = site.client(&format!("retry_join = [\"{NAME}:9301\"]\n{QUICK_GOSSIP}"));
+        lab.write("token", old[0].token(r#"agent_prefix "" { policy = "write" }"#).secret);
+        // Over plain HTTP, rejoin has no certificate with which to question a server.
+        lab.configure(&format!(
+            "[consul_agent]\nfile = '{DROP_IN}'\ntoken_file = 'token'\nport = 9301"
+        ));
+        let rejoin = Rejoin::start(lab);
+        rejoin.await_status(60, "the agent's ID", |target| target["node_id"].is_string());
+        site.await_drop_in(&["127.0.0.2:9301"]);
+        until("the warning", || rejoin.warning("cannot_push").is_some());
+
+        drop(old);
+        until("the agent to give up", || is_stranded(&agent));
+        let _new = site.servers(&NEW[..1]);
+        site.point_name_at(&NEW[..1]);
+        rejoin.await_problem("agent_denied", "refused the token");
+        assert!(rejoin.has("consul_agent_stranded") && is_stranded(&agent));
+        lab.write("token", RECOVERY_TOKEN);
+        rejoin.await_health(200, "consul_agent: joined");
+        site.await_drop_in(&["127.0.0.5:9301"]);
+        until("the warning to end", || rejoin.warning("cannot_push").is_none());
     });
 }

@@ -121,6 +121,21 @@ fn a_reinstall_with_consul_down_keeps_the_list_that_a_purge_left() {
 }
 
 #[test]
+fn a_purge_and_a_reinstall_with_consul_down_keep_consuls_list() {
+    lab(&[], |lab| {
+        let (file, list) = ("root/etc/consul.d/00-rejoin.hcl", "retry_join = [\"10.0.0.1\"]\n");
+        lab.write(file, format!("# Written by rejoin\n{list}"));
+        lab.write("state/consul_agent.servers.json", "");
+        purge(lab);
+        lab.configure(&format!(
+            "[consul]\naddress = '127.0.0.1:1'\n[consul_agent]\nfile = '{file}'"
+        ));
+        lab.rejoin(&["once"]).says("agent_unreachable");
+        assert!(lab.read(file).starts_with("# Left by rejoin") && lab.read(file).ends_with(list));
+    });
+}
+
+#[test]
 fn a_purge_keeps_what_the_operator_wrote() {
     lab(&[], |lab| {
         let own = "# mine\n\"exec=/bin/cat /srv/nomad.ips\",\n";

@@ -61,7 +61,7 @@ impl JoinFile {
 fn without_credentials(text: &str) -> String {
     let is_plain = |line: &str| {
         let line = line.trim().trim_end_matches(',');
-        line.starts_with("# Written by rejoin")
+        ["# Written by rejoin", "# Left by rejoin"].iter().any(|header| line.starts_with(header))
             || ["{", "}", "]", "retry_join = [", "\"retry_join\": ["].contains(&line)
             || line.trim_matches('"').parse::<JoinAddress>().is_ok()
     };
