@@ -64,6 +64,9 @@ impl<'a> Site<'a> {
             listed.as_array().is_some_and(|all| all.len() >= ips.len())
         });
         if self.is_locked {
+            until("the servers to leave their legacy ACL mode", || {
+                servers.iter().all(|server| server.call("GET", "acl/policies", "").code == 200)
+            });
             servers[0].token_with_secret(&shipped("deploy/policies/consul-agent.hcl"), READ_TOKEN);
         }
         servers
