@@ -2,13 +2,15 @@
 
 use std::io;
 
+use rustix::process::{geteuid, getpid};
 use rustix::thread::{
     CapabilitySet, capabilities, remove_capability_from_bounding_set, set_capabilities,
     set_no_new_privs,
 };
 
+/// It asks about the main thread, because the calling one may have started a command.
 pub fn has_net_admin() -> bool {
-    capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::NET_ADMIN))
+    capabilities(Some(getpid())).is_ok_and(|held| held.effective.contains(CapabilitySet::NET_ADMIN))
 }
 
 /// Takes it from the calling thread for good, and so from every program that this thread starts.
@@ -23,8 +25,7 @@ pub fn drop_net_admin() -> io::Result<()> {
         return Ok(());
     }
     // A program that root starts gets the whole bounding set, unless it may gain no privileges.
-    if remove_capability_from_bounding_set(CapabilitySet::NET_ADMIN).is_err()
-        && rustix::process::geteuid().is_root()
+    if remove_capability_from_bounding_set(CapabilitySet::NET_ADMIN).is_err() && geteuid().is_root()
     {
         set_no_new_privs(true)?;
     }

@@ -194,5 +194,15 @@ fn a_command_gets_the_capability_only_from_a_root_that_nothing_confines() {
             assert_eq!([has("CapPrm:"), has("CapEff:")], [is_inherited; 2], "{limits:?}");
             assert!(!has("CapInh:") && !has("CapAmb:"), "{limits:?}");
         }
+
+        // A target that starts after a command has run still finds the capability.
+        lab.sh("rm -rf t capabilities state; mkdir nomad.d");
+        let mut daemon = under(CONFINED, lab, "rejoin", &["run"]);
+        let rejoin = Rejoin::spawn(lab, "rejoin", &mut daemon, "127.0.0.1:4649");
+        until("the command to run", || lab.exists("capabilities"));
+        lab.configure_nomad("");
+        rejoin.process.signal(Signal::HUP);
+        rejoin.await_problem("agent_unreachable", "");
+        assert_eq!(rejoin.warning("slow_rescue"), None);
     });
 }
