@@ -43,6 +43,8 @@ test-system: deb
 	-scripts/get-agents $(TOOLS) prometheus-2.34.0 etcd kubelet kube-apiserver
 	-scripts/get-debs $(TOOLS) prometheus docker.io containerd runc \
 		nginx libnginx-mod-stream haproxy
+	-scripts/get-docker $(TOOLS)
+	-scripts/get-released $(TOOLS) $(TARGET)
 	-scripts/get-guest $(TOOLS)
 	cargo test --locked --test suite -- --ignored --test-threads 8
 
@@ -50,7 +52,8 @@ test-system: deb
 # debug build, and measures the release build.
 bench: build
 	scripts/get-agents $(TOOLS) consul nomad
-	-scripts/get-debs $(TOOLS) docker.io containerd runc
+	-scripts/get-debs $(TOOLS) runc
+	-scripts/get-docker $(TOOLS)
 	REJOIN_UNDER_TEST=$(TARGET)/release/rejoin cargo test --locked --bench peers -- $(BENCH)
 ifeq ($(BENCH),)
 	for hosts in 500 1000 3000 10000; do \

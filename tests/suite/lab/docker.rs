@@ -9,8 +9,7 @@ use super::consul::Consul;
 use super::rejoin::{BINARY, Rejoin};
 use super::{Lab, Process, run, until};
 
-pub const NEEDS: &[&str] =
-    &["root", "consul", "dockerd", "containerd", "runc", "curl", "nft", "nsenter"];
+pub const NEEDS: &[&str] = &["root", "consul", "dockerd-26", "runc", "curl", "nft", "nsenter"];
 /// The lab's own address on the bridge, where Consul listens.
 pub const HUB: &str = "10.77.0.254";
 
@@ -18,6 +17,10 @@ pub struct Host<'a> {
     lab: &'a Lab,
     pub name: String,
     pub ip: String,
+    /// The program that `start_docker` runs.
+    pub engine: &'static str,
+    /// What it gets as `daemon.json`.
+    pub settings: Value,
     pub dockerd: Option<Process>,
 }
 
@@ -31,13 +34,26 @@ impl Lab {
             ip link add {name} type veth peer name eth0 netns {name}; ip link set {name} master hub up
             ip -n {name} address add {ip}/24 dev eth0; ip -n {name} link set eth0 up; ip -n {name} link set lo up"
         ));
-        Host { lab: self, name, ip, dockerd: None }
+        let path = |file: &str| self.path(&format!("{name}/{file}"));
+        let settings = json!({
+            "hosts": [format!("unix://{}", path("docker.sock"))],
+            "data-root": path("data"), "exec-root": path("exec"), "pidfile": path("pid"),
+            "iptables": false, "bridge": "none", "storage-driver": "vfs",
+        });
+        Host { lab: self, name, ip, engine: "dockerd-26", settings, dockerd: None }
     }
 
     pub fn docker_host(&self, number: u8) -> Host<'_> {
         let mut host = self.host(number);
         host.start_docker();
         host
+    }
+
+    pub fn docker_hosts<const N: usize>(&self, numbers: [u8; N]) -> [Host<'_>; N] {
+        let mut hosts = numbers.map(|number| self.host(number));
+        hosts.iter_mut().for_each(Host::spawn_docker);
+        hosts.iter().for_each(Host::await_docker);
+        hosts
     }
 
     /// Call it after the first `host`.
@@ -61,21 +77,29 @@ impl Host<'_> {
         command
     }
 
+    /// Makes this host run Debian 12's Docker, which needs `dockerd` and `containerd`.
+    pub fn use_docker_20(&mut self) {
+        self.engine = "dockerd";
+        self.settings["deprecated-key-path"] = self.path("key.json").into();
+    }
+
     pub fn start_docker(&mut self) {
-        let settings = json!({
-            "hosts": [format!("unix://{}", self.path("docker.sock"))],
-            "data-root": self.path("data"), "exec-root": self.path("exec"), "pidfile": self.path("pid"),
-            "deprecated-key-path": self.path("key.json"),
-            "iptables": false, "bridge": "none", "storage-driver": "vfs",
-        });
-        std::fs::write(self.path("daemon.json"), settings.to_string()).unwrap();
+        self.spawn_docker();
+        self.await_docker();
+    }
+
+    pub fn spawn_docker(&mut self) {
+        std::fs::write(self.path("daemon.json"), self.settings.to_string()).unwrap();
         // Its own /run and /opt keep it from finding, or writing to, the machine's containerd.
-        let script = "mount -t tmpfs none /run; mount -t tmpfs none /opt; hostname $0; exec dockerd --config-file daemon.json";
+        let script = "mount -t tmpfs none /run; mount -t tmpfs none /opt; hostname $0; exec $1 --config-file daemon.json";
         let mut command = self.command("unshare");
         self.dockerd = Some(self.lab.spawn(
             &self.name,
-            command.args(["--mount", "--uts", "sh", "-ec", script, &self.name]),
+            command.args(["--mount", "--uts", "sh", "-ec", script, &self.name, self.engine]),
         ));
+    }
+
+    pub fn await_docker(&self) {
         until("dockerd to serve", || !self.state().is_empty());
     }
 

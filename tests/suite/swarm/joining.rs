@@ -4,86 +4,97 @@ use rustix::process::Signal;
 
 use super::{TOKEN_KEY, await_managers_word, list_by_hand};
 use crate::lab::consul::{ACLS, Consul};
-use crate::lab::docker::{HUB, NEEDS};
+use crate::lab::docker::{HUB, Host, NEEDS};
 use crate::lab::nomad::Nomad;
 use crate::lab::rejoin::Rejoin;
-use crate::lab::{holds_for, lab, run, shipped, until};
+use crate::lab::{Lab, holds_for, lab, run, shipped, until};
 use crate::locked_consul;
+
+fn workers_start_before_everything(lab: &Lab, hosts: [Host; 3], version: &str) {
+    let [mut manager, mut first, mut second] = hosts;
+    let tls = locked_consul::tls(lab);
+    let consul_keys =
+        locked_consul::TLS_KEYS.replace("127.0.0.1", HUB).replace("_file = '", "_file = '../");
+    let config =
+        |more: &str| format!("service = 'blue'\n{more}\n{consul_keys}token_file = 'token'");
+    let workers = [
+        first.rejoin(&config("")),
+        second.rejoin(&config("advertise_addr = 'eth0'\nlisten_addr = 'eth0:2399'")),
+    ];
+    let mut wait = lab.spawn("wait", &mut first.cli(&["wait"]));
+    workers[0].await_problem("agent_unreachable", "Docker at");
+    first.start_docker();
+    second.start_docker();
+    workers[0].await_health(503, "swarm: not_joined consul_denied");
+
+    let consul = lab.hub_consul(&format!("{tls}, {ACLS}"));
+    let token = |role: &str| {
+        consul.token(
+            &shipped(&format!("deploy/policies/consul-swarm-{role}.hcl"))
+                .replace("swarm-manager", "blue"),
+        )
+    };
+    let managers = token("manager");
+    lab.write("h1/token", &managers.secret);
+    lab.write("h2/token", token("worker").secret);
+    lab.write("h3/token", token("worker").secret);
+    workers[0].await_problem("token_missing", "rejoin/blue/worker-token does not exist");
+    let publisher = manager.rejoin(&config("publish = true"));
+    manager.start_docker();
+    publisher.await_problem("not_a_manager", "");
+    assert!(manager.get("/version")["Version"].as_str().unwrap().starts_with(version));
+    manager.init();
+    workers.iter().for_each(await_managers_word);
+    manager.await_ready(&first);
+    manager.await_ready(&second);
+    publisher.await_health(200, "swarm: joined");
+    assert_eq!(wait.exit_code(), Some(0));
+    let doctor =
+        run(&mut first.cli(&["doctor"])).expect_code(0).says(&format!("node {}", first.id()));
+    assert!(!doctor.stdout.contains("warning") && !doctor.stdout.contains("skipped"), "{doctor:?}");
+    assert_eq!(workers[0].metric("rejoin_reloads_total{result=\"ok\""), 1.0);
+
+    // Both kinds of token rotate.
+    lab.write("h1/token", token("manager").secret);
+    consul.revoke(&managers);
+    let old = manager.token("Worker");
+    manager.rotate_token();
+    until("the new token", || {
+        consul.call("GET", "kv/rejoin/blue/worker-token?raw", "").body == manager.token("Worker")
+    });
+    let shown =
+        lab.sh("cat rejoin.*.log h*/state/*") + &consul.call("GET", "health/service/blue", "").body;
+    assert!([old, manager.token("Worker")].iter().all(|token| !shown.contains(&token[60..])));
+    for key in crate::lab::rejoin::strings(&consul.call("GET", "kv/?keys", "").json()) {
+        assert!(
+            !consul
+                .call("GET", &format!("kv/{key}?raw"), "")
+                .body
+                .contains(&manager.token("Manager")[60..])
+        );
+    }
+}
 
 #[test]
 #[ignore = "needs root: make test-system"]
 fn workers_that_start_before_everything_join_through_a_locked_consul() {
     lab(NEEDS, |lab| {
-        let [mut manager, mut first, mut second] = [1, 2, 3].map(|number| lab.host(number));
-        let tls = locked_consul::tls(lab);
-        let consul_keys =
-            locked_consul::TLS_KEYS.replace("127.0.0.1", HUB).replace("_file = '", "_file = '../");
-        let config =
-            |more: &str| format!("service = 'blue'\n{more}\n{consul_keys}token_file = 'token'");
-        let workers = [
-            first.rejoin(&config("")),
-            second.rejoin(&config("advertise_addr = 'eth0'\nlisten_addr = 'eth0:2399'")),
-        ];
-        let mut wait = lab.spawn("wait", &mut first.cli(&["wait"]));
-        workers[0].await_problem("agent_unreachable", "Docker at");
-        first.start_docker();
-        second.start_docker();
-        workers[0].await_health(503, "swarm: not_joined consul_denied");
-
-        let consul = lab.hub_consul(&format!("{tls}, {ACLS}"));
-        let token = |role: &str| {
-            consul.token(
-                &shipped(&format!("deploy/policies/consul-swarm-{role}.hcl"))
-                    .replace("swarm-manager", "blue"),
-            )
-        };
-        let managers = token("manager");
-        lab.write("h1/token", &managers.secret);
-        lab.write("h2/token", token("worker").secret);
-        lab.write("h3/token", token("worker").secret);
-        workers[0].await_problem("token_missing", "rejoin/blue/worker-token does not exist");
-        let publisher = manager.rejoin(&config("publish = true"));
-        manager.start_docker();
-        publisher.await_problem("not_a_manager", "");
-        manager.init();
-        workers.iter().for_each(await_managers_word);
-        manager.await_ready(&first);
-        manager.await_ready(&second);
-        publisher.await_health(200, "swarm: joined");
-        assert_eq!(wait.exit_code(), Some(0));
-        let doctor =
-            run(&mut first.cli(&["doctor"])).expect_code(0).says(&format!("node {}", first.id()));
-        assert!(
-            !doctor.stdout.contains("warning") && !doctor.stdout.contains("skipped"),
-            "{doctor:?}"
-        );
-        assert_eq!(workers[0].metric("rejoin_reloads_total{result=\"ok\""), 1.0);
-
-        // Both kinds of token rotate.
-        lab.write("h1/token", token("manager").secret);
-        consul.revoke(&managers);
-        let old = manager.token("Worker");
-        manager.rotate_token();
-        until("the new token", || {
-            consul.call("GET", "kv/rejoin/blue/worker-token?raw", "").body
-                == manager.token("Worker")
-        });
-        let shown = lab.sh("cat rejoin.*.log h*/state/*")
-            + &consul.call("GET", "health/service/blue", "").body;
-        assert!([old, manager.token("Worker")].iter().all(|token| !shown.contains(&token[60..])));
-        for key in crate::lab::rejoin::strings(&consul.call("GET", "kv/?keys", "").json()) {
-            assert!(
-                !consul
-                    .call("GET", &format!("kv/{key}?raw"), "")
-                    .body
-                    .contains(&manager.token("Manager")[60..])
-            );
-        }
+        workers_start_before_everything(lab, [1, 2, 3].map(|number| lab.host(number)), "26.1.")
     });
 }
 
-fn each_bad_token_is_named(lab: &crate::lab::Lab, published: bool) {
-    let [manager, worker, stranger] = [1, 2, 3].map(|number| lab.docker_host(number));
+#[test]
+#[ignore = "needs root: make test-system"]
+fn workers_join_on_docker_20_too() {
+    lab(&[NEEDS, &["dockerd", "containerd"]].concat(), |lab| {
+        let mut hosts = [1, 2, 3].map(|number| lab.host(number));
+        hosts.iter_mut().for_each(Host::use_docker_20);
+        workers_start_before_everything(lab, hosts, "20.10.");
+    });
+}
+
+fn each_bad_token_is_named(lab: &Lab, published: bool) {
+    let [manager, worker, stranger] = lab.docker_hosts([1, 2, 3]);
     let consul = lab.hub_consul("");
     manager.init();
     stranger.init();
@@ -142,7 +153,7 @@ fn with_a_publisher_no_bad_token_in_a_file_reaches_docker() {
 fn a_black_holed_manager_is_passed_over_and_a_manager_token_is_reported() {
     lab(NEEDS, |lab| {
         let (gone, manager) = (lab.host(1), lab.docker_host(2));
-        let [worker, misled] = [3, 4].map(|number| lab.docker_host(number));
+        let [worker, misled] = lab.docker_hosts([3, 4]);
         let consul = lab.hub_consul("");
         manager.init();
         gone.vanish();
