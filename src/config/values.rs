@@ -135,9 +135,13 @@ pub fn span_within(range: RangeInclusive<Duration>) -> impl Fn(&DeValue) -> Read
     }
 }
 
+pub fn span_of_at_least(least: Duration) -> impl Fn(&DeValue) -> Read<Duration> {
+    span_within(least..=MAX_DURATION)
+}
+
 /// The least time between two restarts or leaves.
 pub fn disruption_interval(value: &DeValue) -> Read<Duration> {
-    span_within(secs(60)..=MAX_DURATION)(value)
+    span_of_at_least(secs(60))(value)
 }
 
 pub fn kv_key(value: &DeValue) -> Read<String> {

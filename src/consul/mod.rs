@@ -4,6 +4,7 @@ pub mod config;
 pub mod cursor;
 pub mod fleet;
 pub mod health;
+mod hosts;
 pub mod kv;
 mod link;
 mod one_off;

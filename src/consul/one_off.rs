@@ -43,6 +43,12 @@ pub enum KvWrite {
         flags: u64,
         unless_changed_since: i64,
     },
+    /// For a key on which no decision rests but its latest value.
+    Overwrite {
+        key: String,
+        value: Secret,
+        flags: u64,
+    },
     Delete {
         key: String,
     },
@@ -109,8 +115,9 @@ impl Consul {
     pub async fn write_key(&self, write: &KvWrite) -> Result<bool, Problem> {
         let (key, value, flags, index) = match write {
             KvWrite::Set { key, value, flags, unless_changed_since } => {
-                (key, value, *flags, *unless_changed_since)
+                (key, value, *flags, Some(*unless_changed_since))
             }
+            KvWrite::Overwrite { key, value, flags } => (key, value, *flags, None),
             // For the same reason, a delete through rs-consul would take every key with this prefix.
             KvWrite::Delete { key } => {
                 return self
@@ -125,7 +132,7 @@ impl Consul {
             key: &key,
             namespace: &namespace,
             flags,
-            check_and_set: Some(index),
+            check_and_set: index,
             ..Default::default()
         };
         let (was_written, _) = self

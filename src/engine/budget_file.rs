@@ -39,4 +39,11 @@ impl BudgetFile {
         let store = self.0.clone();
         off_thread(move || store.save(&LastDisruption { at: BootTime::now() })).await
     }
+
+    /// For an action that was recorded and then did not happen. The record that it replaced had
+    /// already run out.
+    pub async fn refund(&self) {
+        let store = self.0.clone();
+        off_thread(move || store.remove()).await
+    }
 }

@@ -84,7 +84,7 @@ reasons! {
     NotAClient "not_a_client"
         "Point [nomad] address at this host's client, or remove [nomad] on a server.",
     NotAManager "not_a_manager"
-        "Run `docker swarm init` or join as a manager, or remove publish on a worker.",
+        "Set bootstrap = true, or run `docker swarm init` or join as a manager. On a worker, remove publish.",
     JoinedAsManager "joined_as_manager"
         "Demote this node, rotate the manager token, and supply the worker token in its place.",
     WrongRegion "wrong_region"
@@ -118,7 +118,7 @@ reasons! {
     NodeDown "node_down"
         "Check the path from this host to the managers' port, and dockerd's log.",
     NodeRemoved "node_removed"
-        "To bring this host back, run `docker swarm leave` on it. rejoin then joins it as a new node.",
+        "To bring this host back, run `docker swarm leave` on it, and join it again.",
     SwarmLocked "swarm_locked"
         "Run `docker swarm unlock` on this host.",
     NeverRegistered "never_registered"
@@ -142,6 +142,8 @@ reasons! {
         "Install the program, or correct restart in rejoin's config.",
     SlowRescue "slow_rescue"
         "Give rejoin CAP_NET_ADMIN. Or, in Nomad 1.10 and later, set rpc { keep_alive_interval = \"2s\" connection_write_timeout = \"3s\" }, and with ACLs a longer acl token_ttl and policy_ttl.",
+    ManagerUnreachable "manager_unreachable"
+        "Bring that manager back, or demote and remove it: docker node demote NODE; docker node rm NODE",
     NotSchedulable "not_schedulable"
         "If that is not meant: nomad node drain -disable -self; nomad node eligibility -enable -self",
 }

@@ -116,6 +116,8 @@ impl TargetStatus {
             AgentUnreachable | AgentDenied | NotAClient | WrongRegion => !self.servers.is_empty(),
             // These come from the servers themselves. With no leader, their checks fail too.
             TlsFailed | DuplicateNode | NodeRejected | NoLeader => true,
+            // A manager in such a state does not pass its check either.
+            SwarmLocked | NotAManager => true,
             _ => false,
         };
         self.problems.sort_by_key(|problem| (!is_independent(problem.reason), problem.reason));

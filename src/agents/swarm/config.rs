@@ -10,18 +10,28 @@ use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{ConfigError, Section, values};
 use crate::model::Selector;
 use crate::model::time::secs;
+use crate::system::command::Command;
 
 pub const KEYS: &[&str] = &[
     "socket",
     "token_key",
     "token_file",
     "publish",
+    "bootstrap",
+    "prune_after",
+    "dead_after",
+    "restart",
+    "restart_min_interval",
+    "require_data_folder",
     "allow_leave",
     "leave_min_interval",
     "listen_addr",
     "advertise_addr",
     "data_path_addr",
 ];
+
+/// A manager's check in Consul takes this long to expire, so a shorter absence cannot be seen.
+const MIN_ABSENCE: Duration = secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SwarmSettings {
@@ -30,6 +40,12 @@ pub struct SwarmSettings {
     /// For a worker, in place of `token_key`.
     pub token_file: Option<PathBuf>,
     pub publish: bool,
+    pub bootstrap: bool,
+    pub prune_after: Option<Duration>,
+    pub dead_after: Duration,
+    pub restart: Option<Command>,
+    pub restart_min_interval: Duration,
+    pub require_data_folder: bool,
     pub allow_leave: bool,
     pub leave_min_interval: Duration,
     /// These three go to Docker as they are: an address or an interface, perhaps with a port.
@@ -59,6 +75,16 @@ pub fn read(
             .unwrap_or(format!("rejoin/{service}/worker-token")),
         token_file: section.path("token_file")?,
         publish: section.get("publish", values::flag)?.unwrap_or(false),
+        bootstrap: section.get("bootstrap", values::flag)?.unwrap_or(false),
+        prune_after: section.get("prune_after", values::span_of_at_least(MIN_ABSENCE))?,
+        dead_after: section
+            .get("dead_after", values::span_of_at_least(MIN_ABSENCE))?
+            .unwrap_or(secs(15 * 60)),
+        restart: section.get("restart", values::command(section.folder()))?,
+        restart_min_interval: section
+            .get("restart_min_interval", values::disruption_interval)?
+            .unwrap_or(secs(30 * 60)),
+        require_data_folder: section.get("require_data_folder", values::flag)?.unwrap_or(true),
         allow_leave: section.get("allow_leave", values::flag)?.unwrap_or(false),
         leave_min_interval: section
             .get("leave_min_interval", values::disruption_interval)?
@@ -71,6 +97,11 @@ pub fn read(
         return Err(
             section.error("publish", format!("publishing cannot reach Consul with {blocker}"))
         );
+    }
+    let for_managers =
+        [("bootstrap", settings.bootstrap), ("prune_after", settings.prune_after.is_some())];
+    if let Some((key, _)) = for_managers.iter().find(|(_, is_set)| *is_set && !settings.publish) {
+        return Err(section.error(key, "this is for managers, and needs publish = true"));
     }
     if settings.publish && section.has("datacenters") {
         return Err(section.error("datacenters", "a manager publishes in its own datacenter only"));

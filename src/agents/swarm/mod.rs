@@ -4,7 +4,7 @@
 //! Only a manager knows, so managers publish a record for each node.
 //!
 //! A host with `publish` runs the `manager` reconciler, and any other host the `worker` one. Both
-//! use `logic` and `io` to follow the local node.
+//! use `logic` and `io` to follow the local node, and to join it.
 
 mod config;
 mod io;

@@ -10,6 +10,7 @@ type Running = TargetStatus<String, String>;
 
 /// Problems that may show only to a process that acts, or that has watched for a while.
 const KNOWN_TO_THE_DAEMON: &[Reason] = &[
+    Reason::ConsulDenied,
     Reason::CheckFailed,
     Reason::WriteFailed,
     Reason::TlsFailed,
@@ -22,6 +23,7 @@ const KNOWN_TO_THE_DAEMON: &[Reason] = &[
     Reason::ReloadFailed,
     Reason::TokenRejected,
     Reason::WrongCluster,
+    Reason::SwarmLocked,
 ];
 
 #[derive(Serialize)]
@@ -78,8 +80,10 @@ fn adopt(status: &mut TargetStatus, running: &Running) -> Vec<Row> {
         let problem = problem.clone().with_reason(reason);
         // The daemon has had time to read the agent's own words out of its log.
         let is_general = matches!(reason, Reason::NeverRegistered | Reason::HeartbeatStale);
+        // A Swarm hint says what rejoin will do next, and a pass that only looks will do nothing.
+        let knows_better = is_general || running.kind == "swarm";
         match status.problems.iter_mut().find(|own| own.reason == reason) {
-            Some(own) if is_general => *own = problem,
+            Some(own) if knows_better => *own = problem,
             None if KNOWN_TO_THE_DAEMON.contains(&reason) => status.add(problem),
             _ => {}
         }
@@ -120,6 +124,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
         WarningReason::CannotPush => "push",
         WarningReason::CannotRestart => "restart",
         WarningReason::SlowRescue => "rescue",
+        WarningReason::ManagerUnreachable => "managers",
         WarningReason::NotSchedulable => "scheduling",
     };
     let is_free = |row: &Row| row.reason.is_none();

@@ -84,6 +84,13 @@ impl<T: StateFormat> StateFile<T> {
         Ok(())
     }
 
+    /// Leaves a file that it cannot read, or cannot delete.
+    pub fn remove(&self) {
+        if matches!(self.find(), Ok(Contents::Readable(_))) {
+            let _ = fs::remove_file(self.file.path());
+        }
+    }
+
     fn find(&self) -> io::Result<Contents<T>> {
         let Some(bytes) = self.file.read()? else { return Ok(Contents::Nothing) };
         Ok(match serde_json::from_slice(&bytes) {

@@ -1,93 +1,28 @@
 //! Calls to the local Docker.
 
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Method;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
 
+use super::docker_replies::{ErrorReply, Info, NodeEntry, SwarmEntry};
 use super::identity;
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::logic::{
-    Control, JoinToken, ListedNode, LocalState, ManagerData, Node, NodeReading, Swarm,
+    Control, JoinToken, ListedNode, ManagerData, Node, NodeReading, Swarm,
 };
+use crate::model::text::url_part;
 use crate::model::time::secs;
 use crate::model::{Endpoint, Problem, Reason};
 use crate::system::files::off_thread;
-use crate::system::http::json::or_default;
 use crate::system::http::{Call, Client, Location, json};
 
-const MANAGER_PORT: NonZeroU16 = NonZeroU16::new(2377).unwrap();
 /// Docker gives up on a join after 20 s, and a leave waits for a join that goes on behind it.
 const CHANGE_TIMEOUT: Duration = secs(90);
 
 pub struct Docker(Client);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Info {
-    swarm: SwarmInfo,
-    docker_root_dir: PathBuf,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct SwarmInfo {
-    #[serde(rename = "NodeID")]
-    node_id: String,
-    node_addr: String,
-    local_node_state: LocalState,
-    control_available: bool,
-    error: String,
-    #[serde(default, deserialize_with = "or_default")]
-    remote_managers: Vec<Peer>,
-}
-
-#[derive(Deserialize)]
-struct Peer {
-    #[serde(rename = "NodeID", default)]
-    node_id: String,
-    #[serde(rename = "Addr")]
-    address: String,
-}
-
-#[derive(Deserialize)]
-struct SwarmEntry {
-    #[serde(rename = "ID")]
-    id: String,
-    #[serde(rename = "JoinTokens")]
-    tokens: WorkerToken,
-}
-
-/// The manager token beside it is not kept.
-#[derive(Deserialize)]
-struct WorkerToken {
-    #[serde(rename = "Worker")]
-    worker: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct NodeEntry {
-    #[serde(rename = "ID")]
-    id: String,
-    status: NodeStatus,
-    manager_status: Option<Peer>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct NodeStatus {
-    state: String,
-}
-
-#[derive(Deserialize)]
-struct ErrorReply {
-    message: String,
-}
 
 impl Docker {
     pub fn new(socket: PathBuf) -> Self {
@@ -119,13 +54,12 @@ impl Docker {
             Ok(info) => info,
             Err(why) => return self.unreachable(&why),
         };
+        let data_folder = docker_root_dir.clone();
         let (identity, manager_data) =
             off_thread(move || identity::on_disk(&docker_root_dir)).await;
         let (certified_id, cluster) =
             identity.map(|identity| (identity.node, identity.cluster)).unzip();
-        let mut known_managers: Vec<Endpoint> =
-            info.remote_managers.iter().filter_map(|peer| peer.address.parse().ok()).collect();
-        known_managers.sort();
+        let known_managers = info.known_managers();
         let control = match info.control_available {
             true => Some(Control { advertised: info.advertised(), swarm: self.swarm().await }),
             false => None,
@@ -136,6 +70,7 @@ impl Docker {
             id: Some(info.node_id).filter(|id| identity::is_id(id)).or(certified_id),
             cluster,
             known_managers,
+            data_folder,
             manager_data: if control.is_some() { ManagerData::Present } else { manager_data },
             control,
         }))
@@ -153,24 +88,40 @@ impl Docker {
 
     /// Only a manager that can reach its leader answers this.
     pub async fn swarm(&self) -> Result<Swarm, String> {
-        let SwarmEntry { id, tokens } = self.get("/swarm", secs(3)).await?;
-        let worker_token =
-            JoinToken::parse(&tokens.worker, "Docker's reply").map_err(|why| why.message)?;
-        Ok(Swarm { id, worker_token })
+        self.get::<SwarmEntry>("/swarm", secs(3)).await?.into_swarm()
+    }
+
+    /// With the ID of its swarm.
+    pub async fn manager_token(&self) -> Result<(String, JoinToken), String> {
+        let entry: SwarmEntry = self.get("/swarm", secs(3)).await?;
+        entry.manager_token().map(|token| (entry.id, token))
     }
 
     pub async fn nodes(&self) -> Result<Vec<ListedNode>, String> {
         let entries: Vec<NodeEntry> = self.get("/nodes", secs(20)).await?;
-        let listed = entries.into_iter().map(|entry| ListedNode {
-            id: entry.id,
-            is_ready: match entry.status.state.as_str() {
-                "ready" => Some(true),
-                "down" => Some(false),
-                _ => None,
-            },
-            manager_address: entry.manager_status.and_then(|peer| peer.address.parse().ok()),
-        });
-        Ok(listed.collect())
+        Ok(entries.into_iter().map(ListedNode::from).collect())
+    }
+
+    /// Whether the swarm surely holds nothing but this node.
+    pub async fn is_swarm_unused(&self) -> bool {
+        for (path, most) in [("/nodes", 1), ("/services", 0), ("/secrets", 0), ("/configs", 0)] {
+            if !self.get::<Vec<IgnoredAny>>(path, secs(3)).await.is_ok_and(|all| all.len() <= most)
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    async fn change(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(), String> {
+        let call = Call::new(method, path).within(CHANGE_TIMEOUT);
+        let body = body.map(Value::to_string).unwrap_or_default().into();
+        self.call(Call { body, ..call }).await.map(drop)
+    }
+
+    pub async fn init(&self, settings: &SwarmSettings) -> Result<(), Problem> {
+        let outcome = self.change(Method::POST, "/swarm/init", Some(&addresses(settings))).await;
+        outcome.map_err(|why| explain_refusal("Docker could not create the swarm", &why))
     }
 
     /// Docker tries only the first address that it is given, so it gets one.
@@ -180,36 +131,59 @@ impl Docker {
         token: &JoinToken,
         settings: &SwarmSettings,
     ) -> Result<(), Problem> {
-        let request = json!({
-            "ListenAddr": settings.listen_addr,
-            "AdvertiseAddr": settings.advertise_addr,
-            "DataPathAddr": settings.data_path_addr,
-            "RemoteAddrs": [manager],
-            "JoinToken": token.secret.expose(),
-        });
-        let call = Call::new(Method::POST, "/swarm/join").within(CHANGE_TIMEOUT);
-        let outcome = self.call(Call { body: request.to_string().into(), ..call }).await;
-        outcome
-            .map(drop)
-            .map_err(|why| explain_join(&why.replace(token.secret.expose(), "[redacted]")))
+        let mut request = addresses(settings);
+        request["RemoteAddrs"] = json!([manager]);
+        request["JoinToken"] = token.secret.expose().into();
+        let outcome = self.change(Method::POST, "/swarm/join", Some(&request)).await;
+        outcome.map_err(|why| explain_join(&why.replace(token.secret.expose(), "[redacted]")))
     }
 
-    /// Never forced, so Docker itself refuses on a working manager.
-    pub async fn leave(&self) -> Result<(), Problem> {
-        let outcome =
-            self.call(Call::new(Method::POST, "/swarm/leave").within(CHANGE_TIMEOUT)).await;
-        outcome.map(drop).map_err(|why| {
+    pub async fn leave(&self, force: bool) -> Result<(), Problem> {
+        let path = if force { "/swarm/leave?force=true" } else { "/swarm/leave" };
+        self.change(Method::POST, path, None).await.map_err(|why| {
             Problem::new(Reason::ReloadFailed, "Docker did not leave its swarm").detail(why)
         })
     }
+
+    /// Docker refuses a demotion that would cost the quorum.
+    pub async fn demote(&self, node: &str) -> Result<(), String> {
+        let path = format!("/nodes/{}", url_part(node));
+        let entry: Value = self.get(&path, secs(3)).await?;
+        let (Some(spec), Some(version)) =
+            (entry["Spec"].as_object(), entry["Version"]["Index"].as_u64())
+        else {
+            return Err("the reply is not a node".into());
+        };
+        // An update replaces the whole spec, with its labels and its availability.
+        let mut spec = spec.clone();
+        spec.insert("Role".into(), "worker".into());
+        self.change(Method::POST, &format!("{path}/update?version={version}"), Some(&spec.into()))
+            .await
+    }
+
+    /// Never forced, so Docker itself refuses a node that has come back.
+    pub async fn remove(&self, node: &str) -> Result<(), String> {
+        self.change(Method::DELETE, &format!("/nodes/{}", url_part(node)), None).await
+    }
 }
 
-impl SwarmInfo {
-    fn advertised(&self) -> Option<Endpoint> {
-        let own = self.remote_managers.iter().find(|peer| peer.node_id == self.node_id);
-        let port = own.and_then(|peer| peer.address.rsplit(':').next()?.parse().ok());
-        Some(Endpoint { host: self.node_addr.parse().ok()?, port: port.unwrap_or(MANAGER_PORT) })
-    }
+fn addresses(settings: &SwarmSettings) -> Value {
+    json!({
+        "ListenAddr": settings.listen_addr,
+        "AdvertiseAddr": settings.advertise_addr,
+        "DataPathAddr": settings.data_path_addr,
+    })
+}
+
+fn explain_refusal(message: &str, why: &str) -> Problem {
+    let problem = if why.contains("incompatible with swarm mode") {
+        Problem::new(Reason::ReloadFailed, format!("{message}: {why}"))
+            .hint("Turn that setting off in Docker's daemon.json, and restart Docker.")
+    } else {
+        Problem::new(Reason::ReloadFailed, message)
+            .hint("See the detail in `rejoin status`, and check listen_addr and advertise_addr.")
+    };
+    problem.detail(why)
 }
 
 fn explain_join(why: &str) -> Problem {
@@ -226,8 +200,7 @@ fn explain_join(why: &str) -> Problem {
     } else if mentions(&["rpc error", "Timeout was reached"]) {
         Problem::new(Reason::ServersUnreachable, "a manager answers, but could not take the join")
     } else {
-        Problem::new(Reason::ReloadFailed, "Docker could not join")
-            .hint("See the detail in `rejoin status`, and check listen_addr and advertise_addr.")
+        explain_refusal("Docker could not join", why)
     };
     problem.detail(why)
 }

@@ -1,4 +1,4 @@
-//! Carries out the node monitor's actions.
+//! Carries out the actions that workers and managers share.
 
 use std::sync::Arc;
 
@@ -7,21 +7,32 @@ use futures_util::future::join_all;
 use super::docker::Docker;
 use super::{handshake, probe_managers};
 use crate::agents::swarm::config::SwarmSettings;
-use crate::agents::swarm::logic::{JoinToken, MonitorAction, MonitorEvent, Node, NodeHistory};
+use crate::agents::swarm::logic::reset::Cause;
+use crate::agents::swarm::logic::{
+    JoinAction, JoinEvent, JoinToken, ManagerData, MonitorAction, MonitorEvent, Node, NodeHistory,
+    NodeReading, ResetAction, ResetEvent,
+};
 use crate::agents::target::Context;
 use crate::engine::{Diagnostic, Inspection, ServerView};
 use crate::model::Reason;
 use crate::system::files::{StateFile, off_thread};
+use crate::telemetry::Metrics;
 
 pub struct LocalNode {
     pub docker: Docker,
     pub history: StateFile<NodeHistory>,
+    pub settings: SwarmSettings,
+    pub metrics: Metrics,
 }
 
 impl LocalNode {
     pub fn new(settings: &SwarmSettings, context: &Context) -> Arc<Self> {
-        let history = StateFile::new(&context.state_dir, &context.target.name);
-        Arc::new(Self { docker: Docker::new(settings.socket.clone()), history })
+        Arc::new(Self {
+            docker: Docker::new(settings.socket.clone()),
+            history: StateFile::new(&context.state_dir, &context.target.name),
+            settings: settings.clone(),
+            metrics: context.carryover.metrics.clone(),
+        })
     }
 
     pub fn load_history(&self) -> Option<NodeHistory> {
@@ -30,9 +41,53 @@ impl LocalNode {
         self.history.load().or_else(|| self.history.exists().then_some(unreadable))
     }
 
-    pub async fn execute(self: Arc<Self>, action: MonitorAction) -> MonitorEvent {
+    pub async fn read(&self) -> NodeReading {
+        let mut reading = self.docker.read_node().await;
+        if let NodeReading::Read(node) = &mut reading
+            && node.manager_data == ManagerData::Unknown
+            && !self.settings.require_data_folder
+        {
+            node.manager_data = ManagerData::None;
+        }
+        reading
+    }
+
+    pub async fn join(&self, action: JoinAction) -> JoinEvent {
         match action {
-            MonitorAction::ReadNode => MonitorEvent::NodeRead(self.docker.read_node().await),
+            JoinAction::ProbeListedManagers(probe) => {
+                JoinEvent::ListedManagersProbed(probe_managers(&probe).await)
+            }
+            JoinAction::Join { manager, token } => {
+                let outcome = self.docker.join(&manager, &token, &self.settings).await;
+                self.metrics.reload(outcome.is_ok());
+                JoinEvent::Joined(
+                    outcome.inspect(|()| tracing::info!(%manager, "joined the swarm")),
+                )
+            }
+        }
+    }
+
+    pub async fn reset(&self, action: ResetAction) -> ResetEvent {
+        match action {
+            ResetAction::Confirm(cause) => {
+                let is_unused =
+                    cause == Cause::UnpublishedSwarm && self.docker.is_swarm_unused().await;
+                ResetEvent::Confirmed { reading: self.read().await, is_unused }
+            }
+            ResetAction::Leave(cause) => {
+                let outcome = self.docker.leave(cause.needs_force()).await;
+                if cause != Cause::FailedJoin {
+                    tracing::warn!("leaving in order to join again, because {cause}");
+                    self.metrics.restart(outcome.is_ok());
+                }
+                ResetEvent::Left(outcome)
+            }
+        }
+    }
+
+    pub async fn monitor(self: Arc<Self>, action: MonitorAction) -> MonitorEvent {
+        match action {
+            MonitorAction::ReadNode => MonitorEvent::NodeRead(self.read().await),
             MonitorAction::SaveHistory(history) => {
                 MonitorEvent::HistorySaved(off_thread(move || self.history.save(&history)).await)
             }
@@ -64,10 +119,14 @@ impl LocalNode {
                 &[TokenMissing, TokenMalformed, TokenRejected, JoinedAsManager],
                 token.map(|_| "its form is right, and no manager contradicts it".to_owned()),
             ),
-            Diagnostic::new("cluster", &[WrongCluster], node.and_then(|node| node.cluster.clone())),
+            Diagnostic::new(
+                "cluster",
+                &[WrongCluster, NoLeader, SeveralClusters],
+                node.and_then(|node| node.cluster.clone()),
+            ),
             Diagnostic::new(
                 "membership",
-                &[WriteFailed, ReloadFailed, NeverRegistered, NodeDown, NodeRemoved],
+                &[WriteFailed, ReloadFailed, NeverRegistered, NodeDown, NodeRemoved, DuplicateNode],
                 node.and_then(|node| node.id.as_ref()).map(|id| format!("node {id}")),
             ),
         ];

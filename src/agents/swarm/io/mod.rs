@@ -1,6 +1,7 @@
 //! The I/O that workers and managers have in common.
 
 mod docker;
+mod docker_replies;
 mod handshake;
 mod identity;
 mod local_node;

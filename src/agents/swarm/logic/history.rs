@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::records::Cluster;
 use super::{LocalState, ManagerData, Node};
 use crate::model::StateFormat;
 
@@ -18,6 +19,39 @@ pub struct NodeHistory {
     pub removed_as: Option<String>,
     /// Our ID when a token that we used made us a manager.
     pub made_manager_as: Option<String>,
+    /// We asked Docker to create a swarm, and that swarm has never had the name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub started_init: bool,
+    /// What this manager is, for when Docker cannot say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager: Option<ManagerIdentity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<NameHistory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManagerIdentity {
+    pub node: String,
+    pub cluster: String,
+}
+
+/// Who had the service's name when a manager last looked. It outlives a loss of Consul's keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NameHistory {
+    pub service: String,
+    pub owner: Cluster,
+    /// Our swarm's ID and its standing, if it is not the owner.
+    pub ours: Option<(String, Standing)>,
+}
+
+/// How a swarm stands to the one that has the name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// It was created after the owner had died, so it may take the name.
+    Successor,
+    /// It existed, or may have, while the owner was alive. Only an operator can give it the name.
+    Stray,
 }
 
 impl StateFormat for NodeHistory {
@@ -30,19 +64,36 @@ impl NodeHistory {
         self.was_manager || !node.is_surely_a_worker()
     }
 
-    /// `join_may_run` says that a join of ours began, or may begin, after `node` was read.
-    pub fn learn(&mut self, node: &Node, join_may_run: bool) {
-        self.was_manager |= node.manager_data == ManagerData::Present;
+    pub fn name_of(&self, service: &str) -> Option<&NameHistory> {
+        self.name.as_ref().filter(|name| name.service == service)
+    }
+
+    /// `change_may_run` says that a join or an init of ours began, or may begin, after `node` was
+    /// read. `joins_as_manager` says that a manager token is no mistake on this host.
+    pub fn learn(&mut self, node: &Node, change_may_run: bool, joins_as_manager: bool) {
+        let has_manager_data = node.manager_data == ManagerData::Present;
+        self.was_manager |= has_manager_data;
         match node.state {
             LocalState::Active => {
-                let is_manager = node.manager_data == ManagerData::Present;
-                if self.started_join || !is_manager {
-                    self.made_manager_as = node.id.clone().filter(|_| is_manager);
+                if self.started_join || !has_manager_data {
+                    let is_mistake = has_manager_data && !joins_as_manager;
+                    self.made_manager_as = node.id.clone().filter(|_| is_mistake);
                 }
                 self.started_join = false;
             }
-            LocalState::Inactive if !join_may_run => self.started_join = false,
+            LocalState::Inactive if !change_may_run => {
+                (self.started_join, self.started_init) = (false, false)
+            }
             _ => {}
+        }
+        let is_no_manager = node.state == LocalState::Inactive
+            || node.manager_data == ManagerData::None
+            || (node.state == LocalState::Active && node.control.is_none());
+        let cluster = node.swarm().map(|swarm| &swarm.id).or(node.cluster.as_ref());
+        if is_no_manager {
+            self.manager = None;
+        } else if let (Some(node), Some(cluster), true) = (&node.id, cluster, has_manager_data) {
+            self.manager = Some(ManagerIdentity { node: node.clone(), cluster: cluster.clone() });
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::records::{NodeRecord, NodeState, Publishers};
-use super::{LocalState, ManagerProbe, Node, NodeHistory, ProbeResult, records};
+use super::listing::{self, Publishers};
+use super::records::{NodeRecord, NodeState};
+use super::{LivenessWatch, LocalState, ManagerProbe, Node, ProbeResult};
 use crate::engine::{Job, Proof, ServerView, Verdict};
+use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, Reason};
 
@@ -31,7 +33,17 @@ pub struct MembershipMonitor {
     last_probe: Option<ProbeResult>,
     probe_job: Job,
     unlisted_since: Option<Instant>,
-    stuck_since: Option<Instant>,
+    stuck: Option<(Stuck, Instant)>,
+    /// Of the node's own swarm. It is watched only while none of its managers answers.
+    pub liveness: LivenessWatch,
+}
+
+/// Why a node whose own managers are gone cannot reach the live swarm by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stuck {
+    /// The swarm is its own, and all its managers have been replaced.
+    ManagersReplaced,
+    InOtherSwarm,
 }
 
 /// What the publishing managers say about this node.
@@ -56,7 +68,7 @@ impl MembershipMonitor {
         let own = node.cluster.as_deref();
         match (Publishers::in_view(view), &self.record) {
             _ if !view.has_answer() => Membership::Pending,
-            (None, _) if own.is_some_and(|own| records::has_lost_quorum(view, own)) => {
+            (None, _) if own.is_some_and(|own| listing::has_lost_quorum(view, own)) => {
                 Membership::NoQuorum
             }
             (None, _) => Membership::Unavailable,
@@ -83,24 +95,28 @@ impl MembershipMonitor {
         let membership = self.membership(node, view);
         let is_unlisted = membership == Membership::Unlisted;
         self.unlisted_since = is_unlisted.then(|| self.unlisted_since.unwrap_or(clock.now));
-        let is_cut_off =
-            matches!(self.last_probe, Some(ProbeResult::OtherCluster | ProbeResult::Silent(_)));
         let is_listed = |known: &Endpoint| {
             view.current.as_ref().is_some_and(|found| found.healthy.contains(known))
         };
-        let is_stuck = is_cut_off
-            && match membership {
-                // Only a fresh record can rule out that this node was removed.
-                Membership::InOtherCluster => {
-                    matches!(self.record, OwnRecord::Missing | OwnRecord::Found(_))
-                }
-                // In an error state Docker lists no managers, which does not mean that they are gone.
-                Membership::Recorded(NodeState::Down) => {
-                    !node.known_managers.is_empty() && !node.known_managers.iter().any(is_listed)
-                }
-                _ => false,
-            };
-        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(clock.now));
+        // Only a fresh record can rule out that this node was removed.
+        let has_record = matches!(self.record, OwnRecord::Missing | OwnRecord::Found(_));
+        // In an error state Docker lists no managers, which does not mean that they are gone.
+        let knows_only_unlisted =
+            !node.known_managers.is_empty() && !node.known_managers.iter().any(is_listed);
+        let stuck = match membership {
+            _ if !self.is_cut_off() => None,
+            Membership::InOtherCluster if has_record => Some(Stuck::InOtherSwarm),
+            Membership::Recorded(NodeState::Down) if knows_only_unlisted => {
+                Some(Stuck::ManagersReplaced)
+            }
+            _ => None,
+        };
+        let unchanged = self.stuck.filter(|(before, _)| Some(*before) == stuck);
+        self.stuck = unchanged.or(stuck.map(|stuck| (stuck, clock.now)));
+        if !self.is_cut_off() {
+            self.liveness = LivenessWatch::default();
+        }
+        self.liveness.advance(clock.now);
         if matches!(
             membership,
             Membership::Recorded(NodeState::Ready | NodeState::Removed) | Membership::Unlisted
@@ -124,30 +140,34 @@ impl MembershipMonitor {
         self.last_probe = Some(result);
     }
 
-    /// Whether the managers have removed this node, if they say either way.
-    pub fn is_removed(&self, clock: &mut Clock) -> Option<bool> {
+    /// None of the managers that the node knows answers as its swarm.
+    pub fn is_cut_off(&self) -> bool {
+        matches!(self.last_probe, Some(ProbeResult::OtherCluster | ProbeResult::Silent(_)))
+    }
+
+    pub fn found_record(&self) -> Option<&NodeRecord> {
         match &self.record {
-            OwnRecord::Found(record) => Some(record.state == NodeState::Removed),
-            // The record of a removal can be lost with Consul's state.
-            _ => self
-                .unlisted_since
-                .filter(|since| clock.reached(*since + PUBLISH_TIMEOUT))
-                .map(|_| true),
+            OwnRecord::Found(record) => Some(record),
+            _ => None,
         }
     }
 
     /// Since when the node's own managers have been gone while Consul showed a live swarm.
-    pub fn stuck_since(&self) -> Option<Instant> {
-        self.stuck_since
+    pub fn stuck(&self) -> Option<(Stuck, Instant)> {
+        self.stuck
     }
 
-    pub fn verdict(&self, node: &Node, view: &ServerView, history: &NodeHistory) -> Verdict {
+    /// `after_leave` says what follows a leave by hand.
+    pub fn verdict(
+        &self,
+        node: &Node,
+        view: &ServerView,
+        after_leave: &str,
+        clock: &mut Clock,
+    ) -> Verdict {
         let not_joined = |reason, message: &str| Verdict::not_joined(Problem::new(reason, message));
         let membership = self.membership(node, view);
         let mut verdict = match membership {
-            _ if history.removed_as == node.id => {
-                return not_joined(Reason::NodeRemoved, "an operator removed this node");
-            }
             Membership::InOtherCluster => not_joined(
                 Reason::WrongCluster,
                 "this node is in another swarm than the published one; it may have been re-created",
@@ -157,22 +177,15 @@ impl MembershipMonitor {
                     Problem::new(Reason::NodeDown, "Docker has not connected to its swarm");
                 Verdict::not_joined(problem.detail(&node.error))
             }
-            Membership::Recorded(NodeState::Ready) => return Verdict::joined("the managers' word"),
+            Membership::Recorded(NodeState::Ready) => {
+                let problems = Vec::from_iter(self.duplicate(after_leave));
+                return Verdict { problems, ..Verdict::joined("the managers' word") };
+            }
             Membership::Recorded(_) => {
                 not_joined(Reason::NodeDown, "the managers see this node as down")
             }
-            Membership::NoQuorum => {
-                not_joined(Reason::ServersUnreachable, "the managers have no quorum")
-            }
-            Membership::Unlisted => {
-                let problem = Problem::new(
-                    Reason::NeverRegistered,
-                    "the managers have yet to publish this node",
-                );
-                return Verdict::pending(
-                    problem.hint("Wait a minute, then look at `rejoin status` on a manager."),
-                );
-            }
+            Membership::NoQuorum => no_quorum("the managers have no quorum", ""),
+            Membership::Unlisted => return self.unlisted(after_leave, clock),
             Membership::Pending => return Verdict::default(),
             Membership::Unavailable => match self.last_probe {
                 None => return Verdict::default(),
@@ -202,6 +215,43 @@ impl MembershipMonitor {
             }
             _ => None,
         });
+        verdict.problems.extend(self.duplicate(after_leave));
+        if self.liveness.shows_a_lock(clock) {
+            let problem =
+                Problem::new(Reason::SwarmLocked, "a manager of this node's swarm is locked");
+            verdict.problems.push(
+                problem
+                    .hint("Run `docker swarm unlock` on the managers. This node waits for them."),
+            );
+        }
         verdict
     }
+
+    /// A missing key is never taken for a removal, because Consul may have lost it.
+    fn unlisted(&self, after_leave: &str, clock: &mut Clock) -> Verdict {
+        let problem =
+            Problem::new(Reason::NeverRegistered, "the managers have yet to publish this node");
+        if self.unlisted_since.is_some_and(|since| clock.reached(since + PUBLISH_TIMEOUT)) {
+            return Verdict::not_joined(problem.hint(format!(
+                "Look at `rejoin status` on a manager. If `docker node ls` does not list this node, run `docker swarm leave` here. {after_leave}"
+            )));
+        }
+        Verdict::pending(problem.hint("Wait a minute, then look at `rejoin status` on a manager."))
+    }
+
+    fn duplicate(&self, after_leave: &str) -> Option<Problem> {
+        let hosts = &self.found_record().filter(|record| !record.hosts.is_empty())?.hosts;
+        let message = format!("several hosts use this node's ID: {}", some_of(hosts));
+        let hint = format!("Run `docker swarm leave` on the clone. {after_leave}");
+        Some(Problem::new(Reason::DuplicateNode, message).hint(hint))
+    }
+}
+
+/// Released alerts know only the general reason, so it stays behind the cause.
+pub fn no_quorum(message: &str, detail: &str) -> Verdict {
+    let cause = Problem::new(Reason::NoLeader, message).detail(detail).hint(
+        "Bring more than half of the managers back. If they are gone for good, run `docker swarm init --force-new-cluster` on one that is left.",
+    );
+    let problems = vec![cause.clone(), cause.with_reason(Reason::ServersUnreachable)];
+    Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }
 }

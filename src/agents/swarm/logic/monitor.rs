@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::membership::{MembershipMonitor, OwnRecord};
-use super::records::Publishers;
+use super::listing::Publishers;
+use super::membership::{MembershipMonitor, OwnRecord, no_quorum};
+use super::records::NodeState;
 use super::{
-    Control, LocalState, ManagerProbe, Node, NodeHistory, NodeReading, ProbeResult, records,
+    Control, LocalState, ManagerProbe, Node, NodeHistory, NodeReading, ProbeResult, Stuck, records,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
@@ -40,6 +41,7 @@ pub struct NodeMonitor {
     service: String,
     /// How often an active node is read.
     period: Duration,
+    joins_as_manager: bool,
     reading: Option<NodeReading>,
     read_job: Job,
     /// A join or leave has ended since the read under way began.
@@ -54,6 +56,7 @@ impl NodeMonitor {
         Self {
             service: service.to_owned(),
             period,
+            joins_as_manager: false,
             reading: None,
             read_job: Job::default(),
             is_read_outdated: false,
@@ -61,6 +64,15 @@ impl NodeMonitor {
             membership: MembershipMonitor::default(),
             record_problem: None,
         }
+    }
+
+    /// For a host with `bootstrap`, on which a manager token is no mistake.
+    pub fn joining_as_manager(self, joins_as_manager: bool) -> Self {
+        Self { joins_as_manager, ..self }
+    }
+
+    pub fn has_reading(&self) -> bool {
+        self.reading.is_some()
     }
 
     pub fn node(&self) -> Option<&Node> {
@@ -71,9 +83,32 @@ impl NodeMonitor {
         self.read_job.has_run_for(span, clock)
     }
 
-    /// Since when the node's own managers have been gone while Consul showed a live swarm.
-    pub fn stuck_since(&self) -> Option<Instant> {
-        self.membership.stuck_since()
+    /// Why, and since when, the node has had no way into the live swarm. A removed one wants none.
+    pub fn stuck(&self) -> Option<(Stuck, Instant)> {
+        let is_member = self.node().is_some_and(Node::is_plain_member) && !self.was_removed();
+        self.membership.stuck().filter(|_| is_member)
+    }
+
+    /// Since when a stuck node's own swarm has also given no sign of life.
+    pub fn dead_since(&self) -> Option<Instant> {
+        let (_, stuck_since) = self.stuck()?;
+        match self.alive_key() {
+            Some(_) => Some(stuck_since.max(self.membership.liveness.unchanged_since()?)),
+            None => Some(stuck_since),
+        }
+    }
+
+    /// Whether a manager of the node's own swarm says that it is locked or restarting.
+    pub fn hears_from_a_manager(&self, clock: &mut Clock) -> bool {
+        self.membership.liveness.shows_life(clock)
+    }
+
+    /// Whether the live swarm's managers say that `prune_after` removed this node.
+    pub fn was_pruned(&self, view: &ServerView) -> bool {
+        let record = self.membership.found_record().filter(|record| record.pruned);
+        record
+            .zip(Publishers::in_view(view))
+            .is_some_and(|(record, live)| record.cluster == live.cluster)
     }
 
     pub fn was_removed(&self) -> bool {
@@ -81,13 +116,27 @@ impl NodeMonitor {
             .is_some_and(|node| node.id.is_some() && node.id == self.history.get().removed_as)
     }
 
-    /// The key with the managers' record of this node. A manager needs none.
-    pub fn key(&self) -> Option<String> {
-        let node = self.node().filter(|node| node.control.is_none())?;
+    /// The key with the managers' record of this node. A manager with quorum needs none.
+    fn key(&self) -> Option<String> {
+        let node = self.node().filter(|node| node.swarm().is_none())?;
         Some(records::node_key(&self.service, node.id.as_ref()?))
     }
 
+    fn alive_key(&self) -> Option<String> {
+        let node =
+            self.node().filter(|node| node.is_plain_member() && self.membership.is_cut_off())?;
+        Some(records::alive_key(&self.service, node.cluster.as_ref()?))
+    }
+
+    /// The keys to watch.
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        self.key().into_iter().chain(self.alive_key())
+    }
+
     pub fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
+        if self.alive_key().as_deref() == Some(key) {
+            self.membership.liveness.observe(observation.fresh());
+        }
         if self.key().as_deref() != Some(key) {
             return;
         }
@@ -101,16 +150,16 @@ impl NodeMonitor {
         };
     }
 
-    /// `join_may_run` says that a join of ours is under way, or about to be.
-    pub fn observe(&mut self, event: MonitorEvent, join_may_run: bool, clock: &mut Clock) {
+    /// `change_may_run` says that a join or an init of ours is under way, or about to be.
+    pub fn observe(&mut self, event: MonitorEvent, change_may_run: bool, clock: &mut Clock) {
         match event {
-            MonitorEvent::NodeRead(reading) => self.node_read(reading, join_may_run, clock),
+            MonitorEvent::NodeRead(reading) => self.node_read(reading, change_may_run, clock),
             MonitorEvent::HistorySaved(outcome) => self.history.saved(outcome, clock),
             MonitorEvent::OwnManagersProbed(result) => self.membership.probed(result, clock),
         }
     }
 
-    fn node_read(&mut self, reading: NodeReading, join_may_run: bool, clock: &mut Clock) {
+    fn node_read(&mut self, reading: NodeReading, change_may_run: bool, clock: &mut Clock) {
         let is_active = reading.node().is_some_and(|node| node.state == LocalState::Active);
         self.read_job
             .finish(clock.about(if is_active { self.period } else { WHILE_CHANGING }), clock);
@@ -119,7 +168,8 @@ impl NodeMonitor {
             return;
         }
         if let Some(node) = reading.node() {
-            self.history.update(|history| history.learn(node, join_may_run), clock);
+            let as_manager = self.joins_as_manager;
+            self.history.update(|history| history.learn(node, change_may_run, as_manager), clock);
         }
         let old_key = self.key();
         self.reading = Some(reading);
@@ -135,10 +185,12 @@ impl NodeMonitor {
         self.read_job.run_now(clock);
     }
 
-    /// After a join or a leave, nothing that we knew of the node holds.
-    pub fn forget_node(&mut self, clock: &mut Clock) {
-        self.reading = None;
-        self.membership.reset();
+    /// After an init, a join or a leave that succeeded, nothing that we knew of the node holds.
+    pub fn changed(&mut self, has_succeeded: bool, clock: &mut Clock) {
+        if has_succeeded {
+            self.reading = None;
+            self.membership.reset();
+        }
         self.read_again(clock);
     }
 
@@ -148,15 +200,14 @@ impl NodeMonitor {
             self.read_job.start(clock);
             actions.push(MonitorAction::ReadNode);
         }
-        let Some(node) =
-            self.reading.as_ref().and_then(NodeReading::node).filter(|node| node.is_plain_member())
-        else {
-            return actions;
-        };
-        actions
-            .extend(self.membership.plan(node, view, clock).map(MonitorAction::ProbeOwnManagers));
-        if let Some(is_removed) = self.membership.is_removed(clock) {
-            let removed_as = node.id.clone().filter(|_| is_removed);
+        let Some(node) = self.reading.as_ref().and_then(NodeReading::node) else { return actions };
+        if node.is_plain_member() {
+            let probe = self.membership.plan(node, view, clock);
+            actions.extend(probe.map(MonitorAction::ProbeOwnManagers));
+        }
+        if let Some(record) = self.membership.found_record() {
+            let was_removed = record.state == NodeState::Removed && !record.pruned;
+            let removed_as = node.id.clone().filter(|_| was_removed);
             self.history.update(|history| history.removed_as = removed_as, clock);
         }
         actions
@@ -168,11 +219,15 @@ impl NodeMonitor {
     }
 
     /// `why_outside` explains a node that is in no swarm, which depends on the host's role.
+    /// `would_join` says whether rejoin would join it, once it is in none.
     pub fn verdict(
         &self,
         view: &ServerView,
         why_outside: impl FnOnce(&Node) -> Vec<Problem>,
+        would_join: bool,
+        clock: &mut Clock,
     ) -> Verdict {
+        let after_leave = after_leave(would_join);
         let mut verdict = match &self.reading {
             None => Verdict::default(),
             Some(NodeReading::Unreachable(problem)) => Verdict::not_joined(problem.clone()),
@@ -180,6 +235,21 @@ impl NodeMonitor {
                 Verdict { proof: Proof::Unobservable, ..Verdict::not_joined(problem.clone()) }
             }
             Some(NodeReading::Read(node)) => match (node.state, &node.control) {
+                _ if self.was_removed() && node.swarm().is_none() => {
+                    let hint = format!(
+                        "To bring this host back, run `docker swarm leave` on it. {after_leave}"
+                    );
+                    let problem =
+                        Problem::new(Reason::NodeRemoved, "an operator removed this node");
+                    Verdict::not_joined(problem.hint(hint))
+                }
+                _ if self.membership.found_record().is_some_and(|record| record.pruned) => {
+                    let hint = format!(
+                        "If it stays out, run `docker swarm leave --force` on it. {after_leave}"
+                    );
+                    let message = "the managers pruned this node while it was away";
+                    Verdict::not_joined(Problem::new(Reason::NodeRemoved, message).hint(hint))
+                }
                 (LocalState::Locked, _) => Verdict::not_joined(Problem::new(
                     Reason::SwarmLocked,
                     "Docker's swarm is locked",
@@ -187,12 +257,11 @@ impl NodeMonitor {
                 (_, Some(Control { swarm: Ok(_), .. })) => {
                     Verdict::joined("this host is a manager with quorum")
                 }
-                (_, Some(Control { swarm: Err(why), .. })) => Verdict::not_joined(
-                    Problem::new(Reason::ServersUnreachable, "this manager has no quorum")
-                        .detail(why),
-                ),
+                (_, Some(Control { swarm: Err(why), .. })) => {
+                    no_quorum("this manager has no quorum", why)
+                }
                 _ if node.is_outside() => not_joined(why_outside(node), view),
-                _ => self.member_verdict(node, view),
+                _ => self.member_verdict(node, view, after_leave, clock),
             },
         };
         let id = self.node().and_then(|node| node.id.as_ref());
@@ -202,11 +271,17 @@ impl NodeMonitor {
         }
         verdict.problems.extend(self.history.problem().cloned());
         // Docker does not wait for any file of ours.
-        Verdict { prepared: true, ..verdict }
+        Verdict { prepared: true, node_id: id.cloned(), ..verdict }
     }
 
-    fn member_verdict(&self, node: &Node, view: &ServerView) -> Verdict {
-        let mut verdict = self.membership.verdict(node, view, self.history.get());
+    fn member_verdict(
+        &self,
+        node: &Node,
+        view: &ServerView,
+        after_leave: &str,
+        clock: &mut Clock,
+    ) -> Verdict {
+        let mut verdict = self.membership.verdict(node, view, after_leave, clock);
         // Where nobody publishes, the key is not needed.
         verdict
             .problems
@@ -214,15 +289,9 @@ impl NodeMonitor {
         verdict
     }
 
-    /// Whether only a leave can get the node into the live swarm.
-    pub fn needs_leave(&self) -> bool {
-        self.node().is_some_and(Node::is_plain_member)
-            && self.stuck_since().is_some()
-            && !self.was_removed()
-    }
-
     /// Why a join is stuck half-way, if it is.
-    pub fn why_unfinished(&self, node: &Node) -> Option<Problem> {
+    pub fn why_unfinished(&self, node: &Node, would_join: bool) -> Option<Problem> {
+        let by_hand = format!("Run `docker swarm leave`. {}", after_leave(would_join));
         let (message, hint) = if !node.is_unfinished_join() {
             return None;
         } else if !node.is_surely_a_worker() {
@@ -231,14 +300,21 @@ impl NodeMonitor {
                 "Look at dockerd's log. A leave would erase a manager's Raft data.",
             )
         } else if !self.history.get().started_join {
-            (
-                "Docker is stuck in a join that rejoin did not start",
-                "Run `docker swarm leave`. rejoin then joins afresh.",
-            )
-        } else {
+            ("Docker is stuck in a join that rejoin did not start", by_hand.as_str())
+        } else if would_join {
             ("the last join did not finish", "rejoin clears it, and tries the next manager.")
+        } else {
+            ("the last join did not finish", by_hand.as_str())
         };
         Some(Problem::new(Reason::NodeDown, message).hint(hint).detail(&node.error))
+    }
+}
+
+/// The end of a hint that asks for `docker swarm leave`.
+pub fn after_leave(would_join: bool) -> &'static str {
+    match would_join {
+        true => "rejoin then joins it as a new node.",
+        false => "Then join it with `docker swarm join`.",
     }
 }
 

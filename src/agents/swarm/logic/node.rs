@@ -1,11 +1,13 @@
 //! What the local Docker is, as far as its swarm goes.
 
 use std::fmt;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
 use super::JoinToken;
-use crate::model::{Endpoint, Problem};
+use crate::model::{Endpoint, Problem, Reason};
 
 #[derive(Clone, Debug)]
 pub enum NodeReading {
@@ -22,6 +24,7 @@ pub struct Node {
     pub id: Option<String>,
     pub cluster: Option<String>,
     pub known_managers: Vec<Endpoint>,
+    pub data_folder: PathBuf,
     pub manager_data: ManagerData,
     /// Present on a working manager.
     pub control: Option<Control>,
@@ -59,16 +62,36 @@ pub struct Control {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Swarm {
     pub id: String,
+    pub created_at: SystemTime,
     pub worker_token: JoinToken,
 }
 
 /// A node as the managers see it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ListedNode {
     pub id: String,
     /// `None` for the moment after an election when the leader has yet to hear from it.
     pub is_ready: Option<bool>,
-    pub manager_address: Option<Endpoint>,
+    pub hostname: String,
+    /// The IP address that it last connected from.
+    pub address: String,
+    /// Its role is `manager`. It may take a moment to join or leave the Raft group.
+    pub is_promoted: bool,
+    pub manager: Option<ListedManager>,
+}
+
+/// A member of the Raft group.
+#[derive(Clone, Debug)]
+pub struct ListedManager {
+    pub address: Option<Endpoint>,
+    pub is_reachable: bool,
+    pub is_leader: bool,
+}
+
+impl ListedNode {
+    pub fn is_reachable_manager(&self) -> bool {
+        self.manager.as_ref().is_some_and(|manager| manager.is_reachable)
+    }
 }
 
 impl NodeReading {
@@ -107,6 +130,32 @@ impl Node {
 
     pub fn is_surely_a_worker(&self) -> bool {
         self.control.is_none() && self.manager_data == ManagerData::None
+    }
+
+    /// Why a node that is in no swarm must not be joined to one, or create one. Docker clears its
+    /// swarm folder when that fails, and the folder may hold a restored backup.
+    pub fn why_untouchable(&self) -> Option<Problem> {
+        match self.manager_data {
+            ManagerData::None => None,
+            ManagerData::Present => {
+                let message =
+                    "Docker is in no swarm, but holds a manager's data that a join could erase";
+                let hint =
+                    "Finish restoring that swarm, or move the swarm folder out of Docker's data.";
+                Some(Problem::new(Reason::NodeDown, message).hint(hint))
+            }
+            ManagerData::Unknown => Some(self.unseen_data_folder()),
+        }
+    }
+
+    pub fn unseen_data_folder(&self) -> Problem {
+        let message = format!(
+            "rejoin cannot see Docker's data folder {}, so it does not join or leave",
+            self.data_folder.display()
+        );
+        Problem::new(Reason::AgentDenied, message).hint(
+            "Let rejoin read that folder, as root and at the same path. If this host was never a manager, you can set require_data_folder = false.",
+        )
     }
 
     /// A join that has not got as far as an identity. A stranded worker that restarts is also

@@ -1,23 +1,21 @@
 //! Carries out a manager's actions.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use super::logic::{Action, Event, ManagerReconciler, SwarmSnapshot};
+use super::logic::{Action, BootstrapSnapshot, Event, ManagerReconciler, SwarmSnapshot};
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::io::{LocalNode, probe_managers};
-use crate::agents::swarm::logic::records;
+use crate::agents::swarm::logic::records::{self, Alive};
 use crate::agents::target::Context;
 use crate::consul::{Consul, KvWrite, Registration};
 use crate::engine::{Executor, Inspection, ServerView, TargetSettings};
 use crate::model::{Problem, Reason};
-use crate::telemetry::Metrics;
 
 pub struct ManagerExecutor {
     pub local: Arc<LocalNode>,
     consul: Arc<Consul>,
     service: String,
-    token_key: String,
-    metrics: Metrics,
 }
 
 impl ManagerExecutor {
@@ -26,30 +24,50 @@ impl ManagerExecutor {
             local: LocalNode::new(settings, context),
             consul: context.consul.clone(),
             service: context.target.policy.selector.service.clone(),
-            token_key: settings.token_key.clone(),
-            metrics: context.carryover.metrics.clone(),
         }
     }
 
     async fn read_swarm(&self) -> Result<SwarmSnapshot, Problem> {
-        let prefix = records::prefix(&self.service);
+        let (prefix, token_key) = (records::prefix(&self.service), &self.local.settings.token_key);
         let mut entries = self.consul.read_keys(&prefix, true).await?;
-        if !self.token_key.starts_with(&prefix) {
-            entries.extend(self.consul.read_keys(&self.token_key, false).await?);
+        if !token_key.starts_with(&prefix) {
+            entries.extend(self.consul.read_keys(token_key, false).await?);
         }
-        let failed = |why| {
-            Problem::new(Reason::ServersUnreachable, "this manager cannot list its swarm")
-                .detail(why)
-        };
-        let nodes = self.local.docker.nodes().await.map_err(failed)?;
-        let swarm = self.local.docker.swarm().await.map_err(failed)?;
-        Ok(SwarmSnapshot { entries, swarm, nodes })
+        let nodes = self.local.docker.nodes().await.map_err(cannot_list)?;
+        let swarm = self.local.docker.swarm().await.map_err(cannot_list)?;
+        Ok(SwarmSnapshot { entries, swarm, nodes, read_at: SystemTime::now() })
+    }
+
+    async fn read_bootstrap_keys(
+        &self,
+        with_public_keys: bool,
+        with_token: bool,
+    ) -> Result<BootstrapSnapshot, Problem> {
+        let entries = self.consul.read_keys(&records::managers_prefix(&self.service), true).await?;
+        let mut snapshot =
+            BootstrapSnapshot { entries, has_public_keys: None, manager_token: None };
+        if with_public_keys {
+            let public = self.consul.read_keys(&records::prefix(&self.service), true).await?;
+            let token = self.consul.read_keys(&self.local.settings.token_key, false).await?;
+            snapshot.has_public_keys = Some(!public.is_empty() || !token.is_empty());
+        }
+        if with_token {
+            snapshot.manager_token =
+                Some(self.local.docker.manager_token().await.map_err(cannot_list)?);
+        }
+        Ok(snapshot)
+    }
+
+    async fn init(&self) -> Result<(), Problem> {
+        let outcome = self.local.docker.init(&self.local.settings).await;
+        self.local.metrics.reload(outcome.is_ok());
+        outcome.inspect(|()| tracing::info!("created the swarm"))
     }
 
     async fn write_keys(&self, writes: Vec<KvWrite>) -> Result<(), Problem> {
         for write in writes {
             let outcome = self.consul.write_key(&write).await;
-            self.metrics.published(outcome.as_ref().copied().ok());
+            self.local.metrics.published(outcome.as_ref().copied().ok());
             let was_written = outcome?;
             if !was_written {
                 break;
@@ -67,10 +85,26 @@ impl ManagerExecutor {
     }
 }
 
+fn cannot_list(why: String) -> Problem {
+    Problem::new(Reason::ServersUnreachable, "this manager cannot list its swarm").detail(why)
+}
+
+fn node_changed(what: &str, node: &str, outcome: Result<(), String>) -> Event {
+    if outcome.is_ok() {
+        tracing::warn!(node, "{what} a node whose host has been gone for prune_after");
+    }
+    Event::NodeChanged(outcome.map_err(|why| {
+        let message = format!("the node {node} is gone, and could not be {what}");
+        Problem::new(Reason::ReloadFailed, message).detail(why)
+    }))
+}
+
 impl Executor<ManagerReconciler> for ManagerExecutor {
     async fn execute(self: Arc<Self>, action: Action) -> Event {
         match action {
-            Action::Monitor(action) => Event::Monitor(self.local.clone().execute(action).await),
+            Action::Monitor(action) => Event::Monitor(self.local.clone().monitor(action).await),
+            Action::Join(action) => Event::Join(self.local.join(action).await),
+            Action::Reset(action) => Event::Reset(self.local.reset(action).await),
             Action::ReadSwarm => Event::SwarmRead(self.read_swarm().await),
             Action::ProbeOwner(probe) => Event::OwnerProbed(probe_managers(&probe).await),
             Action::WriteKeys(writes) => Event::KeysWritten(self.write_keys(writes).await),
@@ -84,6 +118,21 @@ impl Executor<ManagerReconciler> for ManagerExecutor {
                 let _ = self.consul.deregister(&id).await;
                 Event::Deregistered
             }
+            Action::ShowLife(manager, state) => {
+                let alive = Alive::new(&manager.node, state, SystemTime::now());
+                let write = alive.write(&self.service, &manager.cluster);
+                Event::LifeShown(self.write_keys(vec![write]).await)
+            }
+            Action::ReadHosts => Event::HostsRead(self.consul.live_hosts().await),
+            Action::Demote(id) => node_changed("demoted", &id, self.local.docker.demote(&id).await),
+            Action::Remove(id) => node_changed("removed", &id, self.local.docker.remove(&id).await),
+            Action::ReadBootstrapKeys { with_public_keys, with_token } => Event::BootstrapKeysRead(
+                self.read_bootstrap_keys(with_public_keys, with_token).await,
+            ),
+            Action::WriteBootstrapKey(write) => {
+                Event::BootstrapKeyWritten(self.write_keys(vec![write]).await)
+            }
+            Action::Init => Event::Initialised(self.init().await),
         }
     }
 

@@ -1,11 +1,12 @@
-//! Registers a manager in Consul, and publishes its swarm's worker token and nodes.
+//! Registers a manager in Consul, and publishes its swarm's worker token and nodes. With
+//! `bootstrap`, it also creates the swarm or joins it.
 
 mod io;
 pub mod logic;
 
 use futures_util::future::BoxFuture;
 use io::ManagerExecutor;
-use logic::ManagerReconciler;
+use logic::{ManagerReconciler, Options};
 
 use super::SwarmSettings;
 use crate::agents::target::Context;
@@ -13,7 +14,13 @@ use crate::engine::Inspection;
 
 pub fn start(settings: &SwarmSettings, context: Context) -> BoxFuture<'static, Inspection> {
     let executor = ManagerExecutor::new(settings, &context);
-    let reconciler =
-        ManagerReconciler::new(&context.target, &settings.token_key, executor.local.load_history());
+    let options = Options {
+        token_key: settings.token_key.clone(),
+        dead_after: settings.dead_after,
+        prune_after: settings.prune_after,
+        bootstrap: settings.bootstrap,
+        history: executor.local.load_history(),
+    };
+    let reconciler = ManagerReconciler::new(&context.target, options);
     context.run(reconciler, executor)
 }

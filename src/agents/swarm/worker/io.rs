@@ -1,67 +1,78 @@
 //! Carries out a worker's actions.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use super::logic::{Action, Event, LeavePurpose, WorkerReconciler};
+use serde_json::json;
+
+use super::logic::{Action, Event, RESTART_TIMEOUT, WorkerReconciler};
 use crate::agents::swarm::config::SwarmSettings;
-use crate::agents::swarm::io::{LocalNode, probe_managers};
-use crate::agents::swarm::logic::JoinToken;
+use crate::agents::swarm::io::LocalNode;
 use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Executor, Inspection, SecretSource, ServerView, TargetSettings};
-use crate::model::{Endpoint, Problem};
-use crate::telemetry::Metrics;
+use crate::model::{Endpoint, Problem, Reason};
+use crate::system::files::{ManagedFile, off_thread};
 
 pub struct WorkerExecutor {
     pub local: Arc<LocalNode>,
     pub leaves: BudgetFile,
-    settings: SwarmSettings,
-    metrics: Metrics,
+    pub restarts: BudgetFile,
 }
 
 impl WorkerExecutor {
     pub fn new(settings: &SwarmSettings, context: &Context) -> Self {
+        let name = &context.target.name;
         Self {
             local: LocalNode::new(settings, context),
-            leaves: BudgetFile::new(&context.state_dir, &context.target.name),
-            settings: settings.clone(),
-            metrics: context.carryover.metrics.clone(),
+            leaves: BudgetFile::new(&context.state_dir, name),
+            restarts: BudgetFile::new(&context.state_dir, &format!("{name}.docker")),
         }
     }
 
-    async fn join(&self, manager: &Endpoint, token: &JoinToken) -> Result<(), Problem> {
-        let outcome = self.local.docker.join(manager, token, &self.settings).await;
-        self.metrics.reload(outcome.is_ok());
-        outcome.inspect(|()| tracing::info!(%manager, "joined the swarm"))
-    }
-
-    async fn leave(&self, purpose: LeavePurpose, node_id: Option<&str>) -> Result<(), Problem> {
-        let outcome = self.local.docker.leave().await;
-        if purpose == LeavePurpose::LeaveDeadSwarm {
-            tracing::warn!(node_id, "leaving a dead swarm, to join the live one");
-            self.metrics.restart(outcome.is_ok());
-        }
+    async fn leave(&self, node_id: Option<&str>) -> Result<(), Problem> {
+        tracing::warn!(node_id, "leaving a dead swarm, to join the live one");
+        let outcome = self.local.docker.leave(false).await;
+        self.local.metrics.restart(outcome.is_ok());
         outcome
     }
+
+    async fn restart_docker(&self) -> Result<(), Problem> {
+        let Some(command) = &self.local.settings.restart else { return Ok(()) };
+        self.restarts.record().await?;
+        tracing::warn!("restarting Docker with {command}, so that it finds the new managers");
+        let outcome = command.run(RESTART_TIMEOUT, Reason::ReloadFailed, str::to_owned).await;
+        self.local.metrics.restart(outcome.is_ok());
+        outcome
+    }
+}
+
+/// One manager is enough, because it tells the node of the others.
+fn write_manager(data_folder: &Path, manager: &Endpoint) -> Result<(), Problem> {
+    let file = ManagedFile::private(data_folder.join("swarm/state.json"), 0o600);
+    file.ensure(json!([{"addr": manager}]).to_string().as_bytes())?;
+    Ok(())
 }
 
 impl Executor<WorkerReconciler> for WorkerExecutor {
     async fn execute(self: Arc<Self>, action: Action) -> Event {
         match action {
-            Action::Monitor(action) => Event::Monitor(self.local.clone().execute(action).await),
+            Action::Monitor(action) => Event::Monitor(self.local.clone().monitor(action).await),
+            Action::Join(action) => Event::Join(self.local.join(action).await),
+            Action::Reset(action) => Event::Reset(self.local.reset(action).await),
             Action::ReadTokenFile(path) => {
                 Event::TokenFileRead(SecretSource::read_file(path).await)
             }
-            Action::ProbeListedManagers(probe) => {
-                Event::ListedManagersProbed(probe_managers(&probe).await)
-            }
-            Action::Join { manager, token } => Event::Joined(self.join(&manager, &token).await),
             Action::RecordLeave => Event::LeaveRecorded(self.leaves.record().await),
-            Action::ReadBeforeLeave(purpose) => {
-                Event::ReadBeforeLeave(purpose, self.local.docker.read_node().await)
+            Action::RefundLeave => {
+                self.leaves.refund().await;
+                Event::LeaveRefunded
             }
-            Action::Leave { purpose, node_id } => {
-                Event::Left(purpose, self.leave(purpose, node_id.as_deref()).await)
-            }
+            Action::ReadBeforeLeave => Event::ReadBeforeLeave(self.local.read().await),
+            Action::Leave { node_id } => Event::Left(self.leave(node_id.as_deref()).await),
+            Action::WriteManager { data_folder, manager } => Event::ManagerWritten(
+                off_thread(move || write_manager(&data_folder, &manager)).await,
+            ),
+            Action::RestartDocker => Event::DockerRestarted(self.restart_docker().await),
         }
     }
 

@@ -1,11 +1,12 @@
-//! Joins a worker to the published swarm, and, if the operator allows it, leaves a dead one.
+//! Joins a worker to the published swarm. If the operator allows it, it also repairs a node that is
+//! stuck, or has it leave a dead swarm.
 
 mod io;
 pub mod logic;
 
 use futures_util::future::BoxFuture;
 use io::WorkerExecutor;
-use logic::WorkerReconciler;
+use logic::{Options, WorkerReconciler};
 
 use super::SwarmSettings;
 use crate::agents::target::Context;
@@ -13,13 +14,20 @@ use crate::engine::{Inspection, Mode, SecretSource};
 
 pub fn start(settings: &SwarmSettings, context: Context) -> BoxFuture<'static, Inspection> {
     let executor = WorkerExecutor::new(settings, &context);
-    let may_leave = settings.allow_leave && !matches!(context.mode, Mode::Once { .. });
+    let may_disrupt = !matches!(context.mode, Mode::Once { .. });
+    let (may_leave, may_restart) =
+        (settings.allow_leave && may_disrupt, settings.restart.is_some() && may_disrupt);
     let token = match &settings.token_file {
         Some(path) => SecretSource::File(path.clone()),
         None => SecretSource::Key(settings.token_key.clone()),
     };
-    let leaves = executor.leaves.load(may_leave.then_some(settings.leave_min_interval));
-    let reconciler =
-        WorkerReconciler::new(&context.target, token, leaves, executor.local.load_history());
+    let options = Options {
+        token,
+        dead_after: settings.dead_after,
+        leaves: executor.leaves.load(may_leave.then_some(settings.leave_min_interval)),
+        restarts: executor.restarts.load(may_restart.then_some(settings.restart_min_interval)),
+        history: executor.local.load_history(),
+    };
+    let reconciler = WorkerReconciler::new(&context.target, options);
     context.run(reconciler, executor)
 }

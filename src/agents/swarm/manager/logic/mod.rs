@@ -1,10 +1,19 @@
 //! A manager's decisions. Nothing here does I/O.
 
 mod action;
+mod bootstrap;
+mod clones;
+mod keys;
+mod lock;
 mod ownership;
+mod pruner;
 mod publisher;
 mod reconciler;
 mod registrar;
+mod sign_of_life;
+#[cfg(test)]
+mod tests;
+mod two_leaders;
 
-pub use action::{Action, Event, SwarmSnapshot};
-pub use reconciler::ManagerReconciler;
+pub use action::{Action, BootstrapSnapshot, Event, SwarmSnapshot};
+pub use reconciler::{ManagerReconciler, Options};

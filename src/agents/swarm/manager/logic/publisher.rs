@@ -3,16 +3,21 @@
 //! Each round reads the keys, then Docker, and writes with check-and-set. So a write never rests on
 //! older facts than the value that it replaces, and several managers cannot undo each other.
 
-use std::mem;
 use std::time::Duration;
 
+use super::clones::Clones;
+use super::keys::KvSnapshot;
 use super::ownership::Ownership;
+use super::pruner::Pruner;
+use super::two_leaders::TwoLeaders;
 use super::{Action, SwarmSnapshot};
-use crate::agents::swarm::logic::records::{Cluster, KvSnapshot};
-use crate::agents::swarm::logic::{ManagerProbe, ProbeResult, Swarm, records};
+use crate::agents::swarm::logic::records::{self, Alive, Cluster, ManagerState};
+use crate::agents::swarm::logic::{ListedNode, LivenessWatch, ManagerProbe, ProbeResult};
+use crate::consul::KvWrite;
 use crate::engine::{Job, ServerView};
+use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Problem, Warning, WarningReason};
 
 const RETRY: Backoff = Backoff { first: millis(250), max: secs(3) };
 const MAX_WRITES_IN_A_ROUND: usize = 500;
@@ -21,84 +26,147 @@ const MAX_WRITES_IN_A_ROUND: usize = 500;
 pub struct Publisher {
     service: String,
     token_key: String,
-    /// How long another swarm must have been gone before ours takes its name.
-    dead_after: Duration,
     round: Job,
     /// Read, and not yet acted on.
     snapshot: Option<SwarmSnapshot>,
-    ownership: Ownership,
+    pub ownership: Ownership,
+    pub two_leaders: TwoLeaders,
+    pub pruner: Pruner,
+    clones: Clones,
+    /// Of our own swarm.
+    liveness: LivenessWatch,
     problem: Option<Problem>,
+    pub warning: Option<Warning>,
 }
 
 impl Publisher {
-    pub fn new(service: &str, token_key: &str, dead_after: Duration) -> Self {
+    pub fn new(service: &str, token_key: &str, ownership: Ownership, pruner: Pruner) -> Self {
         Self {
             service: service.to_owned(),
             token_key: token_key.to_owned(),
-            dead_after,
             round: Job::default(),
             snapshot: None,
-            ownership: Ownership::Unknown,
+            ownership,
+            two_leaders: TwoLeaders::default(),
+            pruner,
+            clones: Clones::default(),
+            liveness: LivenessWatch::default(),
             problem: None,
+            warning: None,
         }
     }
 
+    /// `own_id` is given while this node is a manager with quorum.
     pub fn plan(
         &mut self,
-        has_quorum: bool,
+        own_id: Option<&str>,
         view: &ServerView,
         clock: &mut Clock,
     ) -> Option<Action> {
         let snapshot = self.snapshot.take();
-        let next_step = snapshot.and_then(|snapshot| self.decide(&snapshot, view, clock));
-        if !has_quorum {
-            self.problem = None;
-            if self.ownership.other().is_some() {
-                self.ownership = Ownership::Unknown;
+        let Some(own_id) = own_id else {
+            if snapshot.is_some() {
+                self.round.finish(Duration::ZERO, clock);
             }
-        } else if self.round.is_due(clock) {
-            self.round.start(clock);
-            return Some(Action::ReadSwarm);
+            self.stand_by();
+            return None;
+        };
+        if let Some(snapshot) = snapshot {
+            let next_step = self.decide(&snapshot, own_id, view, clock);
+            if next_step.is_some() {
+                return next_step;
+            }
         }
-        next_step
+        self.round.is_due(clock).then(|| {
+            self.round.start(clock);
+            Action::ReadSwarm
+        })
+    }
+
+    /// What was learnt with a quorum says nothing of the time without one.
+    fn stand_by(&mut self) {
+        (self.problem, self.warning, self.two_leaders, self.clones) = Default::default();
+        self.pruner.learn(&[]);
+        self.ownership.lose_sight();
     }
 
     /// Ends the round, or carries it on with one more action.
     fn decide(
         &mut self,
         snapshot: &SwarmSnapshot,
+        own_id: &str,
         view: &ServerView,
         clock: &mut Clock,
     ) -> Option<Action> {
-        let SwarmSnapshot { entries, swarm, nodes } = snapshot;
-        let keys = match KvSnapshot::new(&self.service, entries) {
+        let SwarmSnapshot { entries, swarm, nodes, .. } = snapshot;
+        self.warning = unreachable_managers(nodes);
+        let service = self.service.clone();
+        let keys = match KvSnapshot::new(&service, entries) {
             Ok(keys) => keys,
             Err(problem) => {
                 self.fail(problem, clock);
                 return None;
             }
         };
-        // A key that is lost must not hand the name of a live swarm to whoever writes first.
-        let owner = keys
-            .owner()
-            .or_else(|| self.ownership.other().cloned())
-            .or_else(|| records::other_passing_swarm(view, &swarm.id));
-        if owner.is_none() && view.current.is_none() {
+        if !view.has_answer() || !self.ownership.learn(&keys, snapshot, view, clock.now) {
             self.round.retry(RETRY, Duration::ZERO, clock);
             return None;
         }
-        self.ownership =
-            mem::take(&mut self.ownership).next(owner, swarm, view, self.dead_after, clock.now);
         if let Some(Cluster { id, managers, .. }) = self.ownership.other().cloned() {
+            self.pruner.learn(&[]);
             return Some(Action::ProbeOwner(ManagerProbe { managers, cluster: Some(id) }));
         }
-        let mut writes = keys.changes(&self.token_key, swarm, nodes);
-        if writes.is_empty() {
+        self.two_leaders.learn(&swarm.id, nodes, view, clock.now);
+        let next_step = if self.two_leaders.must_not_write() {
+            self.pruner.learn(&[]);
+            None
+        } else {
+            self.keep_up(&keys, snapshot, own_id, clock)
+        };
+        if next_step.is_none() {
             self.problem = None;
             // Listing every node costs Docker more as the swarm grows.
             let period = secs(1) + millis(2 * nodes.len() as u64);
             self.round.finish(clock.about(period), clock);
-            return None;
+        }
+        next_step
+    }
+
+    fn keep_up(
+        &mut self,
+        keys: &KvSnapshot,
+        SwarmSnapshot { swarm, nodes, read_at, .. }: &SwarmSnapshot,
+        own_id: &str,
+        clock: &Clock,
+    ) -> Option<Action> {
+        let is_leader = nodes.iter().any(|node| {
+            node.id == own_id && node.manager.as_ref().is_some_and(|manager| manager.is_leader)
+        });
+        let led: &[ListedNode] = if is_leader { nodes } else { &[] };
+        self.clones.learn(led, clock.now);
+        self.pruner.learn(led);
+        let alive_key = records::alive_key(keys.service, &swarm.id);
+        let alive = keys.entry(&alive_key).map(|entry| entry.value.clone());
+        if self.liveness.observe(Some(&alive))
+            && let Some(Alive { node, .. }) = keys.decoded(&alive_key)
+        {
+            self.pruner.heard_from(&node);
+        }
+
+        let mut writes = Vec::from_iter(keys.claim(swarm, nodes));
+        // Its time tells a swarm that was created before it that it is no successor of ours.
+        let sign_of_life = (!writes.is_empty() || alive.is_none()).then(|| {
+            Alive::new(own_id, ManagerState::Running, *read_at).write(keys.service, &swarm.id)
+        });
+        writes.extend(keys.set(self.token_key.clone(), swarm.worker_token.secret.clone()));
+        writes.extend(sign_of_life);
+        if keys.is_handed_over_to(&swarm.id) {
+            writes.push(KvWrite::Delete { key: records::handover_key(keys.service) });
+        }
+        writes
+            .extend(keys.node_changes(&swarm.id, nodes, |id| self.clones.hosts_of(id, clock.now)));
+        if writes.is_empty() {
+            return self.pruner.next_step(led, keys, clock.now);
         }
         writes.truncate(MAX_WRITES_IN_A_ROUND);
         Some(Action::WriteKeys(writes))
@@ -123,18 +191,15 @@ impl Publisher {
         }
     }
 
+    pub fn node_changed(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
+        self.round.finish(millis(100), clock);
+        self.pruner.node_changed(outcome, clock.now);
+    }
+
     pub fn owner_probed(&mut self, result: &ProbeResult, clock: &mut Clock) {
         self.problem = None;
         self.round.finish(clock.about(secs(1)), clock);
-        self.ownership = mem::take(&mut self.ownership).probed(result, clock.now);
-    }
-
-    /// Our swarm as it was at the last round, if the name is ours.
-    pub fn owned(&self) -> Option<&Swarm> {
-        match &self.ownership {
-            Ownership::Ours(swarm) => Some(swarm),
-            _ => None,
-        }
+        self.ownership.probed(result, clock.now);
     }
 
     pub fn is_failing(&self) -> bool {
@@ -146,12 +211,21 @@ impl Publisher {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
-        let taken = self.ownership.other().map(|Cluster { id, .. }| {
-            let message = format!("the name {:?} belongs to another swarm, {id}", self.service);
-            Problem::new(Reason::WrongCluster, message).hint(
-                "Give each swarm its own service. The name passes on once that swarm has been dead for remove_after.",
-            )
-        });
-        taken.into_iter().chain(self.problem.clone())
+        let found = [self.ownership.problem(), self.two_leaders.problem(), self.problem.clone()];
+        found.into_iter().flatten().chain(self.pruner.problems())
     }
+}
+
+fn unreachable_managers(nodes: &[ListedNode]) -> Option<Warning> {
+    let managers = || nodes.iter().filter(|node| node.manager.is_some());
+    let unreachable = managers().filter(|node| !node.is_reachable_manager());
+    let mut names: Vec<_> = unreachable.map(|it| format!("{} ({})", it.hostname, it.id)).collect();
+    names.sort();
+    let (total, reachable) = (managers().count(), managers().count() - names.len());
+    let message = format!(
+        "the manager {} is unreachable; {reachable} of {total} are left, and a quorum needs {}",
+        some_of(&names),
+        total / 2 + 1
+    );
+    (!names.is_empty()).then(|| Warning::new(WarningReason::ManagerUnreachable, message))
 }

@@ -1,20 +1,25 @@
 //! Puts a manager's parts together: what to do on each turn, and what to report.
 //!
-//! It never joins or leaves. A manager that is demoted withdraws its service, and is reported like
-//! a worker until it is promoted again.
+//! Without `bootstrap` it never joins or leaves. A manager that is demoted withdraws its service,
+//! and is reported like a worker until it is promoted again.
 
 use std::time::Duration;
 
+use super::bootstrap::{self, Bootstrap};
+use super::ownership::Ownership;
+use super::pruner::Pruner;
 use super::publisher::Publisher;
 use super::registrar::Registrar;
+use super::sign_of_life::SignOfLife;
 use super::{Action, Event};
+use crate::agents::swarm::logic::listing::Publishers;
+use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
-    LocalState, MANAGER_NEVER_LEAVES, Node, NodeHistory, NodeMonitor,
+    LocalState, MANAGER_NEVER_LEAVES, ManagerData, Node, NodeHistory, NodeMonitor, Reset,
+    after_leave,
 };
 use crate::consul::{Observation, kv};
-use crate::engine::{
-    Inputs, Proof, Reconciler, ServerView, TargetSettings, TrackingPolicy, Verdict,
-};
+use crate::engine::{Inputs, Proof, Reconciler, ServerView, TargetSettings, Verdict};
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Reason};
 
@@ -23,41 +28,160 @@ const READ_PERIOD: Duration = secs(2);
 const HUNG_AFTER: Duration = secs(5);
 
 #[derive(Debug)]
+pub struct Options {
+    pub token_key: String,
+    pub dead_after: Duration,
+    pub prune_after: Option<Duration>,
+    pub bootstrap: bool,
+    pub history: Option<NodeHistory>,
+}
+
+#[derive(Debug)]
 pub struct ManagerReconciler {
     pub monitor: NodeMonitor,
     publisher: Publisher,
     registrar: Registrar,
+    sign_of_life: SignOfLife,
+    bootstrap: Option<Bootstrap>,
+    reset: Reset,
 }
 
 impl ManagerReconciler {
-    pub fn new(target: &TargetSettings, token_key: &str, history: Option<NodeHistory>) -> Self {
-        let TrackingPolicy { selector, remove_after, .. } = &target.policy;
+    pub fn new(target: &TargetSettings, options: Options) -> Self {
+        let Options { token_key, dead_after, prune_after, bootstrap, history } = options;
+        let selector = &target.policy.selector;
+        let service = &selector.service;
+        let name = history.as_ref().and_then(|history| history.name_of(service)).cloned();
+        let ownership = Ownership::new(service, dead_after, name);
         Self {
-            monitor: NodeMonitor::new(&selector.service, READ_PERIOD, history),
-            publisher: Publisher::new(&selector.service, token_key, *remove_after),
+            monitor: NodeMonitor::new(service, READ_PERIOD, history).joining_as_manager(bootstrap),
+            publisher: Publisher::new(service, &token_key, ownership, Pruner::new(prune_after)),
             registrar: Registrar::new(selector.clone()),
+            sign_of_life: SignOfLife::default(),
+            bootstrap: bootstrap.then(|| Bootstrap::new(service, target.splay.unwrap_or_default())),
+            reset: Reset::default(),
         }
     }
 
-    fn why_outside(&self, node: &Node) -> Vec<Problem> {
-        match node.state {
-            LocalState::Inactive => vec![Problem::new(
-                Reason::NotAManager,
-                "publish is set, and this host is in no swarm",
-            )],
-            _ => Vec::from_iter(self.monitor.why_unfinished(node)),
+    fn plan_publishing(&mut self, view: &ServerView, clock: &mut Clock) -> Vec<Action> {
+        let Self { monitor, publisher, registrar, sign_of_life, .. } = self;
+        let has_hung = monitor.has_hung_for(HUNG_AFTER, clock);
+        let node = monitor.node().filter(|_| !has_hung);
+        let own_id = node.filter(|node| node.swarm().is_some()).and_then(|node| node.id.as_deref());
+        let is_out = monitor.was_removed() || monitor.was_pruned(view);
+        let is_unwell = own_id.is_none() && (monitor.has_reading() || has_hung) && !is_out;
+        let actions = [
+            publisher.plan(own_id, view, clock),
+            publisher.pruner.plan_read(clock),
+            registrar.plan(node, publisher, clock),
+            sign_of_life.plan(is_unwell, monitor, clock),
+        ];
+        actions.into_iter().flatten().collect()
+    }
+
+    fn plan_bootstrap(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+        let cause = self.reset_cause(inputs);
+        let Self { monitor, publisher, bootstrap: Some(bootstrap), reset, .. } = self else {
+            return Vec::new();
+        };
+        let mut actions = Vec::from_iter(reset.plan(cause, monitor, clock).map(Action::Reset));
+        let situation = bootstrap::Situation {
+            monitor,
+            ownership: &publisher.ownership,
+            view: inputs.view,
+            may_act: inputs.may_act && !reset.is_under_way(),
+        };
+        actions.extend(bootstrap.plan(situation, clock));
+        actions
+    }
+
+    fn reset_cause(&self, inputs: Inputs) -> Option<Cause> {
+        self.bootstrap.as_ref().filter(|it| inputs.may_act && !it.may_change_the_node())?;
+        let has_lost_the_name =
+            self.monitor.history.get().started_init && self.publisher.ownership.other().is_some();
+        if has_lost_the_name {
+            Some(Cause::UnpublishedSwarm)
+        } else if self.monitor.was_pruned(inputs.view)
+            && self.would_join(inputs)
+            && self.has_token(inputs.view)
+        {
+            Some(Cause::PrunedManager)
+        } else {
+            Cause::failed_join(&self.monitor)
+        }
+    }
+
+    fn has_token(&self, view: &ServerView) -> bool {
+        let token = self.bootstrap.as_ref().and_then(|it| it.usable_token(view));
+        token.is_some_and(|token| token.is_ok())
+    }
+
+    /// Whether we would join the node, if it were in no swarm.
+    fn would_join(&self, inputs: Inputs) -> bool {
+        let lacks_token =
+            |it: &Bootstrap| it.usable_token(inputs.view).is_some_and(|it| it.is_err());
+        inputs.may_act
+            && self.bootstrap.as_ref().is_some_and(|it| !lacks_token(it))
+            && Publishers::in_view(inputs.view).is_some()
+            && self.monitor.node().is_some_and(|node| node.manager_data != ManagerData::Unknown)
+    }
+
+    fn remember_the_name(&mut self, clock: &mut Clock) {
+        let ownership = &self.publisher.ownership;
+        let own = self.monitor.node().and_then(Node::swarm);
+        let has_the_name = own.is_some_and(|own| ownership.was_with(&own.id));
+        let remember = |history: &mut NodeHistory| {
+            history.name = ownership.history.clone().or(history.name.take());
+            history.started_init &= !has_the_name;
+        };
+        self.monitor.history.update(remember, clock);
+    }
+
+    fn why_outside(&self, node: &Node, inputs: Inputs) -> Vec<Problem> {
+        match (&self.bootstrap, node.state) {
+            (None, LocalState::Inactive) => {
+                vec![Problem::new(
+                    Reason::NotAManager,
+                    "publish is set, and this host is in no swarm",
+                )]
+            }
+            (Some(bootstrap), LocalState::Inactive) => match node.why_untouchable() {
+                Some(problem) => vec![problem],
+                None => bootstrap.why_outside(inputs.view, inputs.may_act),
+            },
+            (Some(bootstrap), _) if bootstrap.may_change_the_node() => Vec::new(),
+            _ => Vec::from_iter(self.monitor.why_unfinished(node, self.would_join(inputs))),
         }
     }
 
     fn problems(&self) -> impl Iterator<Item = Problem> {
-        self.publisher.problems().chain(self.registrar.problem.clone())
+        let bootstrap = self.bootstrap.as_ref().and_then(|it| it.keys_problem.as_ref());
+        let others = [&self.registrar.problem, &self.sign_of_life.problem, &self.reset.problem];
+        self.publisher.problems().chain(others.into_iter().flatten().chain(bootstrap).cloned())
     }
 
     /// Whether a single pass could still publish something.
     fn has_work(&self, inputs: Inputs) -> bool {
         let has_quorum = self.monitor.node().and_then(Node::swarm).is_some();
         let is_published = self.registrar.is_registered() && !self.publisher.is_in_a_round();
-        inputs.may_act && has_quorum && !is_published && self.problems().next().is_none()
+        let is_bootstrapping =
+            |it: &Bootstrap| it.has_work(&self.monitor, inputs.view, inputs.may_act);
+        (inputs.may_act && has_quorum && !is_published && self.problems().next().is_none())
+            || self.bootstrap.as_ref().is_some_and(is_bootstrapping)
+    }
+
+    fn observe_bootstrap(&mut self, event: Event, clock: &mut Clock) {
+        let (monitor, Some(bootstrap)) = (&mut self.monitor, &mut self.bootstrap) else { return };
+        match event {
+            Event::Join(event) => bootstrap.join.observe(event, monitor, clock),
+            Event::BootstrapKeysRead(outcome) => bootstrap.keys_read(outcome, clock),
+            Event::BootstrapKeyWritten(outcome) => bootstrap.key_written(outcome, clock),
+            Event::Initialised(outcome) => {
+                monitor.changed(outcome.is_ok(), clock);
+                bootstrap.initialised(outcome, clock.now)
+            }
+            _ => {}
+        }
     }
 }
 
@@ -67,17 +191,29 @@ impl Reconciler for ManagerReconciler {
 
     fn observe(&mut self, event: Event, clock: &mut Clock) {
         match event {
-            Event::Monitor(event) => self.monitor.observe(event, false, clock),
+            Event::Monitor(event) => {
+                let may_change =
+                    self.bootstrap.as_ref().is_some_and(Bootstrap::may_change_the_node);
+                self.monitor.observe(event, may_change, clock)
+            }
+            Event::Reset(event) => self.reset.observe(event, &mut self.monitor, clock),
             Event::SwarmRead(outcome) => self.publisher.swarm_read(outcome, clock),
             Event::OwnerProbed(result) => self.publisher.owner_probed(&result, clock),
             Event::KeysWritten(outcome) => self.publisher.keys_written(outcome, clock),
+            Event::HostsRead(outcome) => self.publisher.pruner.hosts_read(outcome, clock),
+            Event::NodeChanged(outcome) => self.publisher.node_changed(outcome, clock),
             Event::Registered(outcome) => self.registrar.registered(outcome, clock),
             Event::Deregistered => {}
+            Event::LifeShown(outcome) => self.sign_of_life.shown(outcome, clock),
+            Event::Join(_)
+            | Event::BootstrapKeysRead(_)
+            | Event::BootstrapKeyWritten(_)
+            | Event::Initialised(_) => self.observe_bootstrap(event, clock),
         }
     }
 
     fn keys(&self, _: &ServerView) -> Vec<kv::Key> {
-        Vec::from_iter(self.monitor.key().map(|name| kv::Key { name, datacenter: None }))
+        self.monitor.keys().map(|name| kv::Key { name, datacenter: None }).collect()
     }
 
     fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
@@ -85,28 +221,38 @@ impl Reconciler for ManagerReconciler {
     }
 
     fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let mut monitoring = self.monitor.plan(inputs.view, clock);
-        monitoring.extend(self.monitor.plan_save(inputs, clock));
-        let mut actions: Vec<_> = monitoring.into_iter().map(Action::Monitor).collect();
+        let mut actions: Vec<_> =
+            self.monitor.plan(inputs.view, clock).into_iter().map(Action::Monitor).collect();
         if inputs.may_act {
-            let node =
-                self.monitor.node().filter(|_| !self.monitor.has_hung_for(HUNG_AFTER, clock));
-            let has_quorum = node.and_then(Node::swarm).is_some();
-            actions.extend(self.publisher.plan(has_quorum, inputs.view, clock));
-            actions.extend(self.registrar.plan(node, &self.publisher, clock));
+            actions.extend(self.plan_publishing(inputs.view, clock));
+        } else {
+            // A round that was read before a pause would be too old after it.
+            self.publisher.plan(None, inputs.view, clock);
         }
+        self.remember_the_name(clock);
+        actions.extend(self.plan_bootstrap(inputs, clock));
+        actions.extend(self.monitor.plan_save(inputs, clock).map(Action::Monitor));
         actions
     }
 
-    fn verdict(&self, inputs: Inputs, _: &mut Clock) -> Verdict {
-        let mut verdict = self.monitor.verdict(inputs.view, |node| self.why_outside(node));
-        if let Some(node) = self.monitor.node().filter(|_| self.monitor.needs_leave()) {
-            verdict.set_first_hint(match self.monitor.history.get().may_be_manager(node) {
-                true => MANAGER_NEVER_LEAVES,
-                false => "Run `docker swarm leave` here, and join the live swarm as a manager.",
-            });
+    fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
+        let (would_join, history) = (self.would_join(inputs), self.monitor.history.get());
+        let why_outside = |node: &Node| self.why_outside(node, inputs);
+        let mut verdict = self.monitor.verdict(inputs.view, why_outside, would_join, clock);
+        if let Some(node) = self.monitor.node().filter(|_| self.monitor.stuck().is_some()) {
+            let by_hand = format!("Run `docker swarm leave` here. {}", after_leave(would_join));
+            let may_be_manager = history.may_be_manager(node);
+            verdict.set_first_hint(if may_be_manager { MANAGER_NEVER_LEAVES } else { &by_hand });
+        }
+        // Until it has the name, this swarm may still be given up.
+        if history.started_init && self.bootstrap.is_some() && verdict.proof == Proof::Joined {
+            let message = "this host has created a swarm, which does not have the name yet";
+            let hint = "Wait a moment. If it lasts, look at the other problems in `rejoin status`.";
+            verdict.problems.push(Problem::new(Reason::NeverRegistered, message).hint(hint));
+            verdict.proof = Proof::NotJoined;
         }
         verdict.problems.extend(self.problems());
+        verdict.warnings.extend(self.publisher.warning.clone());
         Verdict { settled: verdict.proof != Proof::Pending && !self.has_work(inputs), ..verdict }
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Action;
 use super::publisher::Publisher;
-use crate::agents::swarm::logic::{Node, records};
+use crate::agents::swarm::logic::listing::Meta;
+use crate::agents::swarm::logic::{LocalState, ManagerData, Node};
 use crate::consul::Registration;
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -38,13 +39,14 @@ impl Registrar {
         if self.job.is_running() {
             return None;
         }
+        let failing = |note| {
+            self.last_sent.clone().map(|last| Registration { is_passing: false, note, ..last })
+        };
         let wanted = match node {
+            None => failing("Docker does not answer"),
+            Some(node) if node.state == LocalState::Locked => failing("a locked manager"),
+            Some(node) if is_starting(node) => failing("a manager whose swarm is not running"),
             Some(node) => self.registration(node, publisher),
-            None => self.last_sent.clone().map(|last| Registration {
-                is_passing: false,
-                note: "Docker does not answer",
-                ..last
-            }),
         };
         let old_id = self.last_sent.as_ref().map(|old| old.id.clone());
         if let Some(id) = old_id.filter(|id| wanted.as_ref().is_none_or(|new| new.id != *id)) {
@@ -66,13 +68,23 @@ impl Registrar {
     /// `None` unless this is a manager of the swarm that owns the name.
     fn registration(&self, node: &Node, publisher: &Publisher) -> Option<Registration> {
         let address = node.control.as_ref()?.advertised.clone()?;
-        let owned = publisher
-            .owned()
-            .filter(|owned| node.swarm().is_none_or(|swarm| swarm.id == owned.id))?;
         let has_quorum = node.swarm().is_some();
+        let owned = publisher.ownership.owned();
+        let cluster = match node.swarm() {
+            Some(swarm) => &owned.filter(|owned| owned.id == swarm.id)?.id,
+            // Without a quorum there are no rounds, so this may be from before our start.
+            None => (owned.map(|owned| &owned.id))
+                .or(node.cluster.as_ref().filter(|id| publisher.ownership.was_with(id)))?,
+        };
         let keeps_keys = has_quorum && !publisher.is_failing();
-        let mut meta =
-            records::meta(&owned.id, has_quorum, keeps_keys.then_some(&owned.worker_token));
+        let meta = Meta {
+            cluster,
+            node: node.id.as_ref()?,
+            has_quorum,
+            token: owned.filter(|_| keeps_keys).map(|owned| &owned.worker_token),
+            has_two_leaders: publisher.two_leaders.is_confirmed(),
+        };
+        let mut meta = meta.pairs();
         meta.extend(self.selector.meta.iter().cloned());
         Some(Registration {
             id: format!("{}-{}", self.selector.service, node.id.as_ref()?),
@@ -97,4 +109,10 @@ impl Registrar {
     pub fn is_registered(&self) -> bool {
         self.was_accepted
     }
+}
+
+fn is_starting(node: &Node) -> bool {
+    matches!(node.state, LocalState::Pending | LocalState::Error)
+        && node.control.is_none()
+        && node.manager_data == ManagerData::Present
 }

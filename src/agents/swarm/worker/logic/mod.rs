@@ -1,13 +1,12 @@
 //! A worker's decisions. Nothing here does I/O.
 
 mod action;
-mod join;
 mod leave;
-mod manager_picker;
 mod reconciler;
+mod repair;
 #[cfg(test)]
 mod tests;
 mod token_source;
 
-pub use action::{Action, Event, LeavePurpose};
-pub use reconciler::WorkerReconciler;
+pub use action::{Action, Event, RESTART_TIMEOUT};
+pub use reconciler::{Options, WorkerReconciler};

@@ -2,64 +2,93 @@
 
 use std::time::Duration;
 
-use super::join::Join;
-use super::leave::{Blocker, Leave};
-use super::manager_picker::ManagerPicker;
+use super::leave::{self, Leave};
+use super::repair::Repair;
 use super::token_source::WorkerToken;
-use super::{Action, Event, LeavePurpose, join, leave};
+use super::{Action, Event};
+use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
-    LocalState, MANAGER_NEVER_LEAVES, ManagerData, Node, NodeHistory, NodeMonitor,
+    Join, LocalState, ManagerData, Node, NodeHistory, NodeMonitor, Reset, join,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
-    BudgetBlocker, DisruptionBudget, Inputs, Proof, Reconciler, SecretSource, ServerView,
-    TargetSettings, Verdict,
+    DisruptionBudget, Inputs, Proof, Reconciler, SecretSource, ServerView, TargetSettings, Verdict,
 };
+use crate::model::Problem;
 use crate::model::time::{Clock, secs};
-use crate::model::{Problem, Reason};
 
 const READ_PERIOD: Duration = secs(5);
+
+#[derive(Debug)]
+pub struct Options {
+    pub token: SecretSource,
+    pub dead_after: Duration,
+    pub leaves: DisruptionBudget,
+    pub restarts: DisruptionBudget,
+    pub history: Option<NodeHistory>,
+}
 
 #[derive(Debug)]
 pub struct WorkerReconciler {
     pub monitor: NodeMonitor,
     pub token: WorkerToken,
-    picker: ManagerPicker,
     join: Join,
+    reset: Reset,
+    repair: Repair,
     leave: Leave,
 }
 
 impl WorkerReconciler {
-    pub fn new(
-        target: &TargetSettings,
-        token: SecretSource,
-        leaves: DisruptionBudget,
-        history: Option<NodeHistory>,
-    ) -> Self {
-        let splay = target.splay.unwrap_or_default();
+    pub fn new(target: &TargetSettings, options: Options) -> Self {
+        let Options { token, dead_after, leaves, restarts, history } = options;
         Self {
             monitor: NodeMonitor::new(&target.policy.selector.service, READ_PERIOD, history),
             token: WorkerToken::new(token),
-            picker: ManagerPicker::default(),
-            join: Join::new(splay),
-            leave: Leave::new(leaves, splay, target.policy.remove_after),
+            join: Join::new(target.splay.unwrap_or_default()),
+            reset: Reset::default(),
+            repair: Repair::new(restarts, target.splay),
+            leave: Leave::new(leaves, target.splay, dead_after),
         }
     }
 
-    fn why_outside(&self, node: &Node, view: &ServerView) -> Vec<Problem> {
-        if node.state == LocalState::Inactive && node.manager_data == ManagerData::Present {
-            let message =
-                "Docker is in no swarm, but holds a manager's data that a join could erase";
-            let hint =
-                "Finish restoring that swarm, or move the swarm folder out of Docker's data.";
-            return vec![Problem::new(Reason::NodeDown, message).hint(hint)];
+    fn has_token(&self, view: &ServerView) -> bool {
+        self.token.usable(view).is_some_and(|token| token.is_ok())
+    }
+
+    /// Whether we would join the node, if it were in no swarm.
+    fn would_join(&self, inputs: Inputs) -> bool {
+        inputs.may_act
+            && self.has_token(inputs.view)
+            && !inputs.view.servers.is_empty()
+            && self.monitor.node().is_some_and(|node| node.manager_data != ManagerData::Unknown)
+    }
+
+    fn why_outside(&self, node: &Node, inputs: Inputs) -> Vec<Problem> {
+        if let Some(problem) = node.why_untouchable().filter(|_| node.state == LocalState::Inactive)
+        {
+            return vec![problem];
         }
-        let mut problems: Vec<Problem> = self.token.problems(view).collect();
-        problems.extend(self.join.problem.clone().or(self.picker.problem()));
+        let mut problems: Vec<Problem> = self.token.problems(inputs.view).collect();
+        problems.extend(self.join.problem());
         if !self.join.is_joining() {
-            problems.extend(self.monitor.why_unfinished(node));
+            problems.extend(self.monitor.why_unfinished(node, self.would_join(inputs)));
         }
         problems
+    }
+
+    /// Says what rejoin does about a node that is stuck, or what keeps it from that.
+    fn explain_stuck(&self, verdict: &mut Verdict, inputs: Inputs, clock: &mut Clock) {
+        let (Inputs { view, may_act, .. }, monitor) = (inputs, &self.monitor);
+        let (has_token, can_repair) = (self.has_token(view), self.repair.is_possible(monitor));
+        let situation = leave::Situation { monitor, view, has_token, may_act, can_repair };
+        let repair = self.repair.hint(monitor, view, may_act, clock);
+        let leave = self.leave.hint(situation, self.would_join(inputs), clock);
+        let hint = Vec::from_iter(repair.into_iter().chain(leave)).join(" Or else: ");
+        verdict.set_first_hint(&hint);
+        verdict.problems.extend(self.repair.problem.clone());
+        if !can_repair && self.leave.is_allowed() {
+            verdict.problems.extend(self.token.problems(view).chain(self.leave.problem.clone()));
+        }
     }
 
     /// Whether a single pass could still learn or mend something.
@@ -67,11 +96,12 @@ impl WorkerReconciler {
         let Some(node) = self.monitor.node() else { return false };
         let could_join = inputs.may_act
             && !inputs.view.servers.is_empty()
-            && self.join.problem.is_none()
-            && self.picker.problem().is_none();
+            && node.why_untouchable().is_none()
+            && self.join.problem().is_none();
         let may_yet_join =
             self.token.usable(inputs.view).is_none_or(|token| token.is_ok() && could_join);
         !self.join.is_idle()
+            || self.reset.is_under_way()
             || (inputs.may_act && !self.monitor.history.is_settled())
             || (node.state == LocalState::Inactive && may_yet_join)
     }
@@ -82,31 +112,33 @@ impl Reconciler for WorkerReconciler {
     type Event = Event;
 
     fn observe(&mut self, event: Event, clock: &mut Clock) {
-        match &event {
-            Event::Joined(Ok(())) | Event::Left(_, Ok(())) => self.monitor.forget_node(clock),
-            Event::Joined(Err(_)) | Event::ReadBeforeLeave(..) => self.monitor.read_again(clock),
-            _ => {}
-        }
+        let monitor = &mut self.monitor;
         match event {
-            Event::Monitor(event) => self.monitor.observe(event, self.join.may_run(), clock),
+            Event::Monitor(event) => monitor.observe(event, self.join.may_run(), clock),
+            Event::Join(event) => self.join.observe(event, monitor, clock),
+            Event::Reset(event) => self.reset.observe(event, monitor, clock),
             Event::TokenFileRead(outcome) => self.token.secret.file_read(outcome, clock),
-            Event::ListedManagersProbed(result) => self.picker.probed(result, clock),
-            Event::Joined(outcome) => self.join.joined(outcome, clock),
-            Event::ReadBeforeLeave(LeavePurpose::ClearJoin, reading) => {
-                self.join.read_before_clearing(&reading, clock.now)
-            }
-            Event::Left(LeavePurpose::ClearJoin, outcome) => self.join.cleared(outcome, clock.now),
             Event::LeaveRecorded(outcome) => self.leave.recorded(outcome),
-            Event::ReadBeforeLeave(LeavePurpose::LeaveDeadSwarm, reading) => {
+            Event::LeaveRefunded => self.leave.refunded(clock),
+            Event::ReadBeforeLeave(reading) => {
+                monitor.read_again(clock);
                 self.leave.read_before_leaving(reading)
             }
-            Event::Left(LeavePurpose::LeaveDeadSwarm, outcome) => self.leave.ended(outcome),
+            Event::Left(outcome) => {
+                monitor.changed(outcome.is_ok(), clock);
+                self.leave.left(outcome, clock.now)
+            }
+            Event::ManagerWritten(outcome) => self.repair.written(outcome, clock.now),
+            Event::DockerRestarted(outcome) => {
+                monitor.read_again(clock);
+                self.repair.restarted(outcome)
+            }
         }
     }
 
     fn keys(&self, view: &ServerView) -> Vec<kv::Key> {
         let names =
-            self.token.secret.key().map(str::to_owned).into_iter().chain(self.monitor.key());
+            self.token.secret.key().map(str::to_owned).into_iter().chain(self.monitor.keys());
         names.map(|name| kv::Key { name, datacenter: view.datacenter.clone() }).collect()
     }
 
@@ -116,37 +148,50 @@ impl Reconciler for WorkerReconciler {
     }
 
     fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let Self { monitor, token, picker, join, leave } = self;
+        let Self { monitor, token, join, reset, repair, leave } = self;
         let Inputs { view, may_act, .. } = inputs;
         let mut actions: Vec<_> =
             monitor.plan(view, clock).into_iter().map(Action::Monitor).collect();
-        if monitor.node().is_none_or(Node::is_outside) || monitor.stuck_since().is_some() {
+        let was_pruned = monitor.was_pruned(view);
+        let may_need_token =
+            monitor.node().is_none_or(Node::is_outside) || monitor.stuck().is_some() || was_pruned;
+        if may_need_token {
             actions.extend(token.secret.plan(clock).map(Action::ReadTokenFile));
         }
         let token = token.usable(view).and_then(Result::ok);
-        let may_join = may_act && !leave.is_under_way();
-        let situation =
-            join::Situation { monitor, picker, view, token: token.as_ref(), may_act: may_join };
-        actions.extend(join.plan(situation, clock));
-        let situation = leave::Situation { monitor, view, has_token: token.is_some(), may_act };
-        actions.extend(leave.plan(situation, picker, clock));
+        let has_token = token.is_some();
+
+        let is_free = may_act && !leave.is_under_way() && !join.is_joining();
+        let pruned = (was_pruned && has_token).then_some(Cause::PrunedWorker);
+        let cause = Cause::failed_join(monitor).or(pruned).filter(|_| is_free);
+        actions.extend(reset.plan(cause, monitor, clock).map(Action::Reset));
+
+        let may_join = is_free && !reset.is_under_way();
+        let situation = join::Situation {
+            monitor,
+            view,
+            token: token.as_ref(),
+            may_act: may_join,
+            has_turn: true,
+        };
+        actions.extend(join.plan(situation, clock).map(Action::Join));
+
+        actions.extend(repair.plan(monitor, view, may_act, &mut join.picker, clock));
+        let can_repair = repair.is_possible(monitor);
+        let situation = leave::Situation { monitor, view, has_token, may_act, can_repair };
+        actions.extend(leave.plan(situation, &mut join.picker, clock));
         actions.extend(monitor.plan_save(inputs, clock).map(Action::Monitor));
         actions
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
-        let Inputs { view, may_act, .. } = inputs;
-        let mut verdict = self.monitor.verdict(view, |node| self.why_outside(node, view));
-        let has_token = self.token.usable(view).is_some_and(|token| token.is_ok());
-        let situation = leave::Situation { monitor: &self.monitor, view, has_token, may_act };
-        match self.leave.blocker(situation, clock) {
-            Some(Blocker::NotNeeded) => {}
-            Some(Blocker::MayBeManager) => verdict.set_first_hint(MANAGER_NEVER_LEAVES),
-            Some(Blocker::Budget(BudgetBlocker::NotAllowed)) => verdict.set_first_hint(
-                "Run `docker swarm leave` here, or set allow_leave = true. rejoin then joins the live swarm.",
-            ),
-            _ => verdict.problems.extend(self.token.problems(view).chain(self.leave.problem.clone())),
+        let why_outside = |node: &Node| self.why_outside(node, inputs);
+        let mut verdict =
+            self.monitor.verdict(inputs.view, why_outside, self.would_join(inputs), clock);
+        if self.monitor.stuck().is_some() {
+            self.explain_stuck(&mut verdict, inputs, clock);
         }
+        verdict.problems.extend(self.reset.problem.clone());
         Verdict { settled: verdict.proof != Proof::Pending && !self.has_work(inputs), ..verdict }
     }
 }

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Action, Event, WorkerReconciler};
+use super::{Action, Event, Options, WorkerReconciler};
+use crate::agents::swarm::logic::listing::Meta;
 use crate::agents::swarm::logic::tests::{record, token};
 use crate::agents::swarm::logic::{
-    JoinToken, LocalState, ManagerData, ManagerProbe, MonitorAction, MonitorEvent, Node,
-    NodeHistory, NodeReading, ProbeResult, records,
+    JoinAction, JoinEvent, JoinToken, LocalState, ManagerData, ManagerProbe, MonitorAction,
+    MonitorEvent, Node, NodeHistory, NodeReading, ProbeResult, ResetAction, ResetEvent,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
     DisruptionBudget, Inputs, Reconciler, SecretSource, ServerView, StateFileStatus, TargetSettings,
 };
 use crate::model::time::{Clock, millis, secs};
-use crate::model::{Endpoint, Problem, Reason, Selection, Selector, Server, ServerSet};
+use crate::model::{Endpoint, Problem, Reason, Secret, Selection, Selector, Server, ServerSet};
 
 /// A worker of the dead swarm "old", which may leave for the live swarm "new".
 struct Case {
@@ -23,7 +24,11 @@ struct Case {
     view: ServerView,
     token: JoinToken,
     record: Observation<kv::Value>,
+    /// The old swarm's `alive` key, at each quarter of a second.
+    alive: fn(u64) -> Observation<kv::Value>,
     allow_leave: bool,
+    may_restart: bool,
+    leaving: Result<(), Problem>,
     may_act: bool,
     old_managers_answer: bool,
     new_managers_answer: bool,
@@ -34,7 +39,13 @@ struct Case {
 
 impl Case {
     fn new() -> Self {
-        let meta = records::meta("new", true, Some(&token('n', 'w')));
+        let meta = Meta {
+            cluster: "new",
+            has_quorum: true,
+            token: Some(&token('n', 'w')),
+            ..Meta::default()
+        }
+        .pairs();
         let manager = Server { meta, .."10.0.0.2:2377".parse::<Endpoint>().unwrap().into() };
         let servers = ServerSet::from(vec![Arc::new(manager)]);
         let current = Some(Selection { healthy: servers.clone(), ..Selection::default() });
@@ -51,7 +62,10 @@ impl Case {
             view: ServerView { servers, current, ..ServerView::default() },
             token: token('n', 'w'),
             record: Observation::Fresh(None),
+            alive: |_| Observation::Fresh(None),
             allow_leave: true,
+            may_restart: false,
+            leaving: Ok(()),
             may_act: true,
             old_managers_answer: false,
             new_managers_answer: true,
@@ -60,23 +74,37 @@ impl Case {
         }
     }
 
-    /// The seconds at which it asks Docker to leave in the first hour. Docker never does.
+    /// The seconds at which it asks Docker to leave in the first hour. The node never changes.
     fn leaves(self) -> Vec<u64> {
-        let target = TargetSettings::new("swarm", "swarm", Selector::new("s"));
-        let budget = DisruptionBudget::new(self.allow_leave.then_some(secs(30 * 60)), None);
-        let source = SecretSource::Key("token".into());
-        let mut reconciler =
-            WorkerReconciler::new(&target, source, budget, Some(self.history.clone()));
+        self.times_of(|action| {
+            matches!(action, Action::Leave { .. } | Action::Reset(ResetAction::Leave(_)))
+        })
+    }
+
+    fn times_of(&self, is_counted: impl Fn(&Action) -> bool) -> Vec<u64> {
+        let mut target = TargetSettings::new("swarm", "swarm", Selector::new("s"));
+        target.splay = Some(secs(0));
+        let budget =
+            |is_allowed: bool| DisruptionBudget::new(is_allowed.then_some(secs(30 * 60)), None);
+        let options = Options {
+            token: SecretSource::Key("token".into()),
+            dead_after: secs(15 * 60),
+            leaves: budget(self.allow_leave),
+            restarts: budget(self.may_restart),
+            history: Some(self.history.clone()),
+        };
+        let mut reconciler = WorkerReconciler::new(&target, options);
         let (start, mut rng, mut leaves) =
             (Instant::now(), fastrand::Rng::with_seed(1), Vec::new());
         for tick in 0..3600 * 4 {
             let clock = &mut Clock::new(start + millis(250 * tick), &mut rng);
             for key in reconciler.keys(&self.view) {
-                let token = Observation::Fresh(Some(self.token.secret.clone()));
-                reconciler.observe_key(
-                    &key.name,
-                    if key.name == "token" { &token } else { &self.record },
-                );
+                let value = match key.name.as_str() {
+                    "token" => Observation::Fresh(Some(self.token.secret.clone())),
+                    name if name.contains("alive") => (self.alive)(tick),
+                    _ => self.record.clone(),
+                };
+                reconciler.observe_key(&key.name, &value);
             }
             let inputs = Inputs {
                 view: &self.view,
@@ -85,9 +113,9 @@ impl Case {
             };
             let mut actions = reconciler.plan(inputs, clock);
             while let Some(action) = actions.pop() {
-                leaves.extend(matches!(action, Action::Leave { .. }).then_some(tick / 4));
+                leaves.extend(is_counted(&action).then_some(tick / 4));
                 // The steps of one leave follow each other within a tick.
-                let continues = matches!(action, Action::RecordLeave | Action::ReadBeforeLeave(_));
+                let continues = matches!(action, Action::RecordLeave | Action::ReadBeforeLeave);
                 reconciler.observe(self.outcome(action), clock);
                 if continues {
                     actions.extend(reconciler.plan(inputs, clock));
@@ -105,6 +133,7 @@ impl Case {
             }
             _ => ProbeResult::Silent(String::new()),
         };
+        let last_reading = reading(self.last_reading.as_ref().unwrap_or(&self.node));
         match action {
             Action::Monitor(action) => Event::Monitor(match action {
                 MonitorAction::ReadNode => MonitorEvent::NodeRead(reading(&self.node)),
@@ -113,17 +142,19 @@ impl Case {
                     MonitorEvent::OwnManagersProbed(probed(probe, self.old_managers_answer))
                 }
             }),
-            Action::ProbeListedManagers(probe) => {
-                Event::ListedManagersProbed(probed(probe, self.new_managers_answer))
-            }
-            Action::RecordLeave => Event::LeaveRecorded(self.recording.clone()),
-            Action::ReadBeforeLeave(purpose) => Event::ReadBeforeLeave(
-                purpose,
-                reading(self.last_reading.as_ref().unwrap_or(&self.node)),
+            Action::Join(JoinAction::ProbeListedManagers(probe)) => Event::Join(
+                JoinEvent::ListedManagersProbed(probed(probe, self.new_managers_answer)),
             ),
-            Action::Leave { purpose, .. } => {
-                Event::Left(purpose, Err(Problem::new(Reason::ReloadFailed, "no")))
+            Action::RecordLeave => Event::LeaveRecorded(self.recording.clone()),
+            Action::RefundLeave => Event::LeaveRefunded,
+            Action::ReadBeforeLeave => Event::ReadBeforeLeave(last_reading),
+            Action::Leave { .. } => Event::Left(self.leaving.clone()),
+            Action::Reset(ResetAction::Confirm(_)) => {
+                Event::Reset(ResetEvent::Confirmed { reading: last_reading, is_unused: false })
             }
+            Action::Reset(ResetAction::Leave(_)) => Event::Reset(ResetEvent::Left(Ok(()))),
+            Action::WriteManager { .. } => Event::ManagerWritten(Ok(())),
+            Action::RestartDocker => Event::DockerRestarted(Ok(())),
             other => panic!("unexpected {other:?}"),
         }
     }
@@ -135,14 +166,60 @@ impl Case {
     }
 }
 
+fn all_managers_replaced(case: &mut Case) {
+    case.node.cluster = Some("new".into());
+    case.record = Observation::Fresh(Some(record("new", "down")));
+}
+
 #[test]
-fn a_leave_waits_for_remove_after_and_is_rate_limited() {
-    assert_eq!(Case::new().leaves(), [30, 1831]);
-    let all_managers_replaced = Case::with(|case| {
-        case.node.cluster = Some("new".into());
-        case.record = Observation::Fresh(Some(record("new", "down")));
-    });
-    assert_eq!(all_managers_replaced.leaves().len(), 2);
+fn a_leave_waits_for_dead_after_and_is_rate_limited() {
+    assert_eq!(Case::new().leaves(), [900, 2701]);
+    assert_eq!(Case::with(all_managers_replaced).leaves().len(), 2);
+}
+
+#[test]
+fn dead_after_counts_from_the_last_sign_of_life() {
+    let until_600_s =
+        |tick: u64| Observation::Fresh(Some(Secret::new((tick / 12).min(200).to_string())));
+    assert_eq!(Case::with(|case| case.alive = until_600_s).leaves()[0], 1500);
+}
+
+#[test]
+fn a_leave_that_did_not_happen_spends_no_budget() {
+    let refused = Case::with(|case| case.leaving = Err(Problem::new(Reason::ReloadFailed, "no")));
+    let refunds = refused.times_of(|action| *action == Action::RefundLeave);
+    let leaves = refused.leaves();
+    assert_eq!(refunds.len(), leaves.len());
+    assert!(leaves.windows(2).all(|pair| (27..=32).contains(&(pair[1] - pair[0]))), "{leaves:?}");
+    assert!(leaves.len() > 2);
+}
+
+#[test]
+fn a_repair_is_preferred_to_a_leave_and_is_rate_limited() {
+    let mut case = Case::with(all_managers_replaced);
+    case.may_restart = true;
+    assert_eq!(case.times_of(|action| *action == Action::RestartDocker), [10, 1811]);
+    assert_eq!(case.leaves(), [0; 0]);
+    let in_another_swarm = Case::with(|case| case.may_restart = true);
+    assert_eq!(in_another_swarm.times_of(|action| *action == Action::RestartDocker), [0; 0]);
+}
+
+#[test]
+fn only_a_pruned_node_leaves_without_allow_leave() {
+    let leaves = |json: &'static str| {
+        let record = Observation::Fresh(Some(Secret::new(json)));
+        !Case::with(|case| (case.record, case.allow_leave) = (record, false)).leaves().is_empty()
+    };
+    assert!(leaves(r#"{"version":1,"cluster":"new","state":"removed","pruned":true}"#));
+    assert!(!leaves(r#"{"version":1,"cluster":"new","state":"removed"}"#));
+    assert!(!leaves(r#"{"version":1,"cluster":"old","state":"removed","pruned":true}"#));
+}
+
+#[test]
+fn a_missing_key_is_never_taken_for_a_removal() {
+    let case = Case::with(|case| case.node.cluster = Some("new".into()));
+    let saves_a_removal = |action: &Action| matches!(action, Action::Monitor(MonitorAction::SaveHistory(it)) if it.removed_as.is_some());
+    assert_eq!(case.times_of(saves_a_removal), [0; 0]);
 }
 
 #[test]
@@ -165,6 +242,7 @@ fn each_guard_alone_prevents_a_leave() {
             Case::with(|case| (case.view.current, case.view.problem) = (None, Some(down()))),
         ),
         ("its own swarm lives", Case::with(|case| case.old_managers_answer = true)),
+        ("cannot see signs of life", Case::with(|case| case.alive = |_| Observation::Pending)),
         ("no live manager", Case::with(|case| case.new_managers_answer = false)),
         ("a rotated token", Case::with(|case| case.token = token('n', 'x'))),
         ("the old swarm's token", Case::with(|case| case.token = token('o', 'w'))),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::agents::swarm::logic::JoinToken;
-use crate::agents::swarm::logic::records::Publishers;
+use crate::agents::swarm::logic::listing::Publishers;
 use crate::engine::{SecretSource, ServerView, WatchedSecret};
 use crate::model::time::millis;
 use crate::model::{Problem, Reason};
@@ -28,7 +28,9 @@ impl WorkerToken {
             Some(Ok(text)) => JoinToken::parse(text.expose(), &self.secret.source().to_string()),
         };
         let checked = |token| {
-            Publishers::in_view(view).map_or(Ok(()), |live| live.check(&token)).map(|()| token)
+            Publishers::in_view(view)
+                .map_or(Ok(()), |live| live.check_worker_token(&token))
+                .map(|()| token)
         };
         Some(token.and_then(checked))
     }

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::Action;
-use crate::agents::swarm::logic::records::Publishers;
-use crate::agents::swarm::logic::{ManagerProbe, ProbeResult};
+use super::listing::Publishers;
+use super::{JoinAction, ManagerProbe, ProbeResult};
 use crate::engine::{Job, ListOrigin, ServerView};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
@@ -22,7 +21,7 @@ pub struct ManagerPicker {
 }
 
 impl ManagerPicker {
-    pub fn plan(&mut self, view: &ServerView, clock: &mut Clock) -> Option<Action> {
+    pub fn plan(&mut self, view: &ServerView, clock: &mut Clock) -> Option<JoinAction> {
         if self.revision != view.revision {
             self.revision = view.revision;
             self.job.run_now(clock);
@@ -42,7 +41,7 @@ impl ManagerPicker {
         let untried = listed.addresses().filter(|manager| !self.failed.contains(manager));
         let managers = clock.sample(untried.cloned(), MAX_PROBED);
         let cluster = Publishers::in_view(view).map(|publishers| publishers.cluster.to_owned());
-        Some(Action::ProbeListedManagers(ManagerProbe { managers, cluster }))
+        Some(JoinAction::ProbeListedManagers(ManagerProbe { managers, cluster }))
     }
 
     pub fn probed(&mut self, result: ProbeResult, clock: &mut Clock) {

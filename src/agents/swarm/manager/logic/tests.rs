@@ -1,0 +1,123 @@
+//! What a publisher writes, and whom it prunes.
+
+use std::time::{Instant, SystemTime};
+
+use super::Action;
+use super::clones::Clones;
+use super::keys::KvSnapshot;
+use super::pruner::Pruner;
+use crate::agents::swarm::logic::tests::{record, token};
+use crate::agents::swarm::logic::{ListedManager, ListedNode, Swarm, records};
+use crate::consul::{KvEntry, KvWrite};
+use crate::model::Secret;
+use crate::model::time::{Clock, secs};
+
+fn entry(key: &str, value: Secret) -> KvEntry {
+    KvEntry { key: format!("rejoin/s/{key}"), value, flags: 1, index: 7 }
+}
+
+fn set(key: &str, value: Secret, index: i64) -> KvWrite {
+    KvWrite::Set { key: format!("rejoin/s/{key}"), value, flags: 1, unless_changed_since: index }
+}
+
+fn node(id: &str, is_ready: Option<bool>) -> ListedNode {
+    ListedNode {
+        id: id.into(),
+        is_ready,
+        hostname: format!("{id}.example"),
+        ..ListedNode::default()
+    }
+}
+
+fn manager(id: &str, is_reachable: bool) -> ListedNode {
+    let manager = Some(ListedManager { address: None, is_reachable, is_leader: false });
+    ListedNode { is_promoted: true, manager, ..node(id, Some(is_reachable)) }
+}
+
+#[test]
+fn a_publisher_writes_only_what_differs_and_in_the_released_bytes() {
+    let entries = [
+        entry("nodes/same", record("c", "ready")),
+        entry("nodes/fell", record("c", "ready")),
+        entry("nodes/unheard", record("c", "ready")),
+        entry("nodes/gone", record("c", "down")),
+        entry("nodes/earlier", record("b", "ready")),
+        entry("nodes/earlierGone", record("b", "removed")),
+    ];
+    let nodes =
+        [("same", Some(true)), ("fell", Some(false)), ("unheard", None), ("new", Some(true))];
+    let nodes = nodes.map(|(id, is_ready)| node(id, is_ready));
+    let swarm =
+        Swarm { id: "c".into(), created_at: SystemTime::UNIX_EPOCH, worker_token: token('c', 'w') };
+    let keys = KvSnapshot::new("s", &entries).unwrap();
+    let cluster = Secret::new(r#"{"version":1,"id":"c","managers":[]}"#);
+    assert_eq!(keys.claim(&swarm, &nodes), Some(set("cluster", cluster, 0)));
+    assert_eq!(
+        keys.node_changes("c", &nodes, |_| None),
+        [
+            set("nodes/fell", record("c", "down"), 7),
+            set("nodes/new", record("c", "ready"), 0),
+            KvWrite::Delete { key: "rejoin/s/nodes/earlier".into() },
+            set("nodes/gone", record("c", "removed"), 7),
+        ]
+    );
+    assert!(KvSnapshot::new("s", &[KvEntry { flags: 2, ..entries[0].clone() }]).is_err());
+}
+
+#[test]
+fn a_prune_is_recorded_even_after_a_released_manager_has_called_it_a_removal() {
+    let entries = [entry("nodes/n", record("c", "removed")), entry("pruned/n", Secret::new("{}"))];
+    let pruned = Secret::new(r#"{"version":1,"cluster":"c","state":"removed","pruned":true}"#);
+    assert_eq!(
+        KvSnapshot::new("s", &entries).unwrap().node_changes("c", &[], |_| None),
+        [set("nodes/n", pruned, 7), KvWrite::Delete { key: records::pruning_key("s", "n") }]
+    );
+}
+
+/// The step for the node "x", which is marked already, after Consul has listed `live` for `seconds`.
+fn step(nodes: &[ListedNode], live: &[&str], seconds: u64) -> Option<Action> {
+    let (mut pruner, start, mut rng) =
+        (Pruner::new(Some(secs(60))), Instant::now(), fastrand::Rng::new());
+    pruner.learn(nodes);
+    for at in [start, start + secs(seconds)] {
+        let hosts = live.iter().map(|&name| name.to_owned()).collect();
+        pruner.hosts_read(Ok(hosts), &mut Clock::new(at, &mut rng));
+    }
+    let entries = [entry("pruned/x", Secret::new(r#"{"version":1}"#))];
+    pruner.next_step(nodes, &KvSnapshot::new("s", &entries).unwrap(), start + secs(seconds))
+}
+
+#[test]
+fn only_a_node_that_is_down_and_gone_for_long_enough_is_pruned() {
+    let spared = Some(Action::WriteKeys(vec![KvWrite::Delete { key: "rejoin/s/pruned/x".into() }]));
+    let down = [node("x", Some(false))];
+    assert_eq!(step(&down, &["other"], 60), Some(Action::Remove("x".into())));
+    assert_eq!(step(&down, &["other"], 59), spared);
+    assert_eq!(step(&down, &["other", "X"], 60), spared);
+    assert_eq!(step(&down, &[], 60), spared);
+    assert_eq!(step(&[node("x", None)], &["other"], 60), spared);
+}
+
+#[test]
+fn a_manager_is_demoted_first_and_never_at_the_cost_of_quorum() {
+    let (a, b, x) = (manager("a", true), manager("b", true), manager("x", false));
+    assert_eq!(step(&[a.clone(), b, x.clone()], &["a", "b"], 60), Some(Action::Demote("x".into())));
+    assert_eq!(step(&[a.clone(), manager("b", false), x], &["a", "b"], 60), None);
+    let voting = ListedNode { is_ready: Some(false), ..manager("x", true) };
+    assert_eq!(step(&[a, voting], &["a"], 60), None);
+}
+
+#[test]
+fn a_node_is_shared_while_its_host_keeps_changing() {
+    let (mut clones, start) = (Clones::default(), Instant::now());
+    let mut after = |seconds, hostname: &str| {
+        let listed =
+            ListedNode { hostname: hostname.into(), address: "ip".into(), ..node("n", Some(true)) };
+        clones.learn(&[listed], start + secs(seconds));
+        clones.hosts_of("n", start + secs(seconds))
+    };
+    assert_eq!([after(0, "a"), after(5, "b"), after(15, "a")], [None, None, None]);
+    assert_eq!(after(20, "b").unwrap(), ["a at ip", "b at ip"]);
+    assert_eq!([after(59, "b").unwrap().len(), after(60, "b").unwrap().len()], [2, 0]);
+    assert_eq!(after(500, "c"), None);
+}
