@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::replaced::replace;
 use super::results::Samples;
 use super::site::{Fate, Site};
-use crate::lab::Lab;
+use crate::lab::{Lab, until};
 use crate::row::Row;
 
 pub fn replaced(lab: &Lab, is_short: bool) -> Vec<Row> {
@@ -34,7 +34,8 @@ pub fn replaced(lab: &Lab, is_short: bool) -> Vec<Row> {
             if is_short {
                 let ours = clients.iter().filter(|client| client.contender == Contender::Rejoin);
                 for client in ours {
-                    client.await_log(log::HEARTBEAT, led_at);
+                    client.await_join(led_at);
+                    until("the agent to reach a leader", || reaches_consul(client));
                 }
             }
             sleep((led_at + bound).duration_since(SystemTime::now()).unwrap_or_default());

@@ -74,10 +74,14 @@ impl Discovery {
         }
         let folder = format!("{}-consul.d", host.name);
         lab.write(&format!("{folder}/agent.hcl"), format!("retry_join = [\"{CONSUL_NAME}\"]"));
+        let recovery_token = lab.write("recovery.token", RECOVERY_TOKEN);
         ClientSide {
             agent: Some(launch(lab, host, &["-config-dir", &folder], &acls())),
             address: format!("{}:8500", host.ip),
-            rejoin_config: "token_file = 'consul.token'".into(),
+            rejoin_config: format!(
+                "token_file = 'consul.token'\n[consul_agent]\nfile = '{folder}/00-rejoin.hcl'\n\
+                token_file = '{recovery_token}'\n"
+            ),
             fallback: vec![NOMAD_NAME],
         }
     }
@@ -107,7 +111,8 @@ fn restore_or_found(lab: &Lab, server: &Consul, ip: &str) {
         let policy = json!({"Name": "first"}).to_string();
         server.call("PUT", "acl/policy", &policy).code == 200
     });
-    let rules = ["consul-nomad-client"].map(|name| shipped(&format!("deploy/policies/{name}.hcl")));
+    let rules = ["consul-nomad-client", "consul-agent"]
+        .map(|name| shipped(&format!("deploy/policies/{name}.hcl")));
     lab.write("consul.token", server.token(&rules.join("\n")).secret);
 }
 
