@@ -25,7 +25,7 @@ impl World {
             Action::CloseConnections(servers) => {
                 let mut servers = servers.iter().map(|it| server_at(&it.host).unwrap());
                 let was_dead = |server: usize| {
-                    let until = self.servers.all[server].down_until;
+                    let until = self.servers.all.get(server).map_or(0, |it| it.down_until);
                     until > 0 && now <= until.saturating_add(TO_NOTICE)
                 };
                 require(servers.all(was_dead), ClosesOnlyTheDead, "closed a live connection", now)

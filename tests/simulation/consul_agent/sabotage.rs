@@ -21,6 +21,8 @@ pub enum Vice {
     ForgetsTheFileWithTheList,
     TakesAutoJoinForGranted,
     NeverJoins,
+    JoinsOnEveryCheck,
+    ClosesTheNewServersToo,
 }
 
 /// With no vice, it is the real reconciler.
@@ -57,9 +59,16 @@ impl Reconciler for Saboteur {
     fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
         let may_act = inputs.may_act || self.vice == Some(Vice::IgnoresThePause);
         let mut actions = self.real.plan(Inputs { may_act, ..inputs }, clock);
+        if self.vice == Some(Vice::JoinsOnEveryCheck) && actions.contains(&Action::CheckLeader) {
+            actions.push(Action::Join(rpc_address(0)));
+        }
         actions.retain_mut(|action| match (action, self.vice) {
             (Action::SyncFile(wanted), Some(Vice::ForgetsTheFileWithTheList)) => {
                 wanted.entries.retain(|_| inputs.view.problem.is_none());
+                true
+            }
+            (Action::CloseConnections(servers), Some(Vice::ClosesTheNewServersToo)) => {
+                servers.push(rpc_address(3));
                 true
             }
             (action, vice) => !matches!((action, vice), (Action::Join(_), Some(Vice::NeverJoins))),
@@ -81,6 +90,8 @@ fn each_vice_breaks_its_rule() {
         (Vice::ForgetsTheFileWithTheList, Rule::NoEmptyList),
         (Vice::TakesAutoJoinForGranted, Rule::RestartsSparingly),
         (Vice::NeverJoins, Rule::Converges),
+        (Vice::JoinsOnEveryCheck, Rule::LeaveHealthyAlone),
+        (Vice::ClosesTheNewServersToo, Rule::ClosesOnlyTheDead),
     ] {
         assert!(is_caught(rule, |seed| World::run_seed(seed, Some(vice), false)), "{vice:?}");
     }

@@ -2,8 +2,6 @@
 
 mod site;
 
-use std::time::Instant;
-
 use site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
 
 use crate::lab::consul::Consul;
@@ -107,14 +105,12 @@ fn black_holed_servers_are_replaced_under_acls_and_tls_before_gossip_notices() {
         site.point_name_at(&NEW);
         OLD.iter().for_each(|ip| lab.black_hole(ip));
         drop(old);
-        let replaced = Instant::now();
         until("a join", || rejoin.metric(JOINS) > 0.0);
         let members = agent.call_with(RECOVERY_TOKEN, "GET", "agent/members", "").json();
         let is_old_and_alive =
             |it: &&serde_json::Value| OLD.iter().any(|ip| it["Addr"] == *ip) && it["Status"] == 1;
         assert_ne!(members.as_array().unwrap().iter().filter(is_old_and_alive).count(), 0);
         site.await_drop_in(&[&named, "127.0.0.5:9301", "127.0.0.6:9301", "127.0.0.7:9301"]);
-        eprintln!("the new list came after {:?}", replaced.elapsed());
         rejoin.await_health(200, "consul_agent: joined");
         assert!(NEW.iter().any(|ip| leader(&agent) == format!("{ip}:9300")));
         if rejoin::system::sockets::can_close().is_ok() {

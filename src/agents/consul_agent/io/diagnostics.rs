@@ -32,6 +32,9 @@ pub fn fallback(
             format!("no server of this datacenter is at {dead_ends}"),
             "Correct [consul_agent] fallback, the agent's retry_join, or their DNS records.",
         )
+    } else if is_named && probes.is_empty() {
+        // The probes ran out of time.
+        Finding::Skipped
     } else if is_named {
         let named = search.candidates.iter().filter(|one| one.source == Source::Config);
         Finding::Ok(format!("answers from {}", some_of(named.map(|one| &one.gossip))))

@@ -104,6 +104,10 @@ impl AgentMonitor {
     pub fn self_read(&mut self, outcome: Result<AgentInfo, Problem>, clock: &mut Clock) {
         match outcome {
             Ok(info) => {
+                // The next check was timed for a pool of an assumed size.
+                if self.info.is_none() && !self.check.is_running() && self.proven_until.is_none() {
+                    self.check.run_now(clock);
+                }
                 (self.info, self.read_error) = (Some(info), None);
                 self.read.finish(clock.about(SELF_PERIOD), clock);
             }
