@@ -42,8 +42,7 @@ impl<'a> Client<'a> {
     pub fn launch(site: &Site<'a>, contender: Contender) -> Self {
         let (lab, nomad, host) = (site.lab, &site.nomad, site.network.add_host());
         let name = format!("{}-client", host.name);
-        let mut side = site.discovery.start_on_client(lab, &host);
-        let consul = side.agent.take().map(Consul::ready);
+        let side = site.discovery.start_on_client(lab, &host);
         let (address, auto_join) = (&side.address, contender == Contender::AutoJoin);
         // Checks in Consul and resource statistics would only take processor time from the trials.
         let hcl = format!(
@@ -54,7 +53,7 @@ impl<'a> Client<'a> {
         lab.write(&format!("{name}.d/trial.hcl"), hcl);
         let rejoin = (!auto_join).then(|| start_rejoin(site, &name, &host, &side));
         let process = host.enter(|| nomad.launch_client(&name, &host.ip, &format!("{name}.d")));
-        Self { contender, host, name, consul, lab, rejoin, _process: process }
+        Self { contender, host, name, consul: side.agent, lab, rejoin, _process: process }
     }
 
     pub fn await_start(&self) {

@@ -76,7 +76,7 @@ impl Discovery {
         lab.write(&format!("{folder}/agent.hcl"), format!("retry_join = [\"{CONSUL_NAME}\"]"));
         let recovery_token = lab.write("recovery.token", RECOVERY_TOKEN);
         ClientSide {
-            agent: Some(launch(lab, host, &["-config-dir", &folder], &acls())),
+            agent: Some(start_agent(lab, host, &folder)),
             address: format!("{}:8500", host.ip),
             rejoin_config: format!(
                 "token_file = 'consul.token'\n[consul_agent]\nfile = '{folder}/00-rejoin.hcl'\n\
@@ -127,6 +127,19 @@ fn acls() -> String {
         r#"acl {{ enabled = true, default_policy = "deny", tokens {{
         master = "{MASTER_TOKEN}", agent = "{MASTER_TOKEN}", agent_master = "{RECOVERY_TOKEN}" }} }}"#
     )
+}
+
+/// With ACLs, a client agent of Consul 1.7 now and then crashes as it starts.
+fn start_agent(lab: &Lab, host: &Host, config_folder: &str) -> Consul {
+    let launch = || launch(lab, host, &["-config-dir", config_folder], &acls());
+    let mut agent = launch();
+    until("the Consul agent to serve", || {
+        if !agent.process.is_running() {
+            agent = launch();
+        }
+        agent.call("GET", "catalog/nodes", "").code == 200
+    });
+    agent
 }
 
 fn launch(lab: &Lab, host: &Host, flags: &[&str], hcl: &str) -> Consul {
