@@ -11,13 +11,13 @@ use tokio::sync::futures::Notified;
 use tokio::time::sleep;
 
 use super::{Consul, reply};
-use crate::model::time::{Clock, secs};
+use crate::model::time::{Clock, millis, secs};
 use crate::system::http::{Call, Client, Error, Reply};
 use crate::system::lock;
 
 /// How often the agent is asked while long polls are quiet, however many watches there are.
 const PERIOD: Duration = secs(15);
-const TIMEOUT: Duration = secs(2);
+const TIMEOUT: Duration = millis(1500);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {

@@ -66,7 +66,7 @@ impl World {
             None => (Contact::Stranded(problem(Reason::ConsulAgentStranded)), 0),
             Some(_) if self.reaches_leader() => (Contact::Leader(self.leader()), 0),
             Some(server) if server.is_up(self.now) => (Contact::Leaderless, 0),
-            Some(server) if server.is_silent => (unanswered, 2 * SECOND),
+            Some(server) if server.is_silent => (unanswered, 1500),
             Some(_) => {
                 self.agent.known.rotate_left(1);
                 (unanswered, 0)

@@ -10,6 +10,7 @@ mod world;
 use faults::{Change, Discovery, Site};
 use world::World;
 
+use crate::harness::consul::Behaviour;
 use crate::harness::schedules::{assert_share, run_all};
 use crate::harness::{MINUTE, SECOND};
 
@@ -20,6 +21,32 @@ fn every_schedule_keeps_every_rule() {
     assert_share(logs.iter().map(|log| log.closes > 0), 30, "a closed connection");
     assert_share(logs.iter().map(|log| log.restarts > 0), 30, "a restart");
     assert_share(logs.iter().map(|log| log.strays_probed > 0), 30, "a stray server in a search");
+}
+
+#[test]
+fn a_slow_check_joins_nothing_even_if_every_listed_server_is_gone() {
+    run_all(20, |seed, is_traced| {
+        let site = Site { has_late_calls: true, ..Site::plain(Discovery::Fallback) };
+        let mut world = World::new(seed, site, is_traced);
+        world.changes.add(10 * SECOND, Change::Catalog(Behaviour::Failing));
+        world.changes.add(20 * SECOND, Change::Replace { is_silent: false, elects_in: 0 });
+        world.run_until(10 * MINUTE)
+    });
+}
+
+#[test]
+fn servers_that_go_just_after_a_restart_get_a_second_one() {
+    let site = Site { may_restart: true, ..Site::plain(Discovery::Cloud) };
+    let mut world = World::new(1, site, false);
+    let replace = Change::Replace { is_silent: true, elects_in: 0 };
+    world.changes.add(10 * SECOND, replace);
+    while world.log.restarts == 0 || !world.reaches_leader() {
+        assert!(world.now < 5 * MINUTE);
+        world.run_until(world.now + 1).unwrap();
+    }
+    world.changes.add(world.now + 1, replace);
+    world.run_until(10 * MINUTE).unwrap();
+    assert!(world.log.restarts == 2 && world.reaches_leader());
 }
 
 #[test]

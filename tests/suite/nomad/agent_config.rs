@@ -171,7 +171,8 @@ fn our_file_and_the_environment_beat_nomads_config() {
             .says("service \"elsewhere\"")
             .says("nomad.d is not loaded");
 
-        // Nomad's token goes only where Nomad sends it, and never serves another target.
+        // Nomad's token goes only where Nomad sends it, and serves only one other target.
+        assert!(has_token("[consul_agent]\nfile = 'consul.hcl'", &[]));
         assert!(has_token("", &[]) && has_token("[consul]\naddress = '127.0.0.3'", &[]));
         assert!(!has_token("", &moved));
         assert!(!has_token("[template.t]\nservice = 's'\nfile = 'out'\ncontents = 'x'", &[]));

@@ -155,6 +155,13 @@ impl AgentMonitor {
         self.proven_until.is_some_and(|end| !clock.reached(end))
     }
 
+    pub fn knows_a_server(&self) -> bool {
+        matches!(
+            self.contact,
+            Some(Contact::Leader(_) | Contact::Leaderless | Contact::Unanswered(_))
+        )
+    }
+
     pub fn knows_no_server(&self) -> bool {
         matches!(self.contact, Some(Contact::Stranded(_)))
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::choice::eligible;
 use super::dead_servers::DeadServers;
-use super::monitor::AgentMonitor;
+use super::monitor::{AgentMonitor, Contact};
 use super::{Action, Candidate, JoinAddress, Probe, Search, Source};
 use crate::engine::Job;
 use crate::model::text::some_of;
@@ -30,7 +30,7 @@ enum Phase {
     Waiting(Instant),
     /// Ends with the probes' results.
     Searching { since: Instant },
-    /// Ends in the same turn, with a join or a wait.
+    /// Ends with a join or a wait, as soon as a check has failed.
     Searched { since: Instant, probes: Vec<Probe> },
     /// Ends when the agent has answered.
     Joining,
@@ -92,6 +92,8 @@ impl Rescue {
                 clock.reached(if agent.knows_no_server() { *earliest } else { *until })
             }
             Phase::Searching { .. } | Phase::Joining => false,
+            // A check that is only slow starts a search, but must fail before a join.
+            Phase::Searched { .. } if matches!(agent.contact(), Some(Contact::Leader(_))) => false,
             Phase::Searched { since, probes } => {
                 let found = eligible(probes, agent.knows_no_server());
                 let found = found.map(|all| all.into_iter().cloned().collect::<Vec<_>>());

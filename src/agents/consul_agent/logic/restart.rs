@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Action;
-use super::monitor::{AgentMonitor, Contact};
+use super::monitor::AgentMonitor;
 use super::rescue::Rescue;
 use crate::engine::{BudgetBlocker, DisruptionBudget};
 use crate::model::time::{Clock, secs};
@@ -46,7 +46,7 @@ pub struct Situation<'a> {
 pub struct Restart {
     phase: Phase,
     budget: DisruptionBudget,
-    /// The agent has not reached a server since we restarted it.
+    /// The agent has not known a server since we restarted it.
     was_restarted: bool,
     cause_since: Option<Instant>,
     need: Option<Problem>,
@@ -71,7 +71,7 @@ impl Restart {
         splay: Duration,
         clock: &mut Clock,
     ) -> Option<Action> {
-        if matches!(situation.agent.contact(), Some(Contact::Leader(_) | Contact::Leaderless)) {
+        if situation.agent.knows_a_server() {
             (self.was_restarted, self.error) = (false, None);
         }
         let cause = self.cause(situation);
