@@ -20,18 +20,27 @@ pub fn built(path: &str) -> PathBuf {
 
 /// Boots one machine once for each of `boots`, and runs that function in it as root.
 pub fn guest(boots: &[fn(&Lab)]) {
+    guest_with(&[], boots);
+}
+
+/// The machine also gets these programs of the host's.
+pub fn guest_with(programs: &[&str], boots: &[fn(&Lab)]) {
     let packages = built("debian").display().to_string();
-    lab(&["root", "boot-guest", "mke2fs", "dpkg-deb", &packages], |lab| {
+    let needs = [&["root", "boot-guest", "mke2fs", "dpkg-deb", &packages], programs].concat();
+    lab(&needs, |lab| {
         if let Ok(number) = env::var(BOOT_VARIABLE) {
             return boots[number.parse::<usize>().unwrap()](lab);
         }
-        make_disk(lab);
+        make_disk(lab, programs);
         (0..boots.len()).for_each(|number| boot(lab, number));
     });
 }
 
-fn make_disk(lab: &Lab) {
+fn make_disk(lab: &Lab, programs: &[&str]) {
     run(Command::new("cp").arg("-a").arg(built("tools/guest/root")).arg("root")).expect_code(0);
+    for program in programs {
+        lab.sh(&format!("cp \"$(command -v {program})\" root/usr/local/bin"));
+    }
     let name = thread::current().name().unwrap().to_owned();
     let unit = format!(
         "[Unit]
@@ -64,7 +73,7 @@ fn boot(lab: &Lab, number: usize) {
     );
     let report = format!("boot-{number}.txt");
     let mut command = Command::new("boot-guest");
-    command.args(["-m", "512", "-no-reboot", "-append", &kernel_arguments]);
+    command.args(["-m", "1024", "-no-reboot", "-append", &kernel_arguments]);
     command.args(["-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe"]);
     command.args(["-device", "nvme,drive=disk,serial=disk"]);
     command.args(["-serial", "file:console.log", "-serial", &format!("file:{report}")]);

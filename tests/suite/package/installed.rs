@@ -206,6 +206,7 @@ fn run_a_restart_command(lab: &Lab) {
         systemctl reload nginx && echo reloaded
         cat /var/lib/docker/swarm/state.json
         perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new("/var/run/docker.sock") or die' && echo connected
+        grep -E '^Cap(Prm|Eff)' /proc/self/status
         touch /etc/elsewhere 2>/dev/null || echo confined"#,
     );
 
@@ -220,7 +221,14 @@ fn run_a_restart_command(lab: &Lab) {
     let report = within(150, "the restart command", || {
         Some(read("/var/lib/rejoin/report")).filter(|report| report.contains("confined"))
     });
-    assert_eq!(report, "restarted\nreloaded\nmanagers\nconnected\nconfined\n");
+    // CAP_NET_ADMIN is 0x1000. The daemon keeps it, and its command does not get it.
+    let capabilities = "CapPrm:\t0000000000000003\nCapEff:\t0000000000000003";
+    assert_eq!(
+        report,
+        format!("restarted\nreloaded\nmanagers\nconnected\n{capabilities}\nconfined\n")
+    );
+    let daemon = read(&format!("/proc/{}/status", property("rejoin", "MainPID")));
+    assert!(daemon.contains("CapEff:\t0000000000001003"), "{daemon}");
     assert_ne!(property("nomad", "InvocationID"), first_run);
     assert!(Path::new("/run/nginx-reloaded").exists());
     assert_eq!(token_sent(&client, seen, "/v1/agent/self").unwrap(), "secret");

@@ -2,6 +2,7 @@
 
 mod completions;
 mod credentials;
+mod dead_server;
 mod files;
 mod guest;
 mod installed;
