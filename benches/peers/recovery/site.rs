@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::client::Client;
+use super::client::{Client, Contender};
 use super::cluster::{Cluster, Member};
 use super::discovery::Discovery;
 use super::log;
@@ -154,8 +154,11 @@ impl<'a> Site<'a> {
 
     /// The contenders alternate.
     pub fn start_clients(&self) -> Vec<Client<'a>> {
-        let contenders = self.plan.contenders.repeat(self.plan.clients_per_contender);
-        let clients: Vec<_> = contenders.into_iter().map(|it| Client::launch(self, it)).collect();
+        self.start_clients_of(&self.plan.contenders.repeat(self.plan.clients_per_contender))
+    }
+
+    pub fn start_clients_of(&self, contenders: &[Contender]) -> Vec<Client<'a>> {
+        let clients: Vec<_> = contenders.iter().map(|it| Client::launch(self, *it)).collect();
         clients.iter().for_each(Client::await_start);
         clients
     }
