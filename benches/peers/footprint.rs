@@ -3,20 +3,95 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::Scenario;
 use crate::lab::consul::{Consul, nomad_service};
+use crate::lab::fleet::{Fleet, Security};
 use crate::lab::http::get;
 use crate::lab::nomad::Nomad;
+use crate::lab::rejoin::Rejoin;
 use crate::lab::{Lab, Process, until};
 use crate::row::Row;
 use crate::watchers::{Watcher, cpu_time, megabytes};
 
-pub const SCENARIOS: &[Scenario] =
-    &[Scenario { name: "footprint", is_patient: false, run: footprint }];
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario { name: "footprint", is_patient: false, run: plain },
+    Scenario { name: "footprint-tls", is_patient: false, run: with_tls },
+];
 
-fn footprint(lab: &Lab, is_short: bool) -> Vec<Row> {
-    let (window, changes) =
-        if is_short { (Duration::from_secs(1), 20) } else { (Duration::from_secs(20), 10_000) };
+/// The lab's servers hand out shorter TTLs than Nomad's default, and rejoin reads each heartbeat.
+const DEFAULT_TTL: &str = r#"server { min_heartbeat_ttl = "10s" }"#;
+
+const CONSUL_TLS: &str = r#"ports { https = 8501 }, verify_incoming_https = true,
+    ca_file = "ca.crt", cert_file = "client.crt", key_file = "client.key""#;
+
+/// Nomad's TLS settings come from its own config. Consul has no ACLs, and ignores its token.
+const FULL_CONFIG: &str = "token_file = 'nomad.token'
+[consul]
+address = 'https://127.0.0.3:8501'
+tls_server_name = 'localhost'
+ca_file = 'ca.crt'
+cert_file = 'client.crt'
+key_file = 'client.key'
+token_file = 'consul.token'
+[consul_agent]
+file = 'consul.d/00-rejoin.hcl'";
+
+/// Each process's share of a core in percent, in three spans after start-up has settled.
+fn idle_cpu(processes: &[&Process], is_short: bool) -> Vec<Vec<f64>> {
+    // A full span holds at least one run of every check but the hourly probes and the rare reads
+    // of the Consul agent's settings.
+    let (settle, span) = if is_short { (0, 2) } else { (30, 60) };
+    let span = Duration::from_secs(span);
+    sleep(Duration::from_secs(settle));
+    let mut shares = vec![Vec::new(); processes.len()];
+    for _ in 0..3 {
+        let before: Vec<_> = processes.iter().map(|process| cpu_time(process)).collect();
+        sleep(span);
+        for ((process, before), shares) in processes.iter().zip(before).zip(&mut shares) {
+            shares.push(100.0 * (cpu_time(process) - before).div_duration_f64(span));
+        }
+    }
+    shares
+}
+
+/// Both targets, with mutual TLS to both agents, and Nomad's ACLs.
+fn with_tls(lab: &Lab, is_short: bool) -> Vec<Row> {
+    let fleet = Fleet::start(lab, Security::locked());
+    let _servers = fleet.servers(&["127.0.0.2"], DEFAULT_TTL);
+    // The fleet's own agents speak only plain HTTP.
+    let flags = ["-data-dir", "consul-tls", "-retry-join", "127.0.0.2"];
+    let _agent = Consul::launch(lab, "127.0.0.3", &flags, CONSUL_TLS).ready();
+    lab.write("consul.token", "any-token");
+    lab.write("consul.d/.keep", "");
+    fleet.configure_client("client", "127.0.0.1", "");
+    let rejoin = Rejoin::nomad(lab, FULL_CONFIG);
+    lab.await_drop_in(&["127.0.0.2"]);
+    let _client = fleet.client("");
+    let is_joined = || {
+        let status = rejoin.get("/status").ok().json();
+        let has_joined = |target: &Value| target["state"] == "joined";
+        status["targets"].as_array().unwrap().iter().all(has_joined)
+    };
+    until("both targets to join", is_joined);
+
+    let row = |measure: &str, unit, samples| {
+        Row::new(&format!("Both targets and TLS: {measure}"), "rejoin", unit, samples)
+    };
+    let rss = |measure| row(measure, "MB", vec![megabytes(&rejoin.process, "VmRSS")]);
+    let cpu = idle_cpu(&[&rejoin.process], is_short).remove(0);
+    let mut rows = vec![row("idle CPU", "% of a core", cpu), rss("RSS, idle")];
+    assert!(is_joined());
+    for _ in 0..100 {
+        rejoin.get("/metrics").ok();
+    }
+    rows.push(rss("RSS after 100 scrapes"));
+    rows
+}
+
+fn plain(lab: &Lab, is_short: bool) -> Vec<Row> {
+    let changes = if is_short { 20 } else { 10_000 };
     let consul = Consul::start(lab);
     let nomad = Nomad { hcl: String::new(), ..Nomad::new(lab) };
     let _server = nomad.server("127.0.0.2");
@@ -33,18 +108,9 @@ fn footprint(lab: &Lab, is_short: bool) -> Vec<Row> {
         };
     let rss = |measure: &str| each(measure, "MB", &|_, process| vec![megabytes(process, "VmRSS")]);
 
-    let cpu_times = || running.iter().map(|(_, process)| cpu_time(process)).collect::<Vec<_>>();
-    let mut readings = vec![cpu_times()];
-    for _ in 0..3 {
-        sleep(window);
-        readings.push(cpu_times());
-    }
-    let share = |place: usize, pair: &[Vec<Duration>]| {
-        100.0 * (pair[1][place] - pair[0][place]).div_duration_f64(window)
-    };
-    let mut rows = each("Idle CPU", "% of a core", &|place, _| {
-        readings.windows(2).map(|pair| share(place, pair)).collect()
-    });
+    let processes: Vec<_> = running.iter().map(|(_, process)| process).collect();
+    let shares = idle_cpu(&processes, is_short);
+    let mut rows = each("Idle CPU", "% of a core", &|place, _| shares[place].clone());
     rows.extend(rss("RSS, idle"));
 
     // Two rounds, so that growth can be told from what the first scrape pages in.
