@@ -11,6 +11,7 @@ use crate::config::Environment;
 use crate::model::Reason;
 use crate::model::time::secs;
 use crate::system::files::off_thread;
+use crate::system::timer::Timer;
 use crate::telemetry::StatusStore;
 
 const PERIOD: Duration = secs(4);
@@ -35,8 +36,9 @@ impl Follower {
             return std::future::pending().await;
         }
         let mut logged = String::new();
+        let mut timer = Timer::new();
         loop {
-            sleep(PERIOD).await;
+            timer.sleep_on_beat(PERIOD).await;
             match self.check().await {
                 Ok(Some(config)) => return config,
                 Ok(None) => logged.clear(),

@@ -18,6 +18,7 @@ use follower::Follower;
 use supervisor::Supervisor;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::config::{ConfigError, DEFAULT_PATH, Origin};
@@ -128,13 +129,15 @@ async fn serve(
             flags: flags.clone(),
             statuses: supervisor.statuses().clone(),
         };
-        let mut change = std::pin::pin!(follower.next_change());
+        // The targets' thread is awake on each beat anyway. Dropping the set ends the task.
+        let mut following = JoinSet::new();
+        following.spawn_on(follower.next_change(), supervisor.thread());
         loop {
             tokio::select! {
                 _ = hangup.recv() => {
                     break notifier.during_reload(reload(supervisor, &mut text, flags)).await?;
                 }
-                config = &mut change => break follow(supervisor, config)?,
+                Some(config) = following.join_next() => break follow(supervisor, config?)?,
                 outcome = supervisor.next_ended() => outcome?,
             }
         }

@@ -20,6 +20,7 @@ use crate::engine::Mode;
 use crate::model::time::secs;
 use crate::system::files::{Lock, LockError, PauseFiles, StateDir};
 use crate::system::lock;
+use crate::system::timer::Timer;
 use crate::telemetry::StatusStore;
 use crate::telemetry::routes::Routes;
 
@@ -81,6 +82,11 @@ impl Supervisor {
 
     pub fn statuses(&self) -> &StatusStore {
         &self.shared.statuses
+    }
+
+    /// The targets' thread.
+    pub fn thread(&self) -> &Handle {
+        &self.thread
     }
 
     /// A target whose settings have not changed runs on undisturbed.
@@ -189,8 +195,9 @@ fn lock_if_possible(folder: &StateDir) -> Result<Option<Lock>, LockError> {
 
 /// Ends only if another daemon has taken the lock.
 async fn keep_lock(folder: StateDir, mut lock: Option<Lock>) -> Result<Infallible, LockError> {
+    let mut timer = Timer::new();
     loop {
-        sleep(LOCK_PERIOD).await;
+        timer.sleep_on_beat(LOCK_PERIOD).await;
         if !lock.as_ref().is_some_and(Lock::is_held) {
             drop(lock);
             lock = lock_if_possible(&folder)?;

@@ -145,7 +145,7 @@ impl<R: Reconciler> Driver<R> {
             is_prepared: verdict.prepared,
             status: verdict.into_status(&self.target, view),
         };
-        clock.wake_at(clock.now + MAX_IDLE);
+        clock.wake_at(clock.now + clock.on_beat(MAX_IDLE));
         Turn {
             actions,
             list_to_save,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep_until, timeout};
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::inspection::catalog_diagnostics;
@@ -22,6 +22,7 @@ use crate::model::time::{Clock, millis};
 use crate::system::files::{
     ChangeGuard, Destination, ManagedFile, PauseFiles, StateDir, StateFile, off_thread,
 };
+use crate::system::timer::{BEAT, Timer};
 
 /// Just over what an executor may take. Only a disk that hangs takes longer.
 const INSPECT_TIMEOUT: Duration = millis(3300);
@@ -52,7 +53,7 @@ impl Runner {
         let leftovers = self.leftovers(list_file.clone(), executor.clone()).await;
         let mut driver = Driver::new(self.target.clone(), self.mode, reconciler, leftovers);
         let pause = PauseFiles::new(&self.state_dir, &self.target.name);
-        let mut was_stopped = false;
+        let (mut timer, mut was_stopped) = (Timer::new(), false);
         let mut subscriptions =
             Subscriptions::new(&self.target.policy, &self.consul, &self.on_query);
         let (mut rng, mut running, mut wakeup) = (Rng::new(), JoinSet::new(), Wakeup::Alarm);
@@ -64,7 +65,7 @@ impl Runner {
                 has_state_file: executor.has_state_file(),
             };
             let now = Instant::now();
-            let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng));
+            let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
             subscriptions.watch(turn.datacenters, turn.keys);
             for (id, action) in turn.actions {
                 let guard = guard.clone().filter(|_| action.info().effect >= Effect::Changes);
@@ -86,7 +87,7 @@ impl Runner {
                     was_stopped = true;
                     Wakeup::Stop
                 }
-                () = sleep_until(alarm.into()) => Wakeup::Alarm,
+                () = timer.sleep_until(alarm) => Wakeup::Alarm,
             };
         }
         if !matches!(self.mode, Mode::Inspect { .. }) {

@@ -12,17 +12,35 @@ pub const fn millis(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
+/// The moment from which routine checks count their periods. Those with a common multiple then fall
+/// due together, which matters because waking up costs more than the checks do.
+#[derive(Clone, Copy, Debug)]
+pub struct Beat(pub Instant);
+
+impl Beat {
+    /// The time from `now` to the next multiple of `period`. It is at most `period`.
+    pub fn next_in(self, period: Duration, now: Instant) -> Duration {
+        let into_period = now.duration_since(self.0).as_nanos().checked_rem(period.as_nanos());
+        period - Duration::from_nanos_u128(into_period.unwrap_or(0))
+    }
+}
+
 /// The present moment and a source of chance. It remembers the earliest time that it was asked
 /// about, so a state machine cannot check a timer without also being woken for it.
 pub struct Clock<'a> {
     pub now: Instant,
     rng: &'a mut Rng,
+    beat: Beat,
     alarm: Option<Instant>,
 }
 
 impl<'a> Clock<'a> {
     pub fn new(now: Instant, rng: &'a mut Rng) -> Self {
-        Self { now, rng, alarm: None }
+        Self { now, rng, beat: Beat(now), alarm: None }
+    }
+
+    pub fn with_beat(self, beat: Beat) -> Self {
+        Self { beat, ..self }
     }
 
     /// Whether `moment` has come. If not, asks to be woken then.
@@ -51,6 +69,11 @@ impl<'a> Clock<'a> {
         period - self.up_to(period / 10)
     }
 
+    /// A delay of at most `period`, for a routine check that is to share its wake-up with others.
+    pub fn on_beat(&self, period: Duration) -> Duration {
+        self.beat.next_in(period, self.now)
+    }
+
     /// At most `count` of the items, chosen at random.
     pub fn sample<T>(&mut self, items: impl IntoIterator<Item = T>, count: usize) -> Vec<T> {
         self.rng.choose_multiple(items, count)
@@ -76,6 +99,16 @@ mod tests {
     use proptest::{prop_assert, proptest};
 
     use super::*;
+
+    #[test]
+    fn checks_on_the_beat_fall_due_together_however_long_each_took() {
+        let beat = Beat(Instant::now());
+        let due = |period, ended| ended + beat.next_in(secs(period), beat.0 + ended);
+        assert_eq!(due(2, millis(2001)), secs(4));
+        assert_eq!(due(4, millis(30)), secs(4));
+        assert_eq!(due(4, secs(4)), secs(8));
+        assert_eq!(due(0, secs(4)), secs(4));
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

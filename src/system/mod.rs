@@ -7,6 +7,7 @@ pub mod http;
 pub mod pid_file;
 pub mod sockets;
 pub mod tcp;
+pub mod timer;
 pub mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -149,9 +149,13 @@ fn cannot_read(path: &Path, why: &str) -> String {
 
 /// A relative path starts where Nomad was started: at the root under systemd, and by hand most
 /// often beside the file.
+fn places(path: &FromFile<String>) -> [PathBuf; 2] {
+    [Path::new("/"), &path.file.with_file_name("")].map(|start| start.join(&path.value))
+}
+
 fn locate(path: &FromFile<String>) -> PathBuf {
-    let from_root = Path::new("/").join(&path.value);
-    if from_root.exists() { from_root } else { path.file.with_file_name("").join(&path.value) }
+    let [from_root, beside] = places(path);
+    if from_root.exists() { from_root } else { beside }
 }
 
 /// Only the files that we can open, and why not the others.
@@ -176,7 +180,8 @@ fn tls_files(files: &TlsFiles) -> (Inherited, Vec<String>) {
 /// Whether a file is there, and the names in a certificate, decide what is inherited.
 fn tls_stamps(config: &AgentConfig) -> Vec<Option<Stamp>> {
     let all = [&config.tls.files, &config.consul.files].map(|it| [&it.ca, &it.cert, &it.key]);
-    all.into_iter().flatten().flatten().map(|path| Stamp::of(&locate(path))).collect()
+    let stamp = |path| places(path).iter().find_map(|place| Stamp::of(place));
+    all.into_iter().flatten().flatten().map(stamp).collect()
 }
 
 /// Those of `preferred` that a certificate is good for, and then its own DNS names.

@@ -15,6 +15,8 @@ use rustix::io::Errno;
 use crate::model::text::line_at;
 
 const PIPE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Room for most files in one read. An empty buffer would grow from 32 bytes, with a read each time.
+const USUAL_BYTES: usize = 1000;
 
 /// Reads a file that a person may have saved with any editor. Refuses one over `limit` bytes.
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
@@ -28,7 +30,7 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         .read(true)
         .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
         .open(path)?;
-    let (deadline, mut bytes) = (Instant::now() + PIPE_TIMEOUT, Vec::new());
+    let (deadline, mut bytes) = (Instant::now() + PIPE_TIMEOUT, Vec::with_capacity(USUAL_BYTES));
     loop {
         let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
         match poll(&mut [PollFd::new(&file, PollFlags::IN)], left.as_ref()) {

@@ -6,7 +6,7 @@ use rejoin::engine::{
     ActionId, Deadline, Describe, Driver, Leftovers, Mode, Reconciler, SavedList, StateFolder,
     TargetSettings, Wakeup,
 };
-use rejoin::model::time::Clock;
+use rejoin::model::time::{Beat, Clock};
 use rejoin::model::{Catalog, Problem, Reason, ServerSet, State, TargetStatus};
 
 use super::consul::{Consul, Data, Watch};
@@ -61,6 +61,7 @@ pub struct Daemon<R> {
     saving: Option<(Ms, ActionId, SavedList)>,
     /// The actions that hang, and when each began.
     hung: Vec<(ActionId, Ms)>,
+    beat: Beat,
     alarm: Ms,
     pub status: TargetStatus,
     /// The present second, and how many turns it has had.
@@ -76,6 +77,7 @@ impl<R: Reconciler> Daemon<R> {
             keys: Vec::new(),
             saving: None,
             hung: Vec::new(),
+            beat: Beat(instant(now)),
             alarm: now,
             turns: (0, 0),
         }
@@ -141,7 +143,8 @@ impl<R: Reconciler> Daemon<R> {
             has_saved_list: disk.saved_list.is_some(),
             has_state_file,
         };
-        let turn = self.driver.turn(wakeup, folder, &mut Clock::new(instant(now), rng));
+        let clock = &mut Clock::new(instant(now), rng).with_beat(self.beat);
+        let turn = self.driver.turn(wakeup, folder, clock);
         self.alarm = turn.alarm.map_or(NEVER, |alarm| rounded_up(alarm - instant(0)));
         self.status = turn.report.status;
         if let Some((id, list)) = turn.list_to_save {

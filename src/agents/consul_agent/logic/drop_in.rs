@@ -70,7 +70,7 @@ impl DropIn {
     }
 
     pub fn synced(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
-        self.job.finish(clock.about(if outcome.is_ok() { PERIOD } else { RETRY }), clock);
+        self.job.finish(clock.on_beat(if outcome.is_ok() { PERIOD } else { RETRY }), clock);
         self.last = Some(outcome);
     }
 

@@ -97,7 +97,7 @@ impl AgentMonitor {
             Contact::Unanswered(_) => {}
             _ => self.proven_until = None,
         }
-        self.check.finish(clock.about(period), clock);
+        self.check.finish(clock.on_beat(period), clock);
         self.contact = Some(contact);
     }
 

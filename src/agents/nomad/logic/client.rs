@@ -176,7 +176,7 @@ impl ClientMonitor {
         }
         let period =
             if health == HealthCheck::HasServers { HEALTH_PERIOD } else { HEALTH_PERIOD / 4 };
-        self.health_job.finish(clock.about(period), clock);
+        self.health_job.finish(clock.on_beat(period), clock);
         self.health = Some(health);
     }
 

@@ -124,8 +124,8 @@ impl Files {
     }
 
     pub fn synced(&mut self, outcome: SyncResult, clock: &mut Clock) {
-        self.job
-            .finish(clock.about(if outcome.problems.is_empty() { PERIOD } else { RETRY }), clock);
+        let period = if outcome.problems.is_empty() { PERIOD } else { RETRY };
+        self.job.finish(clock.on_beat(period), clock);
         self.last = Some(outcome);
     }
 

@@ -49,7 +49,7 @@ impl Outlook {
     }
 
     pub fn host_checked(&mut self, host: HostFacts, clock: &mut Clock) {
-        self.job.finish(clock.about(PERIOD), clock);
+        self.job.finish(clock.on_beat(PERIOD), clock);
         self.host = host;
     }
 

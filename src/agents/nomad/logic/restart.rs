@@ -150,10 +150,10 @@ impl Restart {
             need("the client reaches a leader, but its heartbeats have failed for two minutes")
         } else if !client.has_no_servers() {
             let waited = lasted(self.push_blocked_since, HEARTBEAT_TIMEOUT);
-            blocked("is spent: Nomad stops reading it once it has a server").filter(|_| waited)
+            waited.then(|| blocked("is spent: Nomad stops reading it once it has a server"))?
         } else if ips(rescue.eligible()).is_empty() {
             let waited = lasted(self.push_blocked_since, TOKEN_TIMEOUT);
-            blocked("can name only IP addresses on port 4647").filter(|_| waited)
+            waited.then(|| blocked("can name only IP addresses on port 4647"))?
         } else if !lasted(self.push_blocked_since, EXEC_TIMEOUT) {
             None
         } else if let Some(file) = files.shadowed_by() {
