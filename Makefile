@@ -5,10 +5,11 @@ ASSETS := $(TARGET)/release/assets
 
 .PHONY: bench build deb demo test test-system lint
 
-# Both flags save memory. They need a fitting linker and C library, so `cargo install` goes
+# These flags save memory. They need a fitting linker and C library, so `cargo install` goes
 # without them.
 HAS_RELR := $(shell grep -ls GLIBC_ABI_DT_RELR "$$(cc -print-file-name=libc.so.6)")
-LINK_FLAGS := -Wl,-T,$(CURDIR)/scripts/rare-code.ld $(if $(HAS_RELR),-zpack-relative-relocs)
+LINK_SCRIPTS := $(CURDIR)/scripts/hot-code.ld $(CURDIR)/scripts/rare-code.ld
+LINK_FLAGS := $(addprefix -T,$(LINK_SCRIPTS)) $(if $(HAS_RELR),-zpack-relative-relocs)
 
 build:
 	cargo rustc --locked --release --bin rejoin -- $(addprefix -Clink-arg=,$(LINK_FLAGS))

@@ -9,6 +9,5 @@ SECTIONS {
     *(.text.*rs_consul* .text.*legacy* .text.*2h2* .text.*h2..*)
     *(.text.*clap_complete* .text.*diffy* .text.*doctor* .text.*fleet*)
     *(.text.*gimli* .text.*addr2line* .text.*backtrace* .text.*miniz* .text.*demangle*)
-    *(.text.unlikely.*)
   }
 } INSERT AFTER .text;
