@@ -97,13 +97,17 @@ impl AgentMonitor {
             Contact::Unanswered(_) => {}
             _ => self.proven_until = None,
         }
-        self.check.finish(clock.about(period), clock);
+        self.check.finish(clock.on_beat(period), clock);
         self.contact = Some(contact);
     }
 
     pub fn self_read(&mut self, outcome: Result<AgentInfo, Problem>, clock: &mut Clock) {
         match outcome {
             Ok(info) => {
+                // The next check was timed for a pool of an assumed size.
+                if self.info.is_none() && !self.check.is_running() && self.proven_until.is_none() {
+                    self.check.run_now(clock);
+                }
                 (self.info, self.read_error) = (Some(info), None);
                 self.read.finish(clock.about(SELF_PERIOD), clock);
             }
@@ -149,6 +153,13 @@ impl AgentMonitor {
 
     pub fn is_proven(&self, clock: &mut Clock) -> bool {
         self.proven_until.is_some_and(|end| !clock.reached(end))
+    }
+
+    pub fn knows_a_server(&self) -> bool {
+        matches!(
+            self.contact,
+            Some(Contact::Leader(_) | Contact::Leaderless | Contact::Unanswered(_))
+        )
     }
 
     pub fn knows_no_server(&self) -> bool {
