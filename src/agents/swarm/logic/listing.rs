@@ -54,7 +54,7 @@ pub fn passing_nodes<'a>(
 
 pub fn two_leaders(message: impl AsRef<str>) -> Problem {
     Problem::new(Reason::SeveralClusters, message).hint(
-        "Someone used --force-new-cluster while other managers lived. Choose one side, and run `docker swarm leave --force` on the managers of the other.",
+        "Someone used --force-new-cluster while other managers lived. Keep the two sides apart, choose one, and run `docker swarm leave --force` on the managers of the other.",
     )
 }
 

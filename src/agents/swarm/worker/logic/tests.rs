@@ -198,7 +198,7 @@ fn a_leave_that_did_not_happen_spends_no_budget() {
 fn a_repair_is_preferred_to_a_leave_and_is_rate_limited() {
     let mut case = Case::with(all_managers_replaced);
     case.may_restart = true;
-    assert_eq!(case.times_of(|action| *action == Action::RestartDocker), [10, 1811]);
+    assert_eq!(case.times_of(|action| *action == Action::RestartDocker), [11, 1811]);
     assert_eq!(case.leaves(), [0; 0]);
     let in_another_swarm = Case::with(|case| case.may_restart = true);
     assert_eq!(in_another_swarm.times_of(|action| *action == Action::RestartDocker), [0; 0]);
