@@ -49,6 +49,10 @@ impl Data {
         Catalog { instances: self.instances.values().cloned().collect(), ..Catalog::default() }
     }
 
+    pub fn under(&self, prefix: &str) -> impl Iterator<Item = &KvEntry> {
+        self.keys.values().filter(move |entry| entry.key.starts_with(prefix))
+    }
+
     pub fn value(&self, key: &str) -> kv::Value {
         self.keys.get(key).map(|entry| entry.value.clone())
     }
@@ -116,18 +120,32 @@ impl Consul {
 
     /// Says whether it was written.
     pub fn write(&mut self, write: KvWrite) -> bool {
-        self.index += 1;
-        match write {
-            KvWrite::Delete { key } => drop(self.data.keys.remove(&key)),
-            KvWrite::Set { key, value, flags, unless_changed_since } => {
-                if self.data.keys.get(&key).map_or(0, |entry| entry.index) != unless_changed_since {
-                    return false;
-                }
-                let index = self.index.try_into().unwrap();
-                self.data.keys.insert(key.clone(), KvEntry { key, value, flags, index });
+        let (key, value, flags) = match write {
+            KvWrite::Delete { key } => {
+                self.index += 1;
+                self.data.keys.remove(&key);
+                return true;
             }
+            KvWrite::Set { key, unless_changed_since, .. }
+                if self.data.keys.get(&key).map_or(0, |it| it.index) != unless_changed_since =>
+            {
+                return false;
+            }
+            KvWrite::Set { key, value, flags, .. } | KvWrite::Overwrite { key, value, flags } => {
+                (key, value, flags)
+            }
+        };
+        // A key keeps its index if its value is the same.
+        if self.data.value(&key).as_ref() != Some(&value) {
+            self.index += 1;
+            let index = self.index.try_into().unwrap();
+            self.data.keys.insert(key.clone(), KvEntry { key, value, flags, index });
         }
         true
+    }
+
+    pub fn behaviour(&self) -> Behaviour {
+        self.behaviour
     }
 
     /// Whether reads through the leader, and writes, work.
@@ -157,6 +175,12 @@ impl Consul {
     pub fn lose_state(&mut self) {
         self.data = Data::default();
         (self.index, self.frozen_stream) = (1, None);
+    }
+
+    /// As after `consul kv delete -recurse`.
+    pub fn lose_keys(&mut self) {
+        self.index += 1;
+        self.data.keys.clear();
     }
 
     fn answer<T>(

@@ -28,8 +28,8 @@ impl<T> Timeline<T> {
         self.0.pop_front().unwrap().1
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
-        self.0.retain(|(_, item)| keep(item));
+    pub fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
+        self.0.retain_mut(|(_, item)| keep(item));
     }
 }
 

@@ -1,20 +1,72 @@
-//! Managers of two swarms, and two workers, on one Consul through random faults.
+//! Swarm's managers and workers on one Consul, through random faults.
 
+mod changes;
 mod docker;
 mod executor;
-mod faults;
+mod host;
 mod rules;
 mod sabotage;
+mod saboteur;
+mod schedules;
+mod vices;
 mod world;
 
-use world::World;
+use schedules::Story;
+use world::{Log, World};
 
 use crate::harness::schedules::{assert_share, run_all};
 
+fn run(story: Story, count: u64) -> Vec<Log> {
+    run_all(count, |seed, is_traced| World::run(story, seed, None, is_traced))
+}
+
 #[test]
-fn every_schedule_keeps_every_rule() {
-    let logs = run_all(300, |seed, is_traced| World::run_seed(seed, None, is_traced));
+fn hosts_that_boot_from_nothing_make_one_swarm() {
+    let logs = run(schedules::formation, 10_000);
+    let is_whole = |log: &Log| log.members == (3, 2);
+    assert!(logs.iter().all(|log| is_whole(log) || log.forgotten_owners > 0));
+    eprintln!("{} schedules ended with two swarms", logs.iter().filter(|it| !is_whole(it)).count());
+    assert_share(logs.iter().map(|log| log.crashes > 0), 2, "a crash");
+    assert_share(logs.iter().map(|log| log.expired_locks > 0), 10, "a lock that expired");
+    assert_share(
+        logs.iter().map(|log| log.discarded_swarms > 0),
+        500,
+        "a swarm that lost the race",
+    );
+}
+
+#[test]
+fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
+    let logs = run(schedules::rivals, 200);
     assert_share(logs.iter().map(|log| log.leaves > 0), 10, "a leave");
     assert_share(logs.iter().map(|log| log.takeovers > 0), 10, "a takeover");
+    assert_share(logs.iter().map(|log| log.handovers > 0), 10, "a handover");
     assert_share(logs.iter().map(|log| log.cleared_joins > 0), 50, "a stuck join to clear");
+}
+
+#[test]
+fn only_hosts_that_are_gone_are_pruned_and_they_can_return() {
+    let logs = run(schedules::outages, 60);
+    assert_share(logs.iter().map(|log| log.returns_after_a_prune > 0), 4, "a pruned host's return");
+}
+
+#[test]
+fn a_node_that_an_operator_removed_stays_out() {
+    run(schedules::removal, 30);
+}
+
+#[test]
+fn a_worker_outlasts_all_its_managers() {
+    let logs = run(schedules::replacement, 30);
+    assert_share(logs.iter().map(|log| log.repairs > 0), 4, "a repair");
+}
+
+#[test]
+fn two_leaders_are_named_and_the_forced_one_writes_nothing() {
+    run(schedules::split, 30);
+}
+
+#[test]
+fn a_cloned_worker_is_named_on_both_hosts() {
+    run(schedules::clone, 10);
 }

@@ -1,0 +1,215 @@
+//! Carries out the actions that only a manager has.
+
+use rejoin::agents::swarm::logic::records::{self, Alive};
+use rejoin::agents::swarm::manager::logic::{Action, BootstrapSnapshot, Event, SwarmSnapshot};
+use rejoin::consul::{KvEntry, KvWrite, Registration};
+use rejoin::model::{Health, Instance, Problem, Reason};
+
+use super::{Executed, Progress, Step};
+use crate::harness::consul::{Behaviour, instance};
+use crate::harness::{Ms, SECOND, Violation, problem};
+use crate::swarm::docker::{HostId, Removal, cluster_id, hostname, number, wall_time};
+use crate::swarm::host::SERVICE;
+use crate::swarm::saboteur;
+use crate::swarm::world::World;
+
+/// How long a registration passes without a renewal.
+pub const CHECK_TTL: Ms = 10 * SECOND;
+const CONSUL_TIMEOUT: Ms = 10 * SECOND;
+
+fn done(event: Event) -> Progress {
+    Progress::Done(saboteur::Event::Manager(event))
+}
+
+impl World {
+    pub(super) fn execute_for_manager(&mut self, host: HostId, action: Action) -> Executed {
+        let (event, takes) = match action {
+            Action::Monitor(action) => {
+                let (event, takes) = self.monitor(host, action);
+                (Event::Monitor(event), takes)
+            }
+            Action::Join(action) => return self.join(host, action),
+            Action::Reset(action) => (Event::Reset(self.reset(host, action)?), 0),
+            Action::ProbeOwner(probe) => {
+                let (result, takes) = self.probe(host, &probe);
+                (Event::OwnerProbed(result), takes)
+            }
+            Action::Demote(id) => (Event::NodeChanged(self.prune(host, &id, true)?), 0),
+            Action::Remove(id) => (Event::NodeChanged(self.prune(host, &id, false)?), 0),
+            Action::Init if self.become_pending(host) => {
+                self.check_new_manager(host)?;
+                return Ok((Progress::Next(Step::EndInit), self.time_in_docker()));
+            }
+            Action::Init => (Event::Initialised(Err(problem(Reason::ReloadFailed))), 0),
+            action => {
+                let is_frozen = self.consul.behaviour() == Behaviour::Frozen;
+                let takes = if is_frozen { CONSUL_TIMEOUT } else { 0 };
+                return Ok((self.call_consul(host, action)?, takes));
+            }
+        };
+        Ok((done(event), takes))
+    }
+
+    fn call_consul(&mut self, host: HostId, action: Action) -> Result<Progress, Violation> {
+        let reachable = self.reach_consul();
+        Ok(done(match action {
+            Action::ReadSwarm => match reachable {
+                Ok(()) => {
+                    let entries = self.keys_under(&records::prefix(SERVICE));
+                    return Ok(Progress::Next(Step::ReadDocker(entries)));
+                }
+                Err(problem) => Event::SwarmRead(Err(problem)),
+            },
+            Action::WriteKeys(mut writes) => match self.write_key(host, writes.remove(0))? {
+                Ok(true) if !writes.is_empty() => {
+                    let rest = saboteur::Action::Manager(Action::WriteKeys(writes));
+                    return Ok(Progress::Next(Step::Begin(rest)));
+                }
+                outcome => Event::KeysWritten(outcome.map(drop)),
+            },
+            Action::Register { registration, .. } => {
+                Event::Registered(reachable.map(|()| self.register(host, registration)))
+            }
+            Action::Deregister(id) => {
+                if reachable.is_ok() {
+                    self.list(&id, None);
+                }
+                Event::Deregistered
+            }
+            Action::ShowLife(manager, state) => {
+                let alive = Alive::new(&manager.node, state, wall_time(self.now));
+                let write = alive.write(SERVICE, &manager.cluster);
+                Event::LifeShown(self.write_key(host, write)?.map(drop))
+            }
+            Action::ReadHosts => {
+                let live = (0..self.hosts.len()).filter(|it| self.dockers.machines[*it].is_on);
+                let is_hidden = self.consul.behaviour() == Behaviour::Empty;
+                let names = live.filter(|_| !is_hidden).map(hostname).collect();
+                Event::HostsRead(reachable.map(|()| names))
+            }
+            Action::ReadBootstrapKeys { with_public_keys, with_token } => Event::BootstrapKeysRead(
+                reachable.and_then(|()| self.read_bootstrap(host, with_public_keys, with_token)),
+            ),
+            Action::WriteBootstrapKey(write) => {
+                Event::BootstrapKeyWritten(self.write_key(host, write)?.map(drop))
+            }
+            other => unreachable!("{other:?} is no call to Consul"),
+        }))
+    }
+
+    fn reach_consul(&self) -> Result<(), Problem> {
+        self.consul.has_leader().then_some(()).ok_or_else(|| problem(Reason::ConsulUnreachable))
+    }
+
+    fn keys_under(&self, prefix: &str) -> Vec<KvEntry> {
+        self.consul.data().under(prefix).cloned().collect()
+    }
+
+    /// Says whether it was written. A write that times out may have been.
+    fn write_key(
+        &mut self,
+        host: HostId,
+        write: KvWrite,
+    ) -> Result<Result<bool, Problem>, Violation> {
+        let reachable = self.reach_consul();
+        let arrives =
+            reachable.is_ok() || (self.consul.behaviour() == Behaviour::Frozen && self.rng.bool());
+        let (KvWrite::Set { key, .. } | KvWrite::Overwrite { key, .. } | KvWrite::Delete { key }) =
+            &write;
+        let (key, before) = (key.clone(), self.consul.data().value(key));
+        let was_written = arrives && self.consul.write(write);
+        if self.consul.data().value(&key) != before {
+            self.check_write(host, &key, before)?;
+        }
+        Ok(reachable.map(|()| was_written))
+    }
+
+    pub(super) fn read_docker(&self, host: HostId, entries: Vec<KvEntry>) -> Progress {
+        let snapshot = self.dockers.led_from(host).map(|own| SwarmSnapshot {
+            entries,
+            swarm: self.dockers.describe(own),
+            nodes: self.dockers.nodes(own, self.now),
+            read_at: wall_time(self.now),
+        });
+        done(Event::SwarmRead(snapshot.ok_or_else(|| problem(Reason::ServersUnreachable))))
+    }
+
+    fn read_bootstrap(
+        &self,
+        host: HostId,
+        with_public_keys: bool,
+        with_token: bool,
+    ) -> Result<BootstrapSnapshot, Problem> {
+        let own = self.dockers.led_from(host).filter(|_| with_token);
+        if with_token && own.is_none() {
+            return Err(problem(Reason::ServersUnreachable));
+        }
+        let own = own.map(|swarm| &self.dockers.swarms[swarm]);
+        Ok(BootstrapSnapshot {
+            entries: self.keys_under(&records::managers_prefix(SERVICE)),
+            has_public_keys: with_public_keys
+                .then(|| self.consul.data().under(&records::prefix(SERVICE)).next().is_some()),
+            manager_token: own.map(|it| (cluster_id(it.cluster), it.manager_token.clone())),
+        })
+    }
+
+    pub(super) fn end_init(&mut self, host: HostId) -> Progress {
+        if !self.end_pending(host) {
+            return done(Event::Initialised(Err(problem(Reason::ReloadFailed))));
+        }
+        self.dockers.init(&[host], wall_time(self.now));
+        self.settle();
+        done(Event::Initialised(Ok(())))
+    }
+
+    /// One step of a prune. The rules see it before Docker's own checks do.
+    fn prune(
+        &mut self,
+        host: HostId,
+        id: &str,
+        is_demotion: bool,
+    ) -> Result<Result<(), Problem>, Violation> {
+        let refusal = Ok(Err(problem(Reason::ReloadFailed)));
+        let Some(swarm) = self.dockers.led_from(host) else { return refusal };
+        let Some(entry) = self.dockers.entry(swarm, number(id)).cloned() else { return refusal };
+        self.check_prune(swarm, &entry)?;
+        if is_demotion && self.can_spare(entry.host) {
+            self.dockers.demote(swarm, entry.id);
+        } else if !is_demotion && !entry.is_in_raft && entry.is_down(self.now) {
+            self.dockers.remove(swarm, entry.id, Removal::Pruned);
+            self.log.prunes += 1;
+        } else {
+            return refusal;
+        }
+        self.settle();
+        Ok(Ok(()))
+    }
+
+    fn register(&mut self, host: HostId, registration: Registration) {
+        let health = if registration.is_passing { Health::Passing } else { Health::Critical };
+        let meta = registration.meta.into_iter().collect();
+        let listed = Instance { meta, ..instance(registration.address, health) };
+        self.list(&registration.id, Some(listed));
+        self.hosts[host].checks.insert(registration.id, self.now + CHECK_TTL);
+        self.check_ends.add(self.now + CHECK_TTL, host);
+    }
+
+    pub(in crate::swarm) fn expire_checks(&mut self, host: HostId) {
+        let now = self.now;
+        let expired: Vec<_> =
+            self.hosts[host].checks.extract_if(.., |_, end| now >= *end).collect();
+        for (id, _) in expired {
+            let listed = self.consul.data().instances.get(&id).cloned();
+            self.list(&id, listed.map(|it| Instance { health: Health::Critical, ..it }));
+            self.wake_watches();
+        }
+    }
+
+    fn list(&mut self, id: &str, instance: Option<Instance>) {
+        let index = self.consul.index();
+        self.consul.list(id, instance);
+        if self.consul.index() != index {
+            self.update_facts();
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! When a node may leave its swarm, or have Docker restarted.
+
+use super::{RACE, SIGN_GAP};
+use crate::harness::{Checked, Rule, require};
+use crate::swarm::docker::{HostId, Identity, Removal};
+use crate::swarm::world::World;
+
+impl World {
+    /// Call it just before Docker leaves.
+    pub(in crate::swarm) fn check_leave(&mut self, host: HostId) -> Checked {
+        self.update_facts();
+        let Some(own) = self.dockers.machines[host].identity() else {
+            self.log.cleared_joins += 1;
+            return Ok(());
+        };
+        match self.dockers.removed.get(&own.node) {
+            Some(Removal::Pruned) => {
+                self.log.returns_after_a_prune += 1;
+                return Ok(());
+            }
+            Some(Removal::ByOperator) => self.check_leave_after_removal(own)?,
+            None => {}
+        }
+        match own.has_raft_data {
+            true => self.check_forced_leave(own),
+            false => self.check_leave_of_a_worker(host, own),
+        }
+    }
+
+    fn check_leave_after_removal(&self, own: Identity) -> Checked {
+        // Only Consul can tell a node of its removal once the swarm that removed it has lost the name.
+        let is_untold = self.facts.owner != Some(own.swarm)
+            && (self.facts.wiped_at.is_some()
+                || !self.facts.published_removals.contains(&own.node));
+        let is_excused = is_untold || self.was_being_pruned(own.node);
+        require(is_excused, Rule::RemovedStaysOut, "left after an operator removed it", self.now)
+    }
+
+    fn check_forced_leave(&mut self, own: Identity) -> Checked {
+        self.log.discarded_swarms += 1;
+        // A host that dies as it claims the name cannot know that it won, if Consul then loses the key.
+        let is_unaware = self.facts.wiped_at.is_some() && self.facts.owner != Some(own.swarm);
+        let is_unused = self.dockers.swarms[own.swarm].nodes.len() == 1;
+        let is_disposable =
+            is_unused && (!self.facts.swarms[own.swarm].was_published || is_unaware);
+        require(is_disposable, Rule::NoForcedLeave, "forced a leave of a published swarm", self.now)
+    }
+
+    fn check_leave_of_a_worker(&mut self, host: HostId, own: Identity) -> Checked {
+        self.log.leaves += 1;
+        let (now, dead_after) = (self.now, self.setup.dead_after);
+        require(self.setup.allow_leave, Rule::RestartsSparingly, "left without allow_leave", now)?;
+        let answered = self.facts.hosts[host].answered;
+        require(!answered.is_within(0, now), Rule::NoLeaveOfALiveSwarm, "left a live swarm", now)?;
+        let has_waited = !answered.is_within(dead_after - 1, now);
+        require(has_waited, Rule::WaitsForDeadAfter, "left before dead_after", now)?;
+        // A watch that sleeps cannot be told from a key that stays the same. That matters only with a
+        // `dead_after` shorter than a long poll.
+        let showed_life = self.facts.swarms[own.swarm].showed_life;
+        let was_quiet = !showed_life.is_within(dead_after - SIGN_GAP, now)
+            || self.was_consul_late_within(dead_after);
+        require(was_quiet, Rule::NoLeaveOfALockedSwarm, "left a locked or restarting swarm", now)?;
+        let is_repairable = self.setup.restart
+            && self.facts.swarms[own.swarm].passes.has_lasted(RACE, now)
+            && self.facts.owner == Some(own.swarm);
+        require(!is_repairable, Rule::KeepsItsId, "left where a repair keeps its ID", now)
+    }
+
+    /// Call it just before Docker restarts.
+    pub(in crate::swarm) fn check_restart(&mut self, host: HostId) -> Checked {
+        self.update_facts();
+        self.log.repairs += 1;
+        require(
+            self.setup.restart,
+            Rule::RestartsSparingly,
+            "restarted without restart",
+            self.now,
+        )?;
+        let is_stranded = !self.facts.hosts[host].answered.is_within(0, self.now);
+        require(
+            is_stranded,
+            Rule::LeaveHealthyAlone,
+            "restarted a node that has a manager",
+            self.now,
+        )
+    }
+}
