@@ -10,6 +10,8 @@ use super::rejoin::{BINARY, Rejoin};
 use super::{Lab, Process, run, until};
 
 pub const NEEDS: &[&str] = &["root", "consul", "dockerd-26", "runc", "curl", "nft", "nsenter"];
+/// Version 0.1.0, which `scripts/get-released` builds.
+pub const RELEASED: &str = "rejoin-0.1.0";
 /// The lab's own address on the bridge, where Consul listens.
 pub const HUB: &str = "10.77.0.254";
 
@@ -22,6 +24,10 @@ pub struct Host<'a> {
     /// What it gets as `daemon.json`.
     pub settings: Value,
     pub dockerd: Option<Process>,
+    /// The rejoin that this host runs.
+    pub binary: &'static str,
+    /// Where rejoin looks for Docker.
+    pub socket: &'static str,
 }
 
 impl Lab {
@@ -40,7 +46,16 @@ impl Lab {
             "data-root": path("data"), "exec-root": path("exec"), "pidfile": path("pid"),
             "iptables": false, "bridge": "none", "storage-driver": "vfs",
         });
-        Host { lab: self, name, ip, engine: "dockerd-26", settings, dockerd: None }
+        Host {
+            lab: self,
+            name,
+            ip,
+            engine: "dockerd-26",
+            settings,
+            dockerd: None,
+            binary: BINARY,
+            socket: "docker.sock",
+        }
     }
 
     pub fn docker_host(&self, number: u8) -> Host<'_> {
@@ -109,6 +124,11 @@ impl Host<'_> {
         dockerd.exit_code();
     }
 
+    pub fn restart_docker(&mut self) {
+        self.stop_docker();
+        self.start_docker();
+    }
+
     /// The reply's JSON, or null.
     pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
         let mut curl = Command::new("curl");
@@ -142,6 +162,22 @@ impl Host<'_> {
         self.info("NodeID")
     }
 
+    /// The ID of the swarm that this host manages, or nothing.
+    pub fn cluster(&self) -> String {
+        self.get("/swarm")["ID"].as_str().unwrap_or_default().to_owned()
+    }
+
+    /// Counts from Docker's log, which also shows a swarm that was discarded. Only a swarm's
+    /// creator leads in Raft's second term.
+    pub fn swarms_created(&self) -> usize {
+        self.lab.read(&format!("{}.log", self.name)).matches("became leader at term 2\"").count()
+    }
+
+    /// What this manager knows of a node.
+    pub fn node(&self, id: &str) -> Value {
+        self.get(&format!("/nodes/{id}"))
+    }
+
     pub fn init(&self) {
         let spec = json!({"Dispatcher": {"HeartbeatPeriod": 2_000_000_000_u64}});
         let answer = self.api(
@@ -156,6 +192,10 @@ impl Host<'_> {
     pub fn join(&self, manager_ip: &str, token: &str) -> Value {
         let request = json!({"ListenAddr": "0.0.0.0:2377", "RemoteAddrs": [format!("{manager_ip}:2377")], "JoinToken": token});
         self.api("POST", "/swarm/join", &request)
+    }
+
+    pub fn join_as_manager(&self, manager: &Host) {
+        assert_eq!(self.join(&manager.ip, &manager.token("Manager")), Value::Null);
     }
 
     pub fn leave(&self) {
@@ -188,21 +228,52 @@ impl Host<'_> {
     /// Waits until this manager lists the worker as ready.
     #[track_caller]
     pub fn await_ready(&self, worker: &Host) {
-        until("the worker to be ready", || {
-            self.get(&format!("/nodes/{}", worker.id()))["Status"]["State"] == "ready"
-        });
+        until("the worker to be ready", || self.node(&worker.id())["Status"]["State"] == "ready");
+    }
+
+    /// Makes the image `sleep` from this machine's own program, as the lab has no registry.
+    pub fn import_sleep_image(&self) {
+        self.lab.sh(&format!(
+            "tar -ch /bin/sleep $(ldd /bin/sleep | grep -o '/[^ ]*') |
+            curl -sf --unix-socket {} -HContent-Type:application/x-tar --data-binary @- \
+                'http://localhost/images/create?fromSrc=-&repo=sleep'",
+            self.path("docker.sock")
+        ));
     }
 
     /// Silently drops all that this host sends or is sent.
     pub fn vanish(&self) {
-        let chain =
-            |hook| format!("chain {hook} {{ type filter hook {hook} priority 0; policy drop; }}");
+        self.drop_packets("");
+    }
+
+    /// Cuts this host off from the other hosts, but not from Consul.
+    pub fn partition(&self) {
+        self.drop_packets(&format!(
+            "ip saddr {{ {HUB}, {} }} ip daddr {{ {HUB}, {0} }} accept;",
+            self.ip
+        ));
+    }
+
+    fn drop_packets(&self, exception: &str) {
+        let chain = |hook| {
+            format!(
+                "chain {hook} {{ type filter hook {hook} priority 0; policy drop; {exception} }}"
+            )
+        };
         let rules = format!("table ip gone {{ {}; {}; }}", chain("input"), chain("output"));
         run(self.command("nft").arg(rules)).expect_code(0);
     }
 
     pub fn reappear(&self) {
         run(self.command("nft").arg("delete table ip gone")).expect_code(0);
+    }
+
+    /// Makes this host a node in Consul, which the hub's agent alone does not.
+    pub fn consul_agent(&self) -> Process {
+        let mut command = self.command("consul");
+        command.args(["agent", "-node", &self.name, "-bind", &self.ip, "-retry-join", HUB]);
+        command.args(["-data-dir", "consul", "-hcl", "disable_update_check = true"]);
+        self.lab.spawn(&format!("consul.{}", self.name), &mut command)
     }
 
     /// Starts rejoin here. `more` goes on in `[swarm]`, and may add other sections.
@@ -213,7 +284,8 @@ impl Host<'_> {
             format!("consul.address = '{HUB}'")
         };
         let config = format!(
-            "listen = '0.0.0.0:4649'\nstate_dir = 'state'\n{consul}\n[swarm]\nsocket = 'docker.sock'\n{more}"
+            "listen = '0.0.0.0:4649'\nstate_dir = 'state'\n{consul}\n[swarm]\nsocket = '{}'\n{more}",
+            self.socket
         );
         std::fs::write(self.path("rejoin.toml"), config).unwrap();
         let mut command = self.cli(&["run", "--log-level=debug"]);
@@ -226,7 +298,7 @@ impl Host<'_> {
     }
 
     pub fn cli(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(BINARY);
+        let mut command = self.command(self.binary);
         command.args(arguments).env("REJOIN_CONFIG", "rejoin.toml");
         command
     }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::{TOKEN_KEY, await_managers_word, list_by_hand};
+use super::{TOKEN_KEY, await_first_reason, await_managers_word, list_by_hand};
 use crate::lab::consul::{ACLS, Consul};
 use crate::lab::docker::{HUB, Host, NEEDS};
 use crate::lab::nomad::Nomad;
@@ -41,7 +41,7 @@ fn workers_start_before_everything(lab: &Lab, hosts: [Host; 3], version: &str) {
     workers[0].await_problem("token_missing", "rejoin/blue/worker-token does not exist");
     let publisher = manager.rejoin(&config("publish = true"));
     manager.start_docker();
-    publisher.await_problem("not_a_manager", "");
+    await_first_reason(&publisher, "not_a_manager");
     assert!(manager.get("/version")["Version"].as_str().unwrap().starts_with(version));
     manager.init();
     workers.iter().for_each(await_managers_word);

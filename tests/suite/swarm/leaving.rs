@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Swarm, await_managers_word};
+use super::{LEAVE, PAST_DEAD_AFTER, Swarm, await_hint, await_managers_word, owner};
 use crate::lab::docker::NEEDS;
 use crate::lab::{holds_for, lab, until};
 
@@ -10,8 +10,8 @@ use crate::lab::{holds_for, lab, until};
 #[ignore = "needs root: make test-system"]
 fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
     lab(NEEDS, |lab| {
-        let Swarm { manager, worker, rejoin, consul: _consul, publisher: _publisher } =
-            Swarm::joined(lab, "allow_leave = true");
+        let Swarm { manager, worker, rejoin, consul, publisher: _publisher } =
+            Swarm::joined(lab, LEAVE);
         let id = worker.id();
         manager.vanish();
         rejoin.await_health(503, "swarm: not_joined no_healthy_server");
@@ -34,9 +34,10 @@ fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
         drop(rejoin);
         manager.leave();
         manager.init();
-        let rejoin = worker.rejoin("allow_leave = true\nremove_after = '1s'");
+        let rejoin = worker.rejoin(LEAVE);
         rejoin.await_health(503, "swarm: not_joined node_removed");
-        holds_for(12, "it stays out", || worker.id() == id);
+        until("the new swarm to have the name", || owner(&consul) == manager.cluster());
+        holds_for(PAST_DEAD_AFTER, "it stays out", || worker.id() == id);
         worker.leave();
         await_managers_word(&rejoin);
     });
@@ -47,19 +48,25 @@ fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
 fn a_re_created_swarm_is_reported_and_repaired_only_with_allow_leave() {
     lab(NEEDS, |lab| {
         let Swarm { manager, worker, rejoin, consul: _consul, publisher: _publisher } =
-            Swarm::joined(lab, "");
+            Swarm::joined(lab, "dead_after = '10s'");
         let id = worker.id();
         manager.leave();
         manager.init();
         rejoin.await_problem("wrong_cluster", "another swarm than the published one");
         assert_eq!(rejoin.get("/health").code, 503);
-        until("the hint", || {
-            rejoin.target()["problems"][0]["hint"].as_str().unwrap().contains("allow_leave")
+        await_hint(&rejoin, "allow_leave");
+        holds_for(PAST_DEAD_AFTER, "it does not leave", || {
+            worker.id() == id && worker.state() == "active"
         });
-        holds_for(6, "it does not leave", || worker.id() == id && worker.state() == "active");
+
+        // A short remove_after is no reason to leave.
+        drop(rejoin);
+        let rejoin = worker.rejoin("allow_leave = true\nremove_after = '1s'");
+        await_hint(&rejoin, "dead_after");
+        holds_for(8, "it waits", || worker.id() == id);
 
         drop(rejoin);
-        let rejoin = worker.rejoin("allow_leave = true\nremove_after = '2s'");
+        let rejoin = worker.rejoin(LEAVE);
         await_managers_word(&rejoin);
         manager.await_ready(&worker);
         assert_ne!(worker.id(), id);
@@ -71,15 +78,14 @@ fn a_re_created_swarm_is_reported_and_repaired_only_with_allow_leave() {
 #[ignore = "needs root: make test-system"]
 fn a_worker_whose_managers_were_all_replaced_rejoins_and_a_consul_outage_changes_nothing() {
     lab(NEEDS, |lab| {
-        let Swarm { manager, mut worker, rejoin, consul, publisher } =
-            Swarm::joined(lab, "allow_leave = true");
+        let Swarm { manager, mut worker, rejoin, consul, publisher } = Swarm::joined(lab, LEAVE);
         let id = worker.id();
         drop(consul);
         rejoin.await_health(429, "swarm: degraded consul_unreachable");
         assert!(rejoin.target()["evidence"].as_str().unwrap().starts_with("local evidence only"));
         manager.vanish();
         rejoin.await_problem("servers_unreachable", "is gone");
-        holds_for(6, "it does not leave", || worker.id() == id);
+        holds_for(PAST_DEAD_AFTER, "it does not leave", || worker.id() == id);
         manager.reappear();
         // This Consul knows nothing, so all is registered and published again.
         let _consul = lab.hub_consul("");
@@ -104,7 +110,7 @@ fn a_worker_whose_managers_were_all_replaced_rejoins_and_a_consul_outage_changes
 #[ignore = "needs root: make test-system"]
 fn a_manager_in_error_state_keeps_its_raft_data() {
     lab(NEEDS, |lab| {
-        let (live, mut broken) = (lab.docker_host(1), lab.docker_host(2));
+        let [live, mut broken] = lab.docker_hosts([1, 2]);
         let _consul = lab.hub_consul("");
         live.init();
         broken.init();
@@ -121,13 +127,9 @@ fn a_manager_in_error_state_keeps_its_raft_data() {
             "h2/state/swarm.membership.json",
             r#"{"version":1,"started_join":true,"was_manager":false}"#,
         );
-        let rejoin = broken.rejoin("allow_leave = true\nremove_after = '1s'");
-        until("the refusal", || {
-            rejoin.target()["problems"][0]["hint"]
-                .as_str()
-                .is_some_and(|hint| hint.contains("never leaves"))
-        });
-        holds_for(10, "the data stays", || {
+        let rejoin = broken.rejoin(LEAVE);
+        await_hint(&rejoin, "never leaves");
+        holds_for(PAST_DEAD_AFTER, "the data stays", || {
             lab.exists("h2/data/swarm/raft/wal-v3-encrypted") && broken.state() != "inactive"
         });
         assert_eq!(rejoin.get("/health").code, 503);

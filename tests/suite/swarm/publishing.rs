@@ -1,19 +1,10 @@
-//! Several managers, and several swarms, on one name.
+//! Several managers publish one swarm.
 
 use serde_json::Value;
 
-use super::{Swarm, TOKEN_KEY, await_managers_word};
-use crate::lab::consul::Consul;
+use super::{Swarm, await_first_reason, await_managers_word, passing};
 use crate::lab::docker::NEEDS;
 use crate::lab::{holds_for, lab, until};
-
-fn passing(consul: &Consul) -> Vec<String> {
-    let entries = consul.call("GET", "health/service/swarm-manager?passing", "").json();
-    let address = |entry: &Value| entry["Service"]["Address"].as_str().unwrap().to_owned();
-    let mut addresses: Vec<_> = entries.as_array().unwrap().iter().map(address).collect();
-    addresses.sort();
-    addresses
-}
 
 #[test]
 #[ignore = "needs root: make test-system"]
@@ -43,6 +34,8 @@ fn managers_come_and_go_without_restarts_or_fights() {
         second.vanish();
         publisher.await_problem("servers_unreachable", "no quorum");
         rejoin.await_problem("servers_unreachable", "the managers have no quorum");
+        await_first_reason(&publisher, "no_leader");
+        await_first_reason(&rejoin, "no_leader");
         assert_eq!(passing(&consul), [""; 0]);
         second.reappear();
         await_managers_word(&rejoin);
@@ -55,33 +48,6 @@ fn managers_come_and_go_without_restarts_or_fights() {
         drop(publisher);
         until("the check to expire", || passing(&consul).is_empty());
         rejoin.await_health(429, "swarm: degraded no_healthy_server");
-    });
-}
-
-#[test]
-#[ignore = "needs root: make test-system"]
-fn a_second_swarm_gets_the_name_only_when_the_first_is_dead() {
-    lab(NEEDS, |lab| {
-        let (first, second) = (lab.docker_host(1), lab.docker_host(2));
-        let consul = lab.hub_consul("");
-        first.init();
-        second.init();
-        let published = || consul.call("GET", &format!("{TOKEN_KEY}?raw"), "").body;
-        let owner = first.rejoin("publish = true");
-        owner.await_health(200, "swarm: joined");
-        let rival = second.rejoin("publish = true\nremove_after = '2s'");
-        rival.await_health(429, "swarm: degraded wrong_cluster");
-        assert_eq!(passing(&consul), ["10.77.0.1"]);
-
-        // A swarm whose rejoin has died is still alive.
-        drop(owner);
-        until("the check to expire", || passing(&consul).is_empty());
-        let token = first.token("Worker");
-        consul.call("DELETE", "kv/rejoin/swarm-manager/cluster", "").ok();
-        holds_for(6, "the name stays", || published() == token);
-        first.vanish();
-        until("the name to pass on", || published() == second.token("Worker"));
-        rival.await_health(200, "swarm: joined");
     });
 }
 
