@@ -140,8 +140,7 @@ impl Node {
             ManagerData::Present => {
                 let message =
                     "Docker is in no swarm, but holds a manager's data that a join could erase";
-                let hint =
-                    "Finish restoring that swarm, or move the swarm folder out of Docker's data.";
+                let hint = "Finish restoring that swarm, or move the swarm folder out of Docker's data and restart Docker.";
                 Some(Problem::new(Reason::NodeDown, message).hint(hint))
             }
             ManagerData::Unknown => Some(self.unseen_data_folder()),
