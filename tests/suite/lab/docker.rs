@@ -1,6 +1,8 @@
 //! Real Docker daemons, each on a host of its own: a network namespace on the lab's bridge.
 
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -151,6 +153,9 @@ impl Host<'_> {
     }
 
     fn info(&self, field: &str) -> String {
+        // dockerd runs several programs for each `/info`. Tests that poll it at the usual rate
+        // starve the daemons of the tests beside them.
+        sleep(Duration::from_millis(200));
         self.get("/info")["Swarm"][field].as_str().unwrap_or_default().to_owned()
     }
 

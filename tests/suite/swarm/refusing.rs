@@ -20,8 +20,9 @@ fn a_host_with_raft_data_never_inits() {
         assert!(lab.exists("h1/data/swarm/raft/wal-v3-encrypted"));
         rejoin.await_problem("node_down", "holds a manager's data");
 
-        await_hint(&rejoin, "move the swarm folder");
+        await_hint(&rejoin, "move the swarm folder out of Docker's data and restart Docker");
         lab.sh("mv h1/data/swarm h1/saved");
+        host.restart_docker();
         await_joined(&rejoin);
         assert_eq!(owner(&consul), host.cluster());
     });
