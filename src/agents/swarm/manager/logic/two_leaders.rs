@@ -24,6 +24,9 @@ pub struct TwoLeaders {
 impl TwoLeaders {
     pub fn learn(&mut self, cluster: &str, nodes: &[ListedNode], view: &ServerView, now: Instant) {
         if view.current.is_none() {
+            // The keys may be in reach while the service is not. A forced cluster drops the other
+            // managers from its Raft group and leaves them their role, so they may be rivals.
+            self.is_forced_side = nodes.iter().any(|it| it.is_promoted && it.manager.is_none());
             return;
         }
         let listed = |id: &str| nodes.iter().find(|node| node.id == id);
