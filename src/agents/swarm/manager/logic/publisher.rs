@@ -35,6 +35,8 @@ pub struct Publisher {
     clones: Clones,
     /// Of our own swarm.
     liveness: LivenessWatch,
+    /// Our swarm's sign of life has changed since these rounds began.
+    has_shown_life: bool,
     problem: Option<Problem>,
     pub warning: Option<Warning>,
 }
@@ -51,6 +53,7 @@ impl Publisher {
             pruner,
             clones: Clones::default(),
             liveness: LivenessWatch::default(),
+            has_shown_life: false,
             problem: None,
             warning: None,
         }
@@ -86,6 +89,7 @@ impl Publisher {
     /// What was learnt with a quorum says nothing of the time without one.
     fn stand_by(&mut self) {
         (self.problem, self.warning, self.two_leaders, self.clones) = Default::default();
+        (self.liveness, self.has_shown_life) = Default::default();
         self.pruner.learn(&[]);
         self.ownership.lose_sight();
     }
@@ -147,17 +151,19 @@ impl Publisher {
         self.pruner.learn(led);
         let alive_key = records::alive_key(keys.service, &swarm.id);
         let alive = keys.entry(&alive_key).map(|entry| entry.value.clone());
-        if self.liveness.observe(Some(&alive))
-            && let Some(Alive { node, .. }) = keys.decoded(&alive_key)
-        {
+        let has_changed = self.liveness.observe(Some(&alive));
+        self.has_shown_life |= has_changed;
+        if has_changed && let Some(Alive { node, .. }) = keys.decoded(&alive_key) {
             self.pruner.heard_from(&node);
         }
 
         let mut writes = Vec::from_iter(keys.claim(swarm, nodes));
-        // Its time tells a swarm that was created before it that it is no successor of ours.
-        let sign_of_life = (!writes.is_empty() || alive.is_none()).then(|| {
-            Alive::new(own_id, ManagerState::Running, *read_at).write(keys.service, &swarm.id)
-        });
+        // Its time tells a swarm that was created before it that it is no successor of ours. Such a
+        // swarm may have been created while we were away, and may not be looking now.
+        let sign_of_life =
+            (!writes.is_empty() || alive.is_none() || !self.has_shown_life).then(|| {
+                Alive::new(own_id, ManagerState::Running, *read_at).write(keys.service, &swarm.id)
+            });
         writes.extend(keys.set(self.token_key.clone(), swarm.worker_token.secret.clone()));
         writes.extend(sign_of_life);
         if keys.is_handed_over_to(&swarm.id) {
