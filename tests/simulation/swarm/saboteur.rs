@@ -62,6 +62,16 @@ impl Action {
         }
     }
 
+    pub fn is_a_routine_read(&self) -> bool {
+        use {ManagerAction as M, WorkerAction as W};
+        matches!(
+            self,
+            Self::Worker(W::Monitor(MonitorAction::ReadNode))
+                | Self::Manager(M::Monitor(MonitorAction::ReadNode))
+                | Self::Manager(M::ReadSwarm | M::ReadBootstrapKeys { .. })
+        )
+    }
+
     pub fn moment(&self) -> Option<Moment> {
         use {ManagerAction as M, WorkerAction as W};
         match self {

@@ -102,15 +102,14 @@ impl Docker {
         Ok(entries.into_iter().map(ListedNode::from).collect())
     }
 
-    /// Whether the swarm surely holds nothing but this node.
-    pub async fn is_swarm_unused(&self) -> bool {
+    /// Whether the swarm holds nothing but this node. `None` if Docker does not say.
+    pub async fn is_swarm_unused(&self) -> Option<bool> {
         for (path, most) in [("/nodes", 1), ("/services", 0), ("/secrets", 0), ("/configs", 0)] {
-            if !self.get::<Vec<IgnoredAny>>(path, secs(3)).await.is_ok_and(|all| all.len() <= most)
-            {
-                return false;
+            if self.get::<Vec<IgnoredAny>>(path, secs(3)).await.ok()?.len() > most {
+                return Some(false);
             }
         }
-        true
+        Some(true)
     }
 
     async fn change(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(), String> {

@@ -70,8 +70,10 @@ impl LocalNode {
     pub async fn reset(&self, action: ResetAction) -> ResetEvent {
         match action {
             ResetAction::Confirm(cause) => {
-                let is_unused =
-                    cause == Cause::UnpublishedSwarm && self.docker.is_swarm_unused().await;
+                let is_unused = match cause {
+                    Cause::UnpublishedSwarm => self.docker.is_swarm_unused().await,
+                    _ => None,
+                };
                 ResetEvent::Confirmed { reading: self.read().await, is_unused }
             }
             ResetAction::Leave(cause) => {

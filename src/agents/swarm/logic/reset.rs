@@ -31,10 +31,11 @@ pub enum ResetAction {
 
 #[derive(Clone, Debug)]
 pub enum ResetEvent {
-    /// `is_unused` is only for [`Cause::UnpublishedSwarm`]: it has one node, and no service.
+    /// `is_unused` is only for [`Cause::UnpublishedSwarm`]: it has one node, and no service. It
+    /// is `None` if Docker did not say.
     Confirmed {
         reading: NodeReading,
-        is_unused: bool,
+        is_unused: Option<bool>,
     },
     Left(Result<(), Problem>),
 }
@@ -49,7 +50,7 @@ enum Phase {
     /// Ends with a new reading of the node.
     Confirming,
     /// Ends in the same turn, with the call to Docker or without it.
-    Confirmed { reading: NodeReading, is_unused: bool },
+    Confirmed { reading: NodeReading, is_unused: Option<bool> },
     /// Ends when Docker answers.
     Leaving,
 }
@@ -110,9 +111,11 @@ impl Reset {
                 let id = monitor.node().and_then(|node| node.id.as_ref());
                 let is_same =
                     reading.node().is_some_and(|it| it.id.as_ref() == id && cause.holds_for(it));
-                if !is_same {
+                let is_disposable =
+                    is_unused.or((cause != Cause::UnpublishedSwarm).then_some(true));
+                if !is_same || is_disposable.is_none() {
                     (Self::waiting(clock), None)
-                } else if cause == Cause::UnpublishedSwarm && !is_unused {
+                } else if is_disposable == Some(false) {
                     // Somebody uses it, so from now on it is a swarm like any other.
                     monitor.history.update(|history| history.started_init = false, clock);
                     (Phase::Idle, None)

@@ -22,6 +22,8 @@ use crate::harness::{Ms, SECOND, Violation, problem};
 pub const PROBE_TIMEOUT: Ms = 2 * SECOND;
 /// Docker gives up after 20 s, and the reply may be late too.
 const SLOWEST_JOIN: Ms = 18 * SECOND;
+/// Inside the time-outs of calls to Docker and to Consul.
+const SLOWEST_READ: Ms = 9 * SECOND;
 
 /// An action of several steps can be overtaken, or cut short, between any two.
 pub enum Step {
@@ -51,6 +53,24 @@ impl Step {
 
 impl World {
     pub(super) fn execute(&mut self, host: HostId, step: Step) -> Executed {
+        let slowness = self.slowness(&step);
+        self.take_step(host, step).map(|(progress, takes)| (progress, takes + slowness))
+    }
+
+    /// Hosts only wait while the name is new to them, and while a lock runs out. Each wait ends at
+    /// full speed, because a race follows it.
+    fn slowness(&self, step: &Step) -> Ms {
+        let (from, until) = match self.facts.lock {
+            Some((_, since)) => (since + 3 * SECOND, since + 29 * SECOND),
+            None => (SECOND / 4, 7 * SECOND),
+        };
+        let is_slow = self.setup.has_slow_waits
+            && (from..until).contains(&self.now)
+            && matches!(step, Step::Begin(action) if action.is_a_routine_read());
+        if is_slow { (until - self.now).min(SLOWEST_READ) } else { 0 }
+    }
+
+    fn take_step(&mut self, host: HostId, step: Step) -> Executed {
         match step {
             Step::Begin(Action::Worker(action)) => self.execute_for_worker(host, action),
             Step::Begin(Action::Manager(action)) => self.execute_for_manager(host, action),
@@ -177,8 +197,9 @@ impl World {
         Ok(match action {
             ResetAction::Confirm(cause) => {
                 let is_alone = |swarm: SwarmId| self.dockers.swarms[swarm].nodes.len() == 1;
-                let is_unused = cause == Cause::UnpublishedSwarm
-                    && self.dockers.led_from(host).is_some_and(is_alone);
+                // One of the calls that this takes may time out.
+                let is_answered = cause == Cause::UnpublishedSwarm && self.rng.u8(..4) > 0;
+                let is_unused = self.dockers.led_from(host).filter(|_| is_answered).map(is_alone);
                 ResetEvent::Confirmed { reading: self.dockers.read(host), is_unused }
             }
             ResetAction::Leave(cause) => ResetEvent::Left(self.leave(host, cause.needs_force())?),

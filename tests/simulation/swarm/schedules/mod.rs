@@ -6,7 +6,7 @@ mod turnover;
 
 use fastrand::Rng;
 pub use formation::{Moment, Trap, formation};
-pub use rivals::rivals;
+pub use rivals::{comeback, rivals};
 pub use turnover::{clone, outages, removal, replacement, split};
 
 use super::changes::Change;
@@ -28,6 +28,8 @@ pub struct Setup {
     pub allow_leave: bool,
     pub restart: bool,
     pub splay: Ms,
+    /// Reads are slow while hosts only wait, which makes the wait cheap to simulate.
+    pub has_slow_waits: bool,
 }
 
 pub struct Schedule {
@@ -47,6 +49,7 @@ impl Schedule {
             allow_leave: rng.u8(..5) > 0,
             restart: rng.u8(..4) > 0,
             splay: if rng.u8(..4) == 0 { 3 * SECOND } else { 0 },
+            has_slow_waits: false,
         };
         Self {
             setup,

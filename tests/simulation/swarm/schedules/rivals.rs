@@ -51,3 +51,25 @@ pub fn rivals(rng: &mut Rng) -> Schedule {
     }
     schedule
 }
+
+/// A swarm is created while the owner is off. The owner comes back while that swarm's rejoin is not
+/// looking, and then goes off again.
+pub fn comeback(rng: &mut Rng) -> Schedule {
+    use Change::*;
+    let mut schedule = Schedule::new(3, 3, rng);
+    schedule.dockers.init(&MANAGERS, wall_time(0));
+    (0..=STRAY).for_each(|host| schedule.start(host, SECOND, rng));
+    let mut now = 0;
+    let [off, created, unwatched, back, off_again, watched, end] =
+        [5, 0, 0, 0, 15, 0, 35].map(|least| {
+            now += least * SECOND + rng.u64(1..8 * SECOND);
+            now
+        });
+    for host in MANAGERS {
+        schedule.spell((off, back), Power(host, false), Power(host, true));
+        schedule.spell((off_again, end), Power(host, false), Power(host, true));
+    }
+    schedule.changes.add(created, RecreateSwarm(&[STRAY]));
+    schedule.spell((unwatched, watched), Rejoin(STRAY, false), Rejoin(STRAY, true));
+    schedule
+}

@@ -150,7 +150,7 @@ impl Case {
             Action::ReadBeforeLeave => Event::ReadBeforeLeave(last_reading),
             Action::Leave { .. } => Event::Left(self.leaving.clone()),
             Action::Reset(ResetAction::Confirm(_)) => {
-                Event::Reset(ResetEvent::Confirmed { reading: last_reading, is_unused: false })
+                Event::Reset(ResetEvent::Confirmed { reading: last_reading, is_unused: None })
             }
             Action::Reset(ResetAction::Leave(_)) => Event::Reset(ResetEvent::Left(Ok(()))),
             Action::WriteManager { .. } => Event::ManagerWritten(Ok(())),
