@@ -21,6 +21,8 @@ use crate::model::{Problem, Reason};
 const WHILE_CHANGING: Duration = millis(500);
 /// The calls to Docker time out sooner. Reading its data folder has no time-out.
 pub const NODE_READ: Duration = secs(30);
+/// How long Docker may take to show a join or an init that an earlier process asked for.
+const CHANGE_SHOWS_WITHIN: Duration = secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum MonitorAction {
@@ -46,6 +48,7 @@ pub struct NodeMonitor {
     read_job: Job,
     /// A join or leave has ended since the read under way began.
     is_read_outdated: bool,
+    first_read_at: Option<Instant>,
     pub history: Persisted<NodeHistory>,
     membership: MembershipMonitor,
     record_problem: Option<Problem>,
@@ -60,6 +63,7 @@ impl NodeMonitor {
             reading: None,
             read_job: Job::default(),
             is_read_outdated: false,
+            first_read_at: None,
             history: Persisted::new(history),
             membership: MembershipMonitor::default(),
             record_problem: None,
@@ -168,6 +172,8 @@ impl NodeMonitor {
             return;
         }
         if let Some(node) = reading.node() {
+            let first_read_at = *self.first_read_at.get_or_insert(clock.now);
+            let change_may_run = change_may_run || clock.now < first_read_at + CHANGE_SHOWS_WITHIN;
             let as_manager = self.joins_as_manager;
             self.history.update(|history| history.learn(node, change_may_run, as_manager), clock);
         }
