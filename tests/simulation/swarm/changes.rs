@@ -67,8 +67,8 @@ impl World {
             Change::CutOff(host, is_cut_off) => machines[host].is_cut_off = is_cut_off,
             Change::JoinsStick(stick) => self.joins_stick = stick,
             Change::Consul(behaviour) => {
+                self.note_behaviour();
                 self.consul.behave(behaviour);
-                self.facts.consul_fault_at = Some(self.now);
             }
             Change::LoseConsulKeys => {
                 self.note_wipe();
@@ -77,7 +77,8 @@ impl World {
             Change::LoseConsulState => {
                 self.note_wipe();
                 self.consul.lose_state();
-                self.facts.consul_fault_at = Some(self.now);
+                (self.facts.consul_fault_at, self.facts.misled_at) =
+                    (Some(self.now), Some(self.now));
             }
             Change::FreezeStream => self.consul.freeze_stream(),
             Change::BrokenDisk(host, is_broken) => self.hosts[host].disk.is_broken = is_broken,

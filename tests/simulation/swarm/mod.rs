@@ -45,6 +45,11 @@ fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
 }
 
 #[test]
+fn a_successor_loses_its_claim_when_the_owner_comes_back() {
+    run(schedules::comeback, 10);
+}
+
+#[test]
 fn only_hosts_that_are_gone_are_pruned_and_they_can_return() {
     let logs = run(schedules::outages, 60);
     assert_share(logs.iter().map(|log| log.returns_after_a_prune > 0), 4, "a pruned host's return");

@@ -7,6 +7,7 @@ use rejoin::model::Health;
 
 use super::{LONG_POLL, LOOK, RACE, SIGN_GAP};
 use crate::harness::Ms;
+use crate::harness::consul::Behaviour;
 use crate::swarm::docker::{HostId, Machine, NodeId, SwarmId, node_id, number};
 use crate::swarm::host::SERVICE;
 use crate::swarm::world::World;
@@ -102,7 +103,13 @@ pub struct Facts {
     pub lock: Option<(HostId, Ms)>,
     /// When Consul last began or ended a fault.
     pub consul_fault_at: Option<Ms>,
+    /// The same, for a fault that looks like a sound answer or a quiet long poll.
+    pub misled_at: Option<Ms>,
     pub wiped_at: Option<Ms>,
+}
+
+fn misleads(behaviour: Behaviour) -> bool {
+    matches!(behaviour, Behaviour::Frozen | Behaviour::Empty)
 }
 
 impl World {
@@ -150,6 +157,20 @@ impl World {
     pub(super) fn was_consul_late_within(&self, span: Ms) -> bool {
         !self.consul.has_leader()
             || self.facts.consul_fault_at.is_some_and(|at| self.now < at + LONG_POLL + span)
+    }
+
+    /// Whether a watch may have missed something in the last `span`, with no error to show it.
+    pub(super) fn was_consul_misleading_within(&self, span: Ms) -> bool {
+        misleads(self.consul.behaviour())
+            || self.facts.misled_at.is_some_and(|at| self.now < at + LONG_POLL + span)
+    }
+
+    /// Call it just before Consul begins or ends a fault.
+    pub(in crate::swarm) fn note_behaviour(&mut self) {
+        self.facts.consul_fault_at = Some(self.now);
+        if misleads(self.consul.behaviour()) {
+            self.facts.misled_at = Some(self.now);
+        }
     }
 
     pub(super) fn record_of(&self, node: NodeId) -> Option<records::NodeRecord> {

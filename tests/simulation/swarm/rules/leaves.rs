@@ -14,6 +14,7 @@ impl World {
             return Ok(());
         };
         match self.dockers.removed.get(&own.node) {
+            Some(Removal::ByOperator) if self.was_being_pruned(own.node) => return Ok(()),
             Some(Removal::Pruned) => {
                 self.log.returns_after_a_prune += 1;
                 return Ok(());
@@ -32,8 +33,7 @@ impl World {
         let is_untold = self.facts.owner != Some(own.swarm)
             && (self.facts.wiped_at.is_some()
                 || !self.facts.published_removals.contains(&own.node));
-        let is_excused = is_untold || self.was_being_pruned(own.node);
-        require(is_excused, Rule::RemovedStaysOut, "left after an operator removed it", self.now)
+        require(is_untold, Rule::RemovedStaysOut, "left after an operator removed it", self.now)
     }
 
     fn check_forced_leave(&mut self, own: Identity) -> Checked {
@@ -58,7 +58,7 @@ impl World {
         // `dead_after` shorter than a long poll.
         let showed_life = self.facts.swarms[own.swarm].showed_life;
         let was_quiet = !showed_life.is_within(dead_after - SIGN_GAP, now)
-            || self.was_consul_late_within(dead_after);
+            || self.was_consul_misleading_within(dead_after);
         require(was_quiet, Rule::NoLeaveOfALockedSwarm, "left a locked or restarting swarm", now)?;
         let is_repairable = self.setup.restart
             && self.facts.swarms[own.swarm].passes.has_lasted(RACE, now)

@@ -62,6 +62,10 @@ impl World {
                 self.facts.marked_at.insert(number(id), self.now);
                 Ok(())
             }
+            "pruned" if !self.dockers.removed.contains_key(&number(id)) => {
+                self.facts.marked_at.remove(&number(id));
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

@@ -6,7 +6,6 @@ use rejoin::agents::swarm::logic::records;
 use rejoin::model::time::secs;
 
 use super::{RACE, SIGN_GAP};
-use crate::harness::consul::Behaviour;
 use crate::harness::{Checked, Ms, Rule, require};
 use crate::swarm::docker::{HostId, SwarmId, number, wall_time};
 use crate::swarm::host::SERVICE;
@@ -16,11 +15,9 @@ use crate::swarm::world::World;
 const SUCCESSOR_MAX_AGE: Duration = secs(120);
 
 impl World {
-    /// Whether every host's view of the service shows a passing manager of this swarm.
+    /// Whether every host sees a passing manager of this swarm, or knows that it cannot see.
     fn plainly_passes(&self, swarm: SwarmId) -> bool {
-        let is_hidden = self.consul.is_stream_frozen()
-            || self.consul.behaviour() == Behaviour::Empty
-            || self.was_consul_late_within(0);
+        let is_hidden = self.consul.is_stream_frozen() || self.was_consul_misleading_within(0);
         !is_hidden && self.facts.swarms[swarm].passes.has_lasted(RACE, self.now)
     }
 

@@ -32,7 +32,7 @@ impl Trap {
         use Change::*;
         let from = now + (0..rng.u8(..4)).map(|_| delay(rng)).sum::<Ms>();
         // The longest outlast the lock, so that another host goes on.
-        let longest = if rng.u8(..6) == 0 { 45 * SECOND } else { 3 * SECOND };
+        let longest = if rng.u8(..10) == 0 { 45 * SECOND } else { 3 * SECOND };
         let (begin, end) = match rng.u8(..16) {
             0..6 => (Rejoin(host, false), Rejoin(host, true)),
             6..12 => (Power(host, false), Power(host, true)),
@@ -50,16 +50,20 @@ pub fn formation(rng: &mut Rng) -> Schedule {
     use Moment::*;
     let mut schedule = Schedule::new(5, 3, rng);
     schedule.setup.bootstrap = true;
-    let latest = rng.choice([1, SECOND, 10 * SECOND, 15 * SECOND]).unwrap();
+    schedule.setup.has_slow_waits = rng.u8(..20) > 0;
+    // Managers that boot together race for the lock.
+    let latest = rng.choice([1, SECOND, 12 * SECOND]).unwrap();
     for host in 0..5 {
-        schedule.changes.add(rng.u64(..latest), Change::Power(host, true));
+        let is_late = host >= 3 && rng.bool();
+        let boot = if is_late { rng.u64(8 * SECOND..14 * SECOND) } else { rng.u64(..latest) };
+        schedule.changes.add(boot, Change::Power(host, true));
     }
     for _ in 0..rng.u8(1..3) {
         let moment = rng.choice([Lock, Intent, Init, Publish, Publish, Join]).unwrap();
         let skips = if moment == Init || rng.bool() { 0 } else { rng.u8(..4) };
         schedule.traps.push(Trap { moment, skips });
     }
-    if rng.bool() {
+    if rng.u8(..3) == 0 {
         let (from, until) = random_span(28 * SECOND, rng);
         schedule.add_fault(rng.usize(..5), (from, from + (until - from) / 2 + 1), rng);
     }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::{Change, Schedule, random_span};
+use crate::harness::consul::Behaviour;
 use crate::harness::{Ms, SECOND};
 use crate::swarm::docker::{HostId, wall_time};
 
@@ -76,6 +77,13 @@ pub fn split(rng: &mut Rng) -> Schedule {
         Change::ForceNewCluster(host),
         Change::EndSplit(host),
     );
+    if rng.bool() {
+        // The keys are back in reach before a watch has noticed.
+        let from = forced_at + rng.u64(..8 * SECOND);
+        let span = (from, from + rng.u64(1..6 * SECOND));
+        schedule.spell(span, Change::Consul(Behaviour::Failing), Change::Consul(Behaviour::Sound));
+        schedule.changes.add(rng.u64(span.0..span.1), Change::Reconfigure(host));
+    }
     schedule
 }
 
