@@ -89,7 +89,10 @@ impl Describe for Action {
         match self {
             Self::SyncFiles(_) => ActionInfo::file_work("update the files").must_finish().routine(),
             Self::SaveMemory(_) => ActionInfo::file_work("save the client's cluster").must_finish(),
-            Self::ReadLog(LogSource::Stored) => ActionInfo::file_work("read the client's log"),
+            // If it hangs, only the client's own words are missing from the report.
+            Self::ReadLog(LogSource::Stored) => {
+                ActionInfo::new("read the client's log", Deadline::Own)
+            }
             Self::ReadLog(LogSource::Monitor) => {
                 ActionInfo::new("follow the client's log", Deadline::Own)
             }
