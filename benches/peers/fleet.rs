@@ -9,13 +9,13 @@ use std::time::{Duration, SystemTime};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
-use crate::Scenario;
 use crate::lab::http::get;
 use crate::lab::{Lab, until};
 use crate::row::Row;
 use crate::watchers::{cpu_time, durable_consul, populate};
+use crate::{Pace, Scenario};
 
-pub const SCENARIOS: &[Scenario] = &[Scenario { name: "fleet", is_patient: false, run: fleet }];
+pub const SCENARIOS: &[Scenario] = &[Scenario { name: "fleet", pace: Pace::Alone, run: fleet }];
 
 /// Answers as a healthy Nomad client would, for every host.
 fn stand_in(stream: &TcpStream) {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::Scenario;
 use crate::lab::consul::{Consul, nomad_service};
 use crate::lab::fleet::{Fleet, Security};
 use crate::lab::http::get;
@@ -14,10 +13,11 @@ use crate::lab::rejoin::Rejoin;
 use crate::lab::{Lab, Process, until};
 use crate::row::Row;
 use crate::watchers::{Watcher, cpu_time, megabytes};
+use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario { name: "footprint", is_patient: false, run: plain },
-    Scenario { name: "footprint-tls", is_patient: false, run: with_tls },
+    Scenario { name: "footprint", pace: Pace::Alone, run: plain },
+    Scenario { name: "footprint-tls", pace: Pace::Alone, run: with_tls },
 ];
 
 /// The lab's servers hand out shorter TTLs than Nomad's default, and rejoin reads each heartbeat.

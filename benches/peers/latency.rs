@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify;
 use serde_json::json;
 
-use crate::Scenario;
 use crate::lab::Lab;
 use crate::lab::consul::nomad_service;
 use crate::row::Row;
 use crate::watchers::{Watcher, durable_consul, megabytes, populate};
+use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario { name: "latency", is_patient: false, run: isolated_changes },
-    Scenario { name: "size", is_patient: false, run: growing_service },
+    Scenario { name: "latency", pace: Pace::Alone, run: isolated_changes },
+    Scenario { name: "size", pace: Pace::Alone, run: growing_service },
 ];
 
 const FLOOR: &str = "bare blocking query";

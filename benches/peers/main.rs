@@ -28,10 +28,18 @@ use std::path::Path;
 use lab::Lab;
 use row::Row;
 
+/// Scenarios run in this order. Those that mostly wait run beside the others of their kind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// It times fractions of a second, which a crowd of other agents would stretch.
+    WaitsAndTimes,
+    WaitsAndCounts,
+    Alone,
+}
+
 pub struct Scenario {
     pub name: &'static str,
-    /// It mostly waits, so it can run alongside the others that do.
-    pub is_patient: bool,
+    pub pace: Pace,
     /// The flag asks for the short form, which only shows that the scenario works.
     pub run: fn(&Lab, bool) -> Vec<Row>,
 }
@@ -69,7 +77,9 @@ fn main() {
     });
     let chosen =
         scenarios().filter(is_chosen).filter(|it| it.name != "swarm" || without_docker.is_none());
-    let (patient, busy): (Vec<_>, Vec<_>) = chosen.partition(|it| it.is_patient);
+    let (busy, patient): (Vec<_>, Vec<_>) = chosen.partition(|it| it.pace == Pace::Alone);
+    let groups: (Vec<_>, Vec<_>) =
+        patient.into_iter().partition(|it| is_short || it.pace == Pace::WaitsAndTimes);
     let form = if is_short { "--short" } else { "--full" };
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench").join(&form[2..]);
     fs::create_dir_all(&folder).unwrap();
@@ -80,11 +90,13 @@ fn main() {
         fs::copy(lab.path().join("rows.json"), samples_of(scenario)).unwrap();
         keep_logs(lab.path(), &folder.join(scenario.name));
     };
-    std::thread::scope(|scope| {
-        for scenario in patient {
-            scope.spawn(|| run(scenario));
-        }
-    });
+    for group in [groups.0, groups.1] {
+        std::thread::scope(|scope| {
+            for scenario in group {
+                scope.spawn(|| run(scenario));
+            }
+        });
+    }
     busy.into_iter().for_each(run);
 
     // A scenario that was not chosen keeps its last samples.

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::Scenario;
 use crate::lab::Lab;
 use crate::lab::docker::Host;
 use crate::row::Row;
+use crate::{Pace, Scenario};
 
-pub const SCENARIOS: &[Scenario] = &[Scenario { name: "swarm", is_patient: false, run: joins }];
+pub const SCENARIOS: &[Scenario] = &[Scenario { name: "swarm", pace: Pace::Alone, run: joins }];
 
 const KEY: &str = "kv/rejoin/swarm-manager/worker-token";
 

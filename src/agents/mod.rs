@@ -4,6 +4,7 @@
 //! [`KINDS`].
 
 pub mod consul_agent;
+mod effects;
 mod kind;
 pub mod nomad;
 pub mod swarm;

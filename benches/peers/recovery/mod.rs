@@ -19,21 +19,25 @@ mod site;
 mod steering;
 mod workload;
 
-use crate::Scenario;
 use crate::lab::Lab;
 use crate::row::Row;
+use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
-    patient("recovery-silent-open", |lab, is_short| silent::server(lab, false, is_short)),
-    patient("recovery-silent-acls", |lab, is_short| silent::server(lab, true, is_short)),
-    patient("recovery-cut", silent::path),
-    patient("recovery-replaced-open", |lab, is_short| replaced::servers(lab, false, is_short)),
-    patient("recovery-replaced-acls", |lab, is_short| replaced::servers(lab, true, is_short)),
-    patient("recovery-control-plane", control_plane::replaced),
-    patient("recovery-impaired", impaired::server),
-    patient("recovery-first-join", replaced::first_join),
+    counted("recovery-silent-open", |lab, is_short| silent::server(lab, false, is_short)),
+    counted("recovery-silent-acls", |lab, is_short| silent::server(lab, true, is_short)),
+    counted("recovery-cut", silent::path),
+    timed("recovery-replaced-open", |lab, is_short| replaced::servers(lab, false, is_short)),
+    timed("recovery-replaced-acls", |lab, is_short| replaced::servers(lab, true, is_short)),
+    timed("recovery-control-plane", control_plane::replaced),
+    counted("recovery-impaired", impaired::server),
+    timed("recovery-first-join", replaced::first_join),
 ];
 
-const fn patient(name: &'static str, run: fn(&Lab, bool) -> Vec<Row>) -> Scenario {
-    Scenario { name, is_patient: true, run }
+const fn timed(name: &'static str, run: fn(&Lab, bool) -> Vec<Row>) -> Scenario {
+    Scenario { name, pace: Pace::WaitsAndTimes, run }
+}
+
+const fn counted(name: &'static str, run: fn(&Lab, bool) -> Vec<Row>) -> Scenario {
+    Scenario { name, pace: Pace::WaitsAndCounts, run }
 }

@@ -14,12 +14,12 @@ use crate::agents::consul_agent::config::ConsulAgentSettings;
 use crate::agents::consul_agent::logic::{
     Action, ConsulAgentReconciler, Event, RESTART_TIMEOUT, Source,
 };
+use crate::agents::effects;
 use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Diagnostic, Executor, Inspection, ServerView, TargetSettings};
 use crate::model::time::{Clock, secs};
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{Endpoint, Problem};
 use crate::system::files::off_thread;
-use crate::system::sockets::close_all_to;
 use crate::system::tcp::connects;
 use crate::telemetry::Metrics;
 
@@ -67,29 +67,20 @@ impl ConsulAgentExecutor {
 
     /// Without the right to close, the agent turns to the new servers when gossip tells it to.
     fn close(&self, servers: &[Endpoint]) -> usize {
-        let mut count = 0;
-        for server in servers {
-            let Some(ip) = server.host.ip() else { continue };
-            let outcome = close_all_to((ip, server.port.get()).into(), |socket| {
-                count += 1;
-                self.metrics.connection_closed();
-                let what = if socket.is_dial { "dial" } else { "connection" };
-                tracing::warn!(%server, "closed the Consul agent's {what} to a dead server");
-            });
-            if let Err(why) = outcome {
-                tracing::debug!(%server, "cannot close connections: {why}");
-            }
-        }
-        count
+        let outcome = effects::close_connections("the Consul agent", servers, &self.metrics);
+        outcome.inspect_err(|why| tracing::debug!("cannot close connections: {why}")).unwrap_or(0)
     }
 
     async fn restart(&self) -> Result<(), Problem> {
         let Some(command) = &self.settings.restart else { return Ok(()) };
-        self.restarts.record().await?;
-        tracing::warn!("restarting the Consul agent with {command}");
-        let outcome = command.run(RESTART_TIMEOUT, Reason::ReloadFailed, str::to_owned).await;
-        self.metrics.restart(outcome.is_ok());
-        outcome
+        effects::restart(
+            "the Consul agent",
+            command,
+            RESTART_TIMEOUT,
+            &self.restarts,
+            &self.metrics,
+        )
+        .await
     }
 }
 

@@ -1,7 +1,6 @@
 //! Carries out the Nomad reconciler's actions.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -13,6 +12,7 @@ use super::api::Api;
 use super::files::JoinFiles;
 use super::probe::{checks_tls, probe_server};
 use super::{client_log, config_diagnostics, diagnostics};
+use crate::agents::effects;
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::{
     Action, Event, HostFacts, Liveness, LogExcerpt, LogSource, Memory, NomadReconciler,
@@ -22,11 +22,11 @@ use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings};
 use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
-use crate::model::{Endpoint, Problem, Reason, ServerSet};
+use crate::model::{Endpoint, Problem, ServerSet};
 use crate::system::files::{StateFile, off_thread};
 use crate::system::http::TokenSource;
+use crate::system::lock;
 use crate::system::tcp::{any_answers, is_dead, resolve};
-use crate::system::{lock, sockets};
 use crate::telemetry::Metrics;
 
 /// What is left of `doctor`'s time.
@@ -89,22 +89,6 @@ impl NomadExecutor {
         Event::ServersAsked { record, token_flaw: flaw.flatten() }
     }
 
-    fn close_connections(&self, servers: &[Endpoint]) -> Result<usize, String> {
-        let mut count = 0;
-        for server in servers {
-            let Some(ip) = server.host.ip() else { continue };
-            let on_close = |socket: &sockets::Socket| {
-                let what = if socket.is_dial { "dial" } else { "connection" };
-                tracing::warn!(%server, "closed the client's {what} to a dead server");
-                self.metrics.connection_closed();
-                count += 1;
-            };
-            let outcome = sockets::close_all_to(SocketAddr::new(ip, server.port.get()), on_close);
-            outcome.map_err(|error| error.to_string())?;
-        }
-        Ok(count)
-    }
-
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
         let outcome = self.api.push(&servers).await;
         self.metrics.reload(outcome.is_ok());
@@ -118,11 +102,8 @@ impl NomadExecutor {
 
     async fn restart(&self) -> Result<(), Problem> {
         let Some(command) = &self.settings.restart else { return Ok(()) };
-        self.restarts.record().await?;
-        tracing::warn!("restarting the client with {command}");
-        let outcome = command.run(RESTART_TIMEOUT, Reason::ReloadFailed, str::to_owned).await;
-        self.metrics.restart(outcome.is_ok());
-        outcome
+        effects::restart("the client", command, RESTART_TIMEOUT, &self.restarts, &self.metrics)
+            .await
     }
 }
 
@@ -159,7 +140,8 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 Event::LivenessChecked(server, found)
             }
             Action::CloseConnections(servers) => {
-                Event::ConnectionsClosed(self.close_connections(&servers))
+                let outcome = effects::close_connections("the client", &servers, &self.metrics);
+                Event::ConnectionsClosed(outcome.map_err(|error| error.to_string()))
             }
             Action::Resolve(names) => {
                 let found = join_all(names.iter().map(resolve)).await;

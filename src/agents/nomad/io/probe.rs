@@ -1,6 +1,6 @@
 //! Asks a server whether it could take a client. It sends no token.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
@@ -21,6 +21,7 @@ use crate::system::tcp::answers;
 use crate::system::tls::TlsSettings;
 
 const TIMEOUT: Duration = secs(1);
+const LEADER_POLL: Duration = millis(100);
 const KEYRING_POLL: Duration = millis(50);
 const KEYRING_POLLS: usize = 30;
 
@@ -93,12 +94,8 @@ fn server_api(
 }
 
 async fn ask(api: &Client, region: Option<&str>) -> Option<ProbeResult> {
-    if get::<String>(api, "/v1/status/leader?stale").await?.is_empty() {
-        // Without `stale`, the server holds the call until it has a leader.
-        let elected = get::<String>(api, "/v1/status/leader").await;
-        if elected.is_none_or(|leader| leader.is_empty()) {
-            return Some(ProbeResult::Leaderless);
-        }
+    if !has_leader(api).await? {
+        return Some(ProbeResult::Leaderless);
     }
     let keys = signing_keys(api).await;
     let peers: Vec<String> = get(api, "/v1/status/peers?stale").await.unwrap_or_default();
@@ -115,6 +112,20 @@ async fn ask(api: &Client, region: Option<&str>) -> Option<ProbeResult> {
         }
     }
     Some(ProbeResult::Ready(ServerInfo { regions, cluster }))
+}
+
+/// It waits a moment for an election. Without `stale` the server would hold the call for us, but it
+/// looks for a leader only about three times a second.
+async fn has_leader(api: &Client) -> Option<bool> {
+    let ask = || get::<String>(api, "/v1/status/leader?stale");
+    let mut leader = ask().await?;
+    let give_up_at = Instant::now() + TIMEOUT;
+    while leader.is_empty() && Instant::now() < give_up_at {
+        // At random, so that the probes of several servers do not all look at the same moment.
+        sleep(LEADER_POLL.mul_f64(0.5 + fastrand::f64())).await;
+        leader = ask().await.unwrap_or_default();
+    }
+    Some(!leader.is_empty())
 }
 
 /// A new leader refuses registrations until it has made its first key, and a refused client backs

@@ -29,6 +29,7 @@ pub struct ProbeRound {
     /// The best eligible server so far, and when the first was found.
     best: Option<((Standing, Rank), Instant)>,
     results: Vec<(Candidate, ProbeResult)>,
+    began_at: Instant,
     ends_at: Instant,
 }
 
@@ -46,7 +47,18 @@ impl ProbeRound {
         let probes = candidates.iter().cloned().map(probe).collect();
         let ends_at = if candidates.is_empty() { clock.now } else { clock.now + TIMEOUT };
         clock.wake_at(ends_at);
-        (Self { id, pending: candidates, silent, best: None, results: Vec::new(), ends_at }, probes)
+        (
+            Self {
+                id,
+                pending: candidates,
+                silent,
+                best: None,
+                results: Vec::new(),
+                began_at: clock.now,
+                ends_at,
+            },
+            probes,
+        )
     }
 
     /// A result that comes too late for its own round is ignored. With no `standing`, it does not
@@ -75,7 +87,12 @@ impl ProbeRound {
             let may_be_better = |other: &Candidate| {
                 (Standing::Own, other.rank) < best && !self.silent.contains(&other.address)
             };
-            since + if self.pending.iter().any(may_be_better) { GRACE_FOR_BETTER } else { GRACE }
+            match best {
+                _ if !self.pending.iter().any(may_be_better) => since + GRACE,
+                // One of our own is good enough, so the time that an election took counts too.
+                (Standing::Own, _) => (since + GRACE).max(self.began_at + GRACE_FOR_BETTER),
+                _ => since + GRACE_FOR_BETTER,
+            }
         });
         self.pending.is_empty() || clock.reached(ends_at)
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use crate::model::time::secs;
 
 /// How many rescues one core of a leader serves in a second. `make bench BENCH=capacity` measures
-/// them.
+/// them, and these are the lower of two runs.
 pub const RESCUES_PER_SECOND: u32 = 500;
-pub const RESCUES_PER_SECOND_WITH_TLS: u32 = 160;
+pub const RESCUES_PER_SECOND_WITH_TLS: u32 = 130;
 /// Up to 500 clients, every fleet has TTLs of at most this, so its size cannot be told.
 const SMALL_FLEET_TTL: Duration = secs(20);
 /// A larger fleet has 25 to 50 clients for each second of a client's TTL. After a long outage

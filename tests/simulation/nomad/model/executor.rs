@@ -265,7 +265,7 @@ impl World {
             Liveness::BlackHole => (ProbeResult::Silent(String::new()), 0, PROBE_TIMEOUT),
             Liveness::Up if candidate.http_port.is_none() => (ProbeResult::PortOpen, 1, 3),
             Liveness::Up if !self.cluster.has_leader && server != STRAY => {
-                (ProbeResult::Leaderless, 3, PROBE_TIMEOUT)
+                (ProbeResult::Leaderless, 12, PROBE_TIMEOUT)
             }
             Liveness::Up => {
                 let cluster = self.cluster.id_behind(server);

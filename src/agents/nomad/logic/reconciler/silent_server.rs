@@ -32,9 +32,9 @@ impl NomadReconciler {
         }
         // A client that has restarted may not show its list, and dials the servers that it had.
         let remembered = self.clusters.memory.own_servers.iter().filter(|_| is_rescuing);
-        for server in self.client.known_servers().iter().chain(remembered) {
-            self.dead_servers.suspect(server);
-        }
+        let pushed = if self.rescue.has_pushed() { self.rescue.eligible() } else { &[] };
+        let suspects = self.client.known_servers().iter().chain(remembered);
+        suspects.filter(|it| !pushed.contains(it)).for_each(|it| self.dead_servers.suspect(it));
         actions.extend(self.dead_servers.plan_checks(clock));
     }
 
