@@ -12,21 +12,21 @@ use dialer::Dialer;
 use node::{Node, probe};
 use rpc::Session;
 
-use crate::Scenario;
 use crate::lab::fleet::{Fleet, Security, Servers};
 use crate::lab::{Lab, until, until_some};
 use crate::row::Row;
 use crate::watchers::cpu_time;
+use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "capacity-plain",
-        is_patient: false,
+        pace: Pace::Alone,
         run: |lab, is_short| capacity(lab, Security::plain(), is_short),
     },
     Scenario {
         name: "capacity-tls",
-        is_patient: false,
+        pace: Pace::Alone,
         run: |lab, is_short| capacity(lab, Security::mutual_tls(), is_short),
     },
 ];
