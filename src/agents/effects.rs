@@ -30,15 +30,13 @@ pub fn close_connections(
     dead: &[Endpoint],
     metrics: &Metrics,
 ) -> Result<usize, CloseError> {
+    let address = |server: &Endpoint| Some(SocketAddr::new(server.host.ip()?, server.port.get()));
     let mut count = 0;
-    for server in dead {
-        let Some(ip) = server.host.ip() else { continue };
-        close_all_to(SocketAddr::new(ip, server.port.get()), |socket| {
-            let what = if socket.is_dial { "dial" } else { "connection" };
-            tracing::warn!(%server, "closed {agent}'s {what} to a dead server");
-            metrics.connection_closed();
-            count += 1;
-        })?;
-    }
+    close_all_to(&Vec::from_iter(dead.iter().filter_map(address)), |server, socket| {
+        let what = if socket.is_dial { "dial" } else { "connection" };
+        tracing::warn!(%server, "closed {agent}'s {what} to a dead server");
+        metrics.connection_closed();
+        count += 1;
+    })?;
     Ok(count)
 }

@@ -11,8 +11,9 @@ use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, millis, secs};
 use crate::model::{Catalog, Problem, Reason, TargetStatus};
 
-/// The longest that a target goes without a turn, which is how it notices a pause.
-const MAX_IDLE: Duration = secs(2);
+/// The longest that a target goes without a turn, which is how it notices a pause or its end.
+const MAX_IDLE: Duration = secs(4);
+const MAX_IDLE_WHILE_PAUSED: Duration = secs(1);
 /// The agent's own file gets the disk before the saved list does.
 const SAVE_DELAY: Duration = millis(25);
 const SAVE_LIST: ActionInfo = ActionInfo::file_work("save the server list").must_finish();
@@ -145,7 +146,8 @@ impl<R: Reconciler> Driver<R> {
             is_prepared: verdict.prepared,
             status: verdict.into_status(&self.target, view),
         };
-        clock.wake_at(clock.now + clock.on_beat(MAX_IDLE));
+        let max_idle = if folder.is_paused { MAX_IDLE_WHILE_PAUSED } else { MAX_IDLE };
+        clock.wake_at(clock.now + clock.on_beat(max_idle));
         Turn {
             actions,
             list_to_save,

@@ -103,25 +103,45 @@ impl Socket {
 pub fn can_close() -> Result<(), CloseError> {
     // No socket leads to port 0. A kernel that can close one says that it found none.
     let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let netlink = Netlink::open(nowhere)?;
+    let netlink = Netlink::open(true)?;
     netlink.has_tcp_support()?;
     netlink.destroy(SocketId::leading_to(nowhere))?;
     if has_net_admin() { Ok(()) } else { Err(CloseError::NotPermitted) }
 }
 
-/// Closes each quiet socket to `peer` in this network namespace, except this process's own.
-pub fn close_all_to(peer: SocketAddr, mut on_close: impl FnMut(&Socket)) -> Result<(), CloseError> {
-    let netlink = Netlink::open(peer)?;
-    let mut sockets = netlink.list(SocketId::leading_to(peer))?;
-    sockets.retain(|socket| socket.since_last_data.is_none_or(|span| span >= QUIET_FOR));
+/// Closes each quiet socket to one of `peers` in this network namespace, except this process's own.
+pub fn close_all_to(
+    peers: &[SocketAddr],
+    mut on_close: impl FnMut(SocketAddr, &Socket),
+) -> Result<(), CloseError> {
+    // Each listing walks all the host's sockets, so peers that differ only in their IP share one.
+    let kinds = BTreeSet::from_iter(peers.iter().map(|peer| (peer.is_ipv4(), peer.port())));
+    kinds.into_iter().try_for_each(|(is_ipv4, port)| {
+        let alike = peers.iter().filter(|peer| (peer.is_ipv4(), peer.port()) == (is_ipv4, port));
+        close_alike(&Netlink::open(is_ipv4)?, port, alike, &mut on_close)
+    })
+}
+
+fn close_alike<'a>(
+    netlink: &Netlink,
+    port: u16,
+    peers: impl Iterator<Item = &'a SocketAddr> + Clone,
+    on_close: &mut impl FnMut(SocketAddr, &Socket),
+) -> Result<(), CloseError> {
+    let with_peer = |socket: Socket| {
+        let mut peers = peers.clone().copied();
+        Some((peers.find(|peer| socket.id.has_peer_of(&SocketId::leading_to(*peer)))?, socket))
+    };
+    let mut sockets: Vec<_> = netlink.list(port)?.into_iter().filter_map(with_peer).collect();
+    sockets.retain(|(_, socket)| socket.since_last_data.is_none_or(|span| span >= QUIET_FOR));
     if sockets.is_empty() {
         return Ok(());
     }
     // Ours are the probes that would show the server to be back.
     let own = own_socket_inodes()?;
-    for socket in sockets.iter().filter(|socket| !own.contains(&socket.inode)) {
+    for (peer, socket) in sockets.iter().filter(|(_, socket)| !own.contains(&socket.inode)) {
         if netlink.destroy(socket.id)? {
-            on_close(socket);
+            on_close(*peer, socket);
         }
     }
     Ok(())
@@ -142,12 +162,12 @@ struct Netlink {
 }
 
 impl Netlink {
-    fn open(peer: SocketAddr) -> Result<Self, Errno> {
+    fn open(is_ipv4: bool) -> Result<Self, Errno> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let protocol = Some(netlink::SOCK_DIAG);
         let socket =
             rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, protocol)?;
-        let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let family = if is_ipv4 { AddressFamily::INET } else { AddressFamily::INET6 };
         Ok(Self { socket, family: family.as_raw() as u8 })
     }
 
@@ -156,12 +176,13 @@ impl Netlink {
         self.call(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, 0, SocketId([0; 48]), |_| {})
     }
 
-    /// The kernel filters by the port alone.
-    fn list(&self, wanted: SocketId) -> Result<Vec<Socket>, Errno> {
+    /// The connections and dials to this port. The kernel ignores the address.
+    fn list(&self, port: u16) -> Result<Vec<Socket>, Errno> {
+        let wanted = SocketId::leading_to((Ipv4Addr::UNSPECIFIED, port).into());
         let states = 1 << TCP_ESTABLISHED | 1 << TCP_SYN_SENT;
         let mut sockets = Vec::new();
         self.call(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, states, wanted, |message| {
-            sockets.extend(Socket::parse(message).filter(|socket| socket.id.has_peer_of(&wanted)));
+            sockets.extend(Socket::parse(message));
         })?;
         Ok(sockets)
     }

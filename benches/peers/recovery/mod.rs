@@ -19,6 +19,8 @@ mod site;
 mod steering;
 mod workload;
 
+use replaced::Case;
+
 use crate::lab::Lab;
 use crate::row::Row;
 use crate::{Pace, Scenario};
@@ -27,8 +29,24 @@ pub const SCENARIOS: &[Scenario] = &[
     counted("recovery-silent-open", |lab, is_short| silent::server(lab, false, is_short)),
     counted("recovery-silent-acls", |lab, is_short| silent::server(lab, true, is_short)),
     counted("recovery-cut", silent::path),
-    timed("recovery-replaced-open", |lab, is_short| replaced::servers(lab, false, is_short)),
-    timed("recovery-replaced-acls", |lab, is_short| replaced::servers(lab, true, is_short)),
+    timed("recovery-replaced-refusing-open", |lab, is_short| {
+        replaced::servers(lab, Case::Refusing, false, is_short)
+    }),
+    timed("recovery-replaced-refusing-acls", |lab, is_short| {
+        replaced::servers(lab, Case::Refusing, true, is_short)
+    }),
+    timed("recovery-replaced-silent-open", |lab, is_short| {
+        replaced::servers(lab, Case::BlackHoled, false, is_short)
+    }),
+    timed("recovery-replaced-silent-acls", |lab, is_short| {
+        replaced::servers(lab, Case::BlackHoled, true, is_short)
+    }),
+    timed("recovery-replaced-at-once-open", |lab, is_short| {
+        replaced::servers(lab, Case::AtOnce, false, is_short)
+    }),
+    timed("recovery-replaced-at-once-acls", |lab, is_short| {
+        replaced::servers(lab, Case::AtOnce, true, is_short)
+    }),
     timed("recovery-control-plane", control_plane::replaced),
     counted("recovery-impaired", impaired::server),
     timed("recovery-first-join", replaced::first_join),

@@ -8,6 +8,7 @@ use super::client::Contender;
 
 const TRIALS: usize = 20;
 const ROUNDS: usize = 2;
+const SMALL_ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -26,6 +27,18 @@ impl Plan {
             (ROUNDS, TRIALS, &Contender::BOTH[..])
         };
         Self { is_short, rounds, clients_per_contender: trials.div_ceil(rounds), contenders }
+    }
+
+    /// Real hosts do not share their processors, so few clients recover in each round.
+    pub fn in_small_rounds(self) -> Self {
+        match self.is_short {
+            true => self,
+            false => Self {
+                rounds: SMALL_ROUNDS,
+                clients_per_contender: TRIALS.div_ceil(SMALL_ROUNDS),
+                ..self
+            },
+        }
     }
 
     pub fn with_both_contenders(self) -> Self {

@@ -12,41 +12,46 @@ use super::site::{Fate, Site};
 use crate::lab::Lab;
 use crate::row::Row;
 
-pub fn servers(lab: &Lab, has_acls: bool, is_short: bool) -> Vec<Row> {
-    let plan = Plan::new(is_short);
+#[derive(Clone, Copy)]
+pub enum Case {
+    Refusing,
+    BlackHoled,
+    AtOnce,
+}
+
+pub fn servers(lab: &Lab, case: Case, has_acls: bool, is_short: bool) -> Vec<Row> {
+    let plan = Plan::new(is_short).in_small_rounds();
     let outage = plan.span(75, 5);
-    let cases = [
-        ("Recovery from an outage, old servers refusing", Fate::Refusing, outage),
-        ("Recovery from an outage, old servers black-holed", Fate::BlackHoled, outage),
-        (
+    let (name, fate, outage) = match case {
+        Case::Refusing => ("Recovery from an outage, old servers refusing", Fate::Refusing, outage),
+        Case::BlackHoled => {
+            ("Recovery from an outage, old servers black-holed", Fate::BlackHoled, outage)
+        }
+        Case::AtOnce => (
             "Recovery when black-holed servers are replaced at once",
             Fate::BlackHoled,
             Duration::ZERO,
         ),
-    ];
+    };
     let mut site = Site::new(lab, plan, has_acls, Discovery::lasting);
     let (mut cluster, clients) = site.populate();
-    let mut rows = Vec::new();
-    for (case, fate, outage) in cases {
-        let mut samples = Samples::default();
-        for _ in 0..plan.rounds {
-            site.forget_dead_hosts();
-            plan.rest();
-            let closed_before = clients[0].connections_closed();
-            cluster = replace(&mut site, cluster, fate, outage);
-            for client in &clients {
-                let took = client.await_log(log::HEARTBEAT, cluster.led_at);
-                samples.add(client.contender, took.as_secs_f64());
-            }
-            clients.iter().for_each(|client| client.await_join(cluster.led_at));
-            // The outage outlasts the TTL, so a heartbeat hangs. Nomad would give up by itself too.
-            if is_short && matches!(fate, Fate::BlackHoled) && !outage.is_zero() {
-                assert!(clients[0].connections_closed() > closed_before, "nothing was closed");
-            }
+    let mut samples = Samples::default();
+    for _ in 0..plan.rounds {
+        site.forget_dead_hosts();
+        plan.rest();
+        let closed_before = clients[0].connections_closed();
+        cluster = replace(&mut site, cluster, fate, outage);
+        for client in &clients {
+            let took = client.await_log(log::HEARTBEAT, cluster.led_at);
+            samples.add(client.contender, took.as_secs_f64());
         }
-        rows.extend(samples.seconds(&format!("{case}{}", site.with_acls())));
+        clients.iter().for_each(|client| client.await_join(cluster.led_at));
+        // The outage outlasts the TTL, so a heartbeat hangs. Nomad would give up by itself too.
+        if is_short && matches!(fate, Fate::BlackHoled) && !outage.is_zero() {
+            assert!(clients[0].connections_closed() > closed_before, "nothing was closed");
+        }
     }
-    rows
+    samples.seconds(&format!("{name}{}", site.with_acls()))
 }
 
 pub fn replace(site: &mut Site, old: Cluster, fate: Fate, outage: Duration) -> Cluster {

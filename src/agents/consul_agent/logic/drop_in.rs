@@ -15,7 +15,7 @@ use crate::model::{Problem, Syntax};
 const HEADER: &str =
     "# Written by rejoin, which undoes any edit. To stop it: rejoin pause consul_agent\n";
 /// How often the file is compared with what it should hold.
-const PERIOD: Duration = secs(15);
+const PERIOD: Duration = secs(12);
 const RETRY: Duration = secs(2);
 /// At a first start, the drop-in waits this long for Consul, so that it is written once.
 const FIRST_ANSWER: Duration = millis(250);

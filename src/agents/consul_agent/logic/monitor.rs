@@ -10,7 +10,7 @@ use crate::model::{Endpoint, Problem, Reason};
 
 /// Each check costs a server one trivial call, so a large fleet's hosts check less often.
 const FLEET_CHECKS_PER_SECOND: u32 = 500;
-const MIN_PERIOD: Duration = secs(3);
+const MIN_PERIOD: Duration = secs(4);
 const MAX_PERIOD: Duration = secs(20);
 /// A check that takes this long has probably gone to a server that is silent.
 const SLOW_CHECK: Duration = millis(500);

@@ -26,7 +26,8 @@ const MIN_TTL: Duration = secs(10);
 const NOTICE_WITHIN: Duration = secs(4);
 /// A push must rest on a read at most this old.
 const FRESH_FOR: Duration = millis(250);
-const HEALTH_PERIOD: Duration = secs(2);
+const HEALTH_PERIOD: Duration = secs(4);
+const HEALTH_WHILE_OUT: Duration = millis(500);
 const WHILE_STRANDED: Backoff = Backoff { first: millis(20), max: secs(1) };
 /// Each refused token is a call to the servers.
 const WHILE_DENIED: Backoff = Backoff { first: millis(500), max: secs(15) };
@@ -175,7 +176,7 @@ impl ClientMonitor {
             self.failed_read = None;
         }
         let period =
-            if health == HealthCheck::HasServers { HEALTH_PERIOD } else { HEALTH_PERIOD / 4 };
+            if health == HealthCheck::HasServers { HEALTH_PERIOD } else { HEALTH_WHILE_OUT };
         self.health_job.finish(clock.on_beat(period), clock);
         self.health = Some(health);
     }

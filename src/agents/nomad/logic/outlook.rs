@@ -14,7 +14,7 @@ use crate::model::certificate::{Certificate, date};
 use crate::model::time::{Clock, secs};
 use crate::model::{CertificateExpiry, Endpoint, Warning, WarningReason};
 
-const PERIOD: Duration = secs(10);
+const PERIOD: Duration = secs(12);
 const EXPIRY_NOTICE: Duration = secs(14 * 24 * 60 * 60);
 
 #[derive(Clone, Debug, Default)]

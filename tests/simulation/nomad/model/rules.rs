@@ -25,7 +25,7 @@ const CHECK_RACE: Ms = 5 * SECOND + 2 * LATENCY;
 const PROOF_OVERHANG: Ms = SECOND + LATENCY;
 /// A client that stopped is found out by the next health check, and one that restarted by a
 /// read after it.
-const DEATH_UNNOTICED: Ms = 4 * SECOND + 2 * LATENCY;
+const DEATH_UNNOTICED: Ms = 6 * SECOND + 2 * LATENCY;
 
 /// Covers a slept-through long poll, `remove_after`, black holes and a new client's backoff.
 const TO_CONVERGE: Ms = 2 * MINUTE;
