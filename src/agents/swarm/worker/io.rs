@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::logic::{Action, Event, RESTART_TIMEOUT, WorkerReconciler};
+use crate::agents::effects;
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::io::LocalNode;
 use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Executor, Inspection, SecretSource, ServerView, TargetSettings};
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{Endpoint, Problem};
 use crate::system::files::{ManagedFile, off_thread};
 
 pub struct WorkerExecutor {
@@ -38,11 +39,8 @@ impl WorkerExecutor {
 
     async fn restart_docker(&self) -> Result<(), Problem> {
         let Some(command) = &self.local.settings.restart else { return Ok(()) };
-        self.restarts.record().await?;
-        tracing::warn!("restarting Docker with {command}, so that it finds the new managers");
-        let outcome = command.run(RESTART_TIMEOUT, Reason::ReloadFailed, str::to_owned).await;
-        self.local.metrics.restart(outcome.is_ok());
-        outcome
+        let metrics = &self.local.metrics;
+        effects::restart("Docker", command, RESTART_TIMEOUT, &self.restarts, metrics).await
     }
 }
 
