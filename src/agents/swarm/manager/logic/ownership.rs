@@ -48,6 +48,8 @@ pub struct Ownership {
     service: String,
     dead_after: Duration,
     phase: Phase,
+    /// When the keys last named our swarm.
+    owned_at: Option<Instant>,
     /// Of the other swarm.
     liveness: LivenessWatch,
     /// Our swarm's ID as of the last round, and its standing if the owner turns out to be silent.
@@ -58,8 +60,16 @@ pub struct Ownership {
 
 impl Ownership {
     pub fn new(service: &str, dead_after: Duration, history: Option<NameHistory>) -> Self {
-        let (phase, liveness) = Default::default();
-        Self { service: service.to_owned(), dead_after, phase, liveness, candidate: None, history }
+        let (phase, owned_at, liveness, candidate) = Default::default();
+        Self {
+            service: service.to_owned(),
+            dead_after,
+            phase,
+            owned_at,
+            liveness,
+            candidate,
+            history,
+        }
     }
 
     /// Our swarm as it was at the last round, if the name is ours.
@@ -105,12 +115,19 @@ impl Ownership {
             .or_else(|| listing::other_passing_swarm(view, &own.id))
             .or(remembered.filter(|owner| owner.id != own.id));
         let Some(owner) = owner else {
+            // Nobody can have taken the name this soon. Our watch may need a minute to answer
+            // again, and a new host would meanwhile find the name unused.
+            let is_still_ours = self.owned().is_some_and(|owned| owned.id == own.id)
+                && self.owned_at.is_some_and(|at| now < at + self.dead_after);
+            if is_still_ours {
+                return true;
+            }
             self.phase = Phase::Unknown;
             return view.current.is_some();
         };
         self.remember(&owner, &own.id);
         if owner.id == own.id {
-            self.phase = Phase::Ours(own.clone());
+            (self.phase, self.owned_at) = (Phase::Ours(own.clone()), Some(now));
         } else if keys.is_handed_over_to(&own.id) {
             self.phase = Phase::TakingOver;
         } else {
