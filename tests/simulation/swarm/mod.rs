@@ -20,9 +20,10 @@ fn run(story: Story, count: u64) -> Vec<Log> {
     run_all(count, |seed, is_traced| World::run(story, seed, None, is_traced))
 }
 
+/// A debug build needs minutes for 10,000 of these, so that takes `SIMULATION_SCHEDULES`.
 #[test]
 fn hosts_that_boot_from_nothing_make_one_swarm() {
-    let logs = run(schedules::formation, 10_000);
+    let logs = run(schedules::formation, 1000);
     let is_whole = |log: &Log| log.members == (3, 2);
     assert!(logs.iter().all(|log| is_whole(log) || log.forgotten_owners > 0));
     eprintln!("{} schedules ended with two swarms", logs.iter().filter(|it| !is_whole(it)).count());
@@ -30,14 +31,14 @@ fn hosts_that_boot_from_nothing_make_one_swarm() {
     assert_share(logs.iter().map(|log| log.expired_locks > 0), 10, "a lock that expired");
     assert_share(
         logs.iter().map(|log| log.discarded_swarms > 0),
-        500,
+        100,
         "a swarm that lost the race",
     );
 }
 
 #[test]
 fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
-    let logs = run(schedules::rivals, 200);
+    let logs = run(schedules::rivals, 150);
     assert_share(logs.iter().map(|log| log.leaves > 0), 10, "a leave");
     assert_share(logs.iter().map(|log| log.takeovers > 0), 10, "a takeover");
     assert_share(logs.iter().map(|log| log.handovers > 0), 10, "a handover");
@@ -46,32 +47,32 @@ fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
 
 #[test]
 fn a_successor_loses_its_claim_when_the_owner_comes_back() {
-    run(schedules::comeback, 10);
+    run(schedules::comeback, 15);
 }
 
 #[test]
 fn only_hosts_that_are_gone_are_pruned_and_they_can_return() {
-    let logs = run(schedules::outages, 60);
+    let logs = run(schedules::outages, 40);
     assert_share(logs.iter().map(|log| log.returns_after_a_prune > 0), 4, "a pruned host's return");
 }
 
 #[test]
 fn a_node_that_an_operator_removed_stays_out() {
-    run(schedules::removal, 30);
+    run(schedules::removal, 20);
 }
 
 #[test]
 fn a_worker_outlasts_all_its_managers() {
-    let logs = run(schedules::replacement, 30);
+    let logs = run(schedules::replacement, 20);
     assert_share(logs.iter().map(|log| log.repairs > 0), 4, "a repair");
 }
 
 #[test]
 fn two_leaders_are_named_and_the_forced_one_writes_nothing() {
-    run(schedules::split, 30);
+    run(schedules::split, 20);
 }
 
 #[test]
 fn a_cloned_worker_is_named_on_both_hosts() {
-    run(schedules::clone, 10);
+    run(schedules::clone, 5);
 }

@@ -16,7 +16,7 @@ fn a_join_without_evidence_is_caught() {
 
 #[test]
 fn a_change_during_a_pause_is_caught() {
-    assert!(is_caught(formation, Vice::IgnoresAPause, Rule::StillWhilePaused));
+    assert!(is_caught(outages, Vice::IgnoresAPause, Rule::StillWhilePaused));
 }
 
 #[test]
