@@ -48,6 +48,7 @@ test-system: deb
 	-scripts/get-released $(TOOLS) $(TARGET)
 	-scripts/get-guest $(TOOLS)
 	cargo test --locked --test suite -- --ignored --test-threads 8
+	SIMULATION_SCHEDULES=10000 cargo test --locked --test simulation hosts_that_boot
 
 # BENCH takes the names of scenarios, and --short to show only that they work. The harness is a
 # debug build, and measures the release build.

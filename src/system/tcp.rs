@@ -18,7 +18,7 @@ const TIMEOUT: Duration = secs(1);
 /// A resolver whose first name server is dead asks the next one after 5 s.
 const LOOKUP_TIMEOUT: Duration = secs(12);
 /// A server is dead if it accepts no connection for this long. It outlasts a pause of 2 s.
-pub const SILENT_FOR: Duration = millis(2500);
+const SILENT_FOR: Duration = millis(2250);
 /// The same for one whose kernel accepts connections, while the program does not react to them.
 const FROZEN_FOR: Duration = secs(4);
 /// The kernel repeats a lost packet only after a second, so one dial would prove little.

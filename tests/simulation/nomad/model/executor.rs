@@ -17,7 +17,7 @@ use crate::harness::{Ms, NEVER, SECOND, problem};
 /// How long a probe waits for a server.
 pub const PROBE_TIMEOUT: Ms = SECOND;
 /// How long a server must be silent to count as dead, and how often it is dialled meanwhile.
-const SILENT_FOR: Ms = 2500;
+const SILENT_FOR: Ms = 2250;
 const REDIAL: Ms = 250;
 const OLD_TOKEN_TIMEOUT: Ms = 5 * SECOND;
 
