@@ -58,7 +58,9 @@ impl NomadReconciler {
             self.rescue.probe_again(splay, clock);
         }
         let profile = ClientProfile {
-            is_long_stranded: self.diagnosis.has_lasted(clock),
+            // The first server to answer after an outage must not wait for the slower probe.
+            is_long_stranded: self.diagnosis.has_lasted(clock)
+                && !self.rescue.eligible().is_empty(),
             ..self.client.profile()
         };
         actions.extend(self.rescue.plan_probes(
