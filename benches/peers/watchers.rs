@@ -42,9 +42,10 @@ impl Watcher {
 
     /// Returns when it has written its file.
     pub fn start(self, lab: &Lab) -> Process {
-        lab.sh(&format!("mkdir -p watch template; rm -rf state {}", self.file()));
+        lab.sh(&format!("mkdir -p watch template; rm -f {}", self.file()));
         let mut command = match self {
             Self::Rejoin => {
+                lab.sh("rm -rf state");
                 // Like its peers, it then drops a server at once.
                 lab.configure_nomad("remove_after = 0");
                 lab.command(&["run"])
