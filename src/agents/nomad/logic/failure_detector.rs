@@ -92,6 +92,11 @@ impl FailureDetector {
         self.job.retry(Backoff { first: millis(250), max }, Duration::ZERO, clock);
     }
 
+    /// Our own probes pause while the client cannot be read, so any other probe may end a silence.
+    pub fn heard_from(&mut self, server: &Endpoint) {
+        self.silent.take_if(|(servers, _)| servers.contains(server));
+    }
+
     pub fn is_confirmed(&self, client: &ClientMonitor) -> bool {
         self.silent.as_ref().is_some_and(|(servers, since)| {
             // A later heartbeat shows that the client can reach what we cannot.

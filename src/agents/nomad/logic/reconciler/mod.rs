@@ -199,6 +199,9 @@ impl Reconciler for NomadReconciler {
             Event::ServerProbed { round, candidate, probe } => {
                 self.outlook.server_probed(&candidate.address, probe.certificate_ends);
                 let has_answered = !matches!(probe.result, ProbeResult::Silent(_));
+                if has_answered {
+                    self.failure_detector.heard_from(&candidate.address);
+                }
                 self.dead_servers.probed(&candidate.address, has_answered, clock);
                 match round {
                     RoundId::Rescue(_) => self.rescue.server_probed(
