@@ -48,7 +48,10 @@ fn locked_managers_keep_their_name_their_worker_and_its_container_beside_a_stray
             let file = format!("{}/data/swarm/certificates/swarm-node.key", host.name);
             until("the key to be encrypted", || lab.read(&file).contains("ENCRYPTED"));
         }
-        managers.iter_mut().for_each(Host::stop_docker);
+        // The lock must come first even where the managers' last word was a lost quorum.
+        managers[0].stop_docker();
+        await_first_reason(&rejoin, "no_leader");
+        managers[1].stop_docker();
         managers.iter_mut().for_each(Host::start_docker);
         until("the checks to fail", || passing(&consul).is_empty());
 

@@ -217,6 +217,9 @@ impl MembershipMonitor {
         });
         verdict.problems.extend(self.duplicate(after_leave));
         if self.liveness.shows_a_lock(clock) {
+            // Managers that stop one by one last said that they had no quorum. The advice for that,
+            // a forced new cluster, must not come before an unlock.
+            verdict.problems.retain(|problem| problem.reason != Reason::NoLeader);
             let problem =
                 Problem::new(Reason::SwarmLocked, "a manager of this node's swarm is locked");
             verdict.problems.push(
