@@ -22,10 +22,17 @@ fn a_healthy_client_gets_no_push_however_the_catalog_changes() {
             .led();
         consul.list_server("127.0.0.3", "passing");
         consul.list_server("127.0.0.4", "passing");
-        lab.await_drop_in(&["127.0.0.2", "127.0.0.3", "127.0.0.4"]);
+        // The drop-in has that server only until a probe has shown its cluster.
+        let await_list = |hosts: &[&str]| {
+            let wanted: Vec<_> = hosts.iter().map(|host| format!("{host}:4647")).collect();
+            rejoin.await_status(90, "the list", |target| {
+                target["servers"] == serde_json::json!(wanted)
+            });
+        };
+        await_list(&["127.0.0.2", "127.0.0.3", "127.0.0.4"]);
         // The client's own server leaves the list, but goes on answering.
         consul.call("PUT", "agent/maintenance?enable=true", "").ok();
-        lab.await_drop_in(&["127.0.0.3", "127.0.0.4"]);
+        await_list(&["127.0.0.3", "127.0.0.4"]);
         holds_for(10, "the client is left alone", || rejoin.get("/health").code == 200);
         consul.deregister("127.0.0.3");
         consul.deregister("127.0.0.4");

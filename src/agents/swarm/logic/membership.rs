@@ -255,6 +255,6 @@ pub fn no_quorum(message: &str, detail: &str) -> Verdict {
     let cause = Problem::new(Reason::NoLeader, message).detail(detail).hint(
         "Bring more than half of the managers back. If they are gone for good, run `docker swarm init --force-new-cluster` on one that is left.",
     );
-    let problems = vec![cause.clone(), cause.with_reason(Reason::ServersUnreachable)];
+    let problems = vec![cause, Problem::new(Reason::ServersUnreachable, message).detail(detail)];
     Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }
 }

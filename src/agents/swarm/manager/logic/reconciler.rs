@@ -146,7 +146,8 @@ impl ManagerReconciler {
                 )]
             }
             (Some(bootstrap), LocalState::Inactive) => match node.why_untouchable() {
-                Some(problem) => vec![problem],
+                // As `not_a_manager`, it is shown before the empty service that it causes.
+                Some(problem) => vec![problem.clone().with_reason(Reason::NotAManager), problem],
                 None => bootstrap.why_outside(inputs.view, inputs.may_act),
             },
             (Some(bootstrap), _) if bootstrap.may_change_the_node() => Vec::new(),
