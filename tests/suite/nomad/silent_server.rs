@@ -77,7 +77,7 @@ fn await_new_heartbeat(rejoin: &Rejoin) {
 slowly_on_fleets!(only_a_sidecar_that_may_act_closes_and_only_to_the_dead_server: plain);
 fn only_a_sidecar_that_may_act_closes_and_only_to_the_dead_server(fleet: &Fleet) {
     let lab = fleet.lab;
-    let _servers = fleet.servers(SERVERS, "");
+    let mut servers = fleet.servers(SERVERS, "");
     let Host { rejoin, client } = fleet.host(PATIENT);
     rejoin.await_health(200, "nomad: joined\n");
     drop(rejoin);
@@ -101,6 +101,8 @@ fn only_a_sidecar_that_may_act_closes_and_only_to_the_dead_server(fleet: &Fleet)
     let bystanders = [format!("{dead}:4646"), format!("{live}:4647")];
     let bystanders = bystanders.map(|address| TcpStream::connect(address).unwrap());
     lab.black_hole(&dead);
+    // Its own dials come from 127.0.0.1, so a leader would go on leading from inside the hole.
+    servers.processes.remove(SERVERS.iter().position(|ip| *ip == dead).unwrap());
     until("the heartbeat to be overdue", || all().all(|rejoin| rejoin.has("heartbeat_stale")));
     holds_for(4, "the connection stays", || bytes_sent(lab, &client).contains_key(&dead));
     assert!(all().all(|rejoin| rejoin.metric(CLOSED) == 0.0));
