@@ -7,9 +7,9 @@ use super::model::fleet::{nomad_ttl, replace_all_servers};
 use crate::harness::{MINUTE, Ms, SECOND};
 
 const BRIEF: Ms = 10 * SECOND;
-/// Hosts whose heartbeat has just become late wait for no splay. Nomad lets about 35 heartbeats
+/// Hosts whose heartbeat has just become late wait for no splay. Nomad lets up to 50 heartbeats
 /// fall due in each of the 10 s of grace.
-const IN_GRACE: u32 = 350;
+const IN_GRACE: u32 = 500;
 
 fn among(hosts: u64, splay: Option<Ms>) -> Setup {
     Setup { ttl: nomad_ttl(hosts), splay, ..Setup::default() }
