@@ -25,14 +25,19 @@ const FREEZE: Duration = Duration::from_secs(2);
 /// How long before a heartbeat is due the freeze begins.
 const LEAD: Duration = Duration::from_millis(200);
 
-pub fn server(lab: &Lab, is_short: bool) -> Vec<Row> {
+/// Each case gets new clients, because a client moves to another server after 5 to 10 minutes.
+pub fn server(
+    lab: &Lab,
+    case: fn(&Site, &Cluster, &[Client]) -> Vec<Row>,
+    is_short: bool,
+) -> Vec<Row> {
     let mut site = Site::new(lab, Plan::new(is_short), false, Discovery::lasting);
     let (cluster, clients) = site.populate();
     site.plan.in_turn(|| workload::deploy(&cluster, &clients));
-    [slow(&site, &cluster, &clients), frozen(&site, &cluster, &clients)].concat()
+    case(&site, &cluster, &clients)
 }
 
-fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
+pub fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
     let case = "Slow and lossy server";
     let (mut costs, mut handshakes, mut losses) = (Costs::default(), Vec::new(), Vec::new());
     for _ in 0..site.plan.rounds {
@@ -71,7 +76,7 @@ fn handshake(client: &Client, server: &str) -> Duration {
 }
 
 /// Each trial has a freeze of its own. It is a follower's, because a leader would be deposed.
-fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
+pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
     let server = &cluster.members[gather(site, cluster, clients, Role::Follower)].server;
     let closed = || clients.iter().filter_map(Client::connections_closed).sum::<f64>();
     let closed_before = closed();

@@ -48,7 +48,12 @@ pub const SCENARIOS: &[Scenario] = &[
         replaced::servers(lab, Case::AtOnce, true, is_short)
     }),
     timed("recovery-control-plane", control_plane::replaced),
-    counted("recovery-impaired", impaired::server),
+    counted("recovery-impaired-slow", |lab, is_short| {
+        impaired::server(lab, impaired::slow, is_short)
+    }),
+    counted("recovery-impaired-frozen", |lab, is_short| {
+        impaired::server(lab, impaired::frozen, is_short)
+    }),
     timed("recovery-first-join", replaced::first_join),
 ];
 
