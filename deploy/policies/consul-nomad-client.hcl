@@ -5,8 +5,8 @@ service "nomad" {
   policy = "read"
 }
 
-# Consul hides an instance whose node the token cannot read. Narrow the prefix if your servers'
-# node names share one.
+# Consul hides an instance whose node the token cannot read. If all your servers' node names
+# start with the same text, you can use that as the prefix.
 node_prefix "" {
   policy = "read"
 }
