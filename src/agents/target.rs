@@ -11,7 +11,7 @@ use tracing::Instrument;
 use super::Agent;
 use crate::consul::Consul;
 use crate::engine::{Executor, Inspection, Mode, Reconciler, Report, Runner, TargetSettings};
-use crate::system::files::{Destination, StateDir, off_thread};
+use crate::system::files::{Destination, ManagedFile, Removals, StateDir, off_thread};
 use crate::system::lock;
 use crate::telemetry::{Metrics, StatusStore, TransitionLog};
 
@@ -55,13 +55,14 @@ pub struct Carryover {
     /// When the agent was last reloaded.
     pub last_reload: Arc<Mutex<Option<Instant>>>,
     log: Arc<Mutex<TransitionLog>>,
+    removals: Removals,
 }
 
 impl Carryover {
     pub fn new(target: &str) -> prometheus::Result<Self> {
         let metrics = Metrics::new(target)?;
         let log = Arc::new(Mutex::new(TransitionLog::new(metrics.clone())));
-        Ok(Self { metrics, last_reload: Arc::default(), log })
+        Ok(Self { metrics, last_reload: Arc::default(), log, removals: Removals::default() })
     }
 }
 
@@ -91,14 +92,23 @@ impl Target {
 }
 
 impl Context {
+    /// The agent's file. The target warns if something keeps removing it.
+    pub fn managed_file(&self, file: &Destination) -> ManagedFile {
+        ManagedFile::tracked(file.clone(), self.carryover.removals.clone())
+    }
+
     pub fn run<R: Reconciler>(
         self,
         reconciler: R,
         executor: impl Executor<R>,
     ) -> BoxFuture<'static, Inspection> {
         let Self { target, mode, consul, state_dir, carryover, statuses, file, stop } = self;
-        let Carryover { metrics, log, .. } = carryover;
-        let on_report = Box::new(move |report: Report, now| {
+        let Carryover { metrics, log, removals, .. } = carryover;
+        let path = file.as_ref().map(|file| file.path.clone());
+        let on_report = Box::new(move |mut report: Report, now| {
+            if let Some(warning) = path.as_ref().and_then(|path| removals.warning(path, now)) {
+                report.status.warn(warning);
+            }
             if mode == Mode::Daemon && !report.is_provisional {
                 lock(&log).record(&report.status, now);
             }

@@ -146,6 +146,8 @@ reasons! {
         "Bring that manager back, or demote and remove it: docker node demote NODE; docker node rm NODE",
     NotSchedulable "not_schedulable"
         "If that is not meant: nomad node drain -disable -self; nomad node eligibility -enable -self",
+    FileKeepsVanishing "file_keeps_vanishing"
+        "Exclude the file from the tool that purges its folder.",
 }
 
 /// It changes no state and no status code.

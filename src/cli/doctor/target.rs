@@ -126,6 +126,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
         WarningReason::SlowRescue => "rescue",
         WarningReason::ManagerUnreachable => "managers",
         WarningReason::NotSchedulable => "scheduling",
+        WarningReason::FileKeepsVanishing => "file removals",
     };
     let is_free = |row: &Row| row.reason.is_none();
     let same_words = rows.iter().position(|row| is_free(row) && row.evidence == warning.message);

@@ -7,13 +7,14 @@ use std::io::{
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Instant, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 use rustix::io::Errno;
 
 use super::atomic::{folder_of, follow_links};
-use super::{Attributes, StagedFile, WriteError, read_bytes};
+use super::{Attributes, Removals, StagedFile, WriteError, read_bytes};
 use crate::system::lock;
 
 /// It fits the largest reply from Consul together with the servers that have just left the list.
@@ -49,11 +50,24 @@ pub struct ManagedFile {
     destination: Destination,
     /// So that a deleted file comes back as it was.
     last_seen: Mutex<Attributes>,
+    /// Whether it existed when we last looked or wrote.
+    was_there: AtomicBool,
+    removals: Removals,
 }
 
 impl ManagedFile {
     pub fn new(destination: Destination) -> Self {
-        Self { destination, last_seen: Mutex::default() }
+        Self::tracked(destination, Removals::default())
+    }
+
+    /// Records in `removals` each time that the file is found to have been removed.
+    pub fn tracked(destination: Destination, removals: Removals) -> Self {
+        Self {
+            destination,
+            last_seen: Mutex::default(),
+            was_there: AtomicBool::new(false),
+            removals,
+        }
     }
 
     /// A file of our own, whose mode is always `mode`.
@@ -82,9 +96,17 @@ impl ManagedFile {
 
     fn inspect(&self) -> io::Result<Option<fs::Metadata>> {
         match fs::metadata(self.path()) {
-            Ok(file) if file.is_file() => Ok(Some(file)),
+            Ok(file) if file.is_file() => {
+                self.was_there.store(true, Ordering::Relaxed);
+                Ok(Some(file))
+            }
             Ok(_) => Err(io::Error::other("it is not a regular file")),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                if self.was_there.swap(false, Ordering::Relaxed) {
+                    self.removals.record(self.path(), Instant::now());
+                }
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }
@@ -159,6 +181,7 @@ impl ManagedFile {
             return Ok(false);
         }
         self.stage(contents)?.install().map_err(WriteError::at(self.path()))?;
+        self.was_there.store(true, Ordering::Relaxed);
         Ok(true)
     }
 }
@@ -195,6 +218,25 @@ mod tests {
         fs::remove_file(&path).unwrap();
         file.ensure(b"two").unwrap();
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    fn a_removal_counts_once_and_a_write_or_an_edit_does_not_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("f");
+        let file = managed(&path);
+        let warns = || file.removals.warning(&path, Instant::now()).is_some();
+        file.ensure(b"one").unwrap();
+        fs::remove_file(&path).unwrap();
+        assert_eq!(file.read().unwrap(), None);
+        file.ensure(b"one").unwrap();
+        file.ensure(b"two").unwrap();
+        fs::write(&path, "edited").unwrap();
+        file.ensure(b"two").unwrap();
+        assert!(!warns());
+        fs::remove_file(&path).unwrap();
+        file.ensure(b"two").unwrap();
+        assert!(warns());
     }
 
     #[test]

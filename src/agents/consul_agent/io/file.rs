@@ -20,7 +20,7 @@ pub struct JoinFile {
 impl JoinFile {
     pub fn new(settings: &ConsulAgentSettings, context: &Context) -> Self {
         Self {
-            file: ManagedFile::new(settings.file.clone()),
+            file: context.managed_file(&settings.file),
             syntax: settings.syntax,
             backup: Backup::new(&context.state_dir, &context.target.name),
             metrics: context.carryover.metrics.clone(),

@@ -27,7 +27,7 @@ impl JoinFiles {
         Self {
             settings: settings.clone(),
             state_dir: context.state_dir.clone(),
-            drop_in: ManagedFile::new(settings.file.clone()),
+            drop_in: context.managed_file(&settings.file),
             folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
             backup: Backup::new(&context.state_dir, &context.target.name),
             ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
