@@ -1,13 +1,14 @@
 //! Where warnings show, and how the commands take reasons from a later release.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::lab::consul::Consul;
 use crate::lab::fake::{Fake, reply, steady};
 use crate::lab::nomad::Nomad;
-use crate::lab::rejoin::Rejoin;
+use crate::lab::rejoin::{DROP_IN, Rejoin};
 use crate::lab::{Lab, lab, until};
-use crate::nomad::AGENTS;
+use crate::nomad::{AGENTS, Cluster};
 
 /// The name and result of each of doctor's links that has this reason.
 fn links_with(report: &Value, reason: &str) -> Vec<Value> {
@@ -18,6 +19,41 @@ fn links_with(report: &Value, reason: &str) -> Vec<Value> {
 
 fn fleet_warnings(lab: &Lab) -> Value {
     lab.rejoin(&["fleet", "--json"]).json()["warnings"].take()
+}
+
+#[test]
+fn a_drop_in_that_is_purged_twice_warns_until_the_config_names_another_file() {
+    lab(AGENTS, |lab| {
+        let cluster = Cluster::joined(lab, "");
+        let rejoin = &cluster.rejoin;
+        let purge = || {
+            lab.remove(DROP_IN);
+            until("the drop-in to come back", || lab.exists(DROP_IN));
+        };
+        let reload = |config: &str, reloads: usize| {
+            lab.configure(config);
+            rejoin.process.signal(Signal::HUP);
+            until("the reload", || {
+                lab.read("rejoin.log").matches("reloaded the config").count() == reloads
+            });
+        };
+
+        purge();
+        reload(&format!("[nomad]\nfile = '{DROP_IN}'\nfallback = ['127.0.0.9']"), 1);
+        until("our own write", || lab.read(DROP_IN).contains("127.0.0.9"));
+        rejoin.await_health(200, "nomad: joined\n");
+        assert_eq!(rejoin.warning("file_keeps_vanishing"), None);
+
+        purge();
+        let path = lab.path(DROP_IN);
+        let line = format!("file_keeps_vanishing: nomad: another program keeps removing {path}");
+        rejoin.await_health(200, &format!("nomad: joined\nwarning {line}\n"));
+        assert_eq!(rejoin.metric(r#"rejoin_warning{reason="file_keeps_vanishing""#), 1.0);
+        lab.rejoin(&["doctor"]).expect_code(0).says(&format!("declare file {{ '{path}': }}"));
+
+        reload("[nomad]\nfile = 'nomad.d/01-rejoin.hcl'", 2);
+        until("the warning to clear", || rejoin.warning("file_keeps_vanishing").is_none());
+    });
 }
 
 #[test]
