@@ -32,7 +32,7 @@ tests:
           - exp_labels: { severity: critical, datacenter: dc1, node: a, target: nomad, state: not_joined }
             exp_annotations:
               summary: a is not joined to nomad
-              description: The agent is down, or out of its cluster. Run `rejoin doctor` on the host.
+              description: The agent is down, or is not connected to its cluster. Run `rejoin doctor` on the host.
               runbook_url: docs/runbook.md#rejoinhostnotjoined
 
   - name: a fleet of two that is all out alerts by name
@@ -85,7 +85,7 @@ tests:
           - exp_labels: { severity: critical, datacenter: dc1, target: nomad }
             exp_annotations:
               summary: 3 hosts in dc1 are not joined to nomad
-              description: They are out, or cannot prove that they are in. `rejoin fleet` groups them by reason.
+              description: They are not joined, or rejoin cannot confirm that they are. `rejoin fleet` groups them by reason.
               runbook_url: docs/runbook.md#rejoinfleetnotjoined
 
   - name: a count that wavers around the threshold hides no host
@@ -326,8 +326,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, datacenter: dc1, target: nomad }
             exp_annotations:
-              summary: Every nomad host in dc1 has vanished from Prometheus
-              description: There were up to 2 in the last day, and no other alert can see them. Look at Consul's servers first.
+              summary: Every nomad host in dc1 is missing from Prometheus
+              description: There were up to 2 hosts in the last day. No other alert can fire for them. Check Consul's servers first.
               runbook_url: docs/runbook.md#rejoinfleetvanished
 
   - name: sidecars that stop answering page once, and still page when discovery drops them

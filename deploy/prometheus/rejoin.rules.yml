@@ -36,7 +36,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value }} hosts in {{ $labels.datacenter }} are not joined to {{ $labels.target }}"
-          description: "They are out, or cannot prove that they are in. `rejoin fleet` groups them by reason."
+          description: "They are not joined, or rejoin cannot confirm that they are. `rejoin fleet` groups them by reason."
           runbook_url: docs/runbook.md#rejoinfleetnotjoined
 
       - alert: RejoinHostNotJoined
@@ -48,7 +48,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.node }} is not joined to {{ $labels.target }}"
-          description: "The agent is down, or out of its cluster. Run `rejoin doctor` on the host."
+          description: "The agent is down, or is not connected to its cluster. Run `rejoin doctor` on the host."
           runbook_url: docs/runbook.md#rejoinhostnotjoined
 
       # Not on the state itself: a host that alternates between unknown and not_joined would then
@@ -63,7 +63,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.node }} cannot tell whether it is joined to {{ $labels.target }}"
-          description: "The agent is up, but rejoin cannot see the proof. Its token is the usual cause."
+          description: "The agent is up, but rejoin cannot confirm the join. Check rejoin's token first."
           runbook_url: docs/runbook.md#rejoinhostunknown
 
       - alert: RejoinFleetListHeld
@@ -75,7 +75,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value }} hosts in {{ $labels.datacenter }} cannot update their {{ $labels.target }} servers"
-          description: "They keep their last good list, and will miss a change of servers. Look at Consul first."
+          description: "They keep their last good list, and will not learn of new servers. Check Consul first."
           runbook_url: docs/runbook.md#rejoinfleetlistheld
 
       - alert: RejoinListHeld
@@ -87,7 +87,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.node }} cannot update its {{ $labels.target }} servers"
-          description: "It keeps its last good list, and will miss a change of servers. Run `rejoin doctor` on the host."
+          description: "It keeps its last good list, and will not learn of new servers. Run `rejoin doctor` on the host."
           runbook_url: docs/runbook.md#rejoinlistheld
 
       # When more than half of a fleet has one hash, that hash is the median.
@@ -100,7 +100,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.node }} has other {{ $labels.target }} servers than its fleet"
+          summary: "{{ $labels.node }} has a different list of {{ $labels.target }} servers from the other hosts"
           description: "Compare `rejoin status` and the config with those of another host in {{ $labels.datacenter }}."
           runbook_url: docs/runbook.md#rejoinlistdiffers
 
@@ -114,8 +114,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.node }} cannot apply its servers to {{ $labels.target }}"
-          description: "Every push, join or reload fails. `rejoin status` on the host has the error."
+          summary: "{{ $labels.node }} cannot apply its server list to {{ $labels.target }}"
+          description: "Every attempt to give the agent its servers fails. Run `rejoin status` on the host to see the error."
           runbook_url: docs/runbook.md#rejoinreloadsfailing
 
       # A host with one of these may heartbeat, so no alert above need see it.
@@ -129,7 +129,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} report {{ $labels.reason }}"
-          description: "They may be in the wrong cluster, or share a node's ID. `rejoin fleet` names them."
+          description: "They may be in the wrong cluster, or share a node's ID. `rejoin fleet` lists them."
           runbook_url: docs/runbook.md#rejoinclusterconflict
 
       # Draining a node is routine, so not_schedulable raises no alert.
@@ -141,8 +141,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} warn of {{ $labels.reason }}"
-          description: "They may be fine now, and will not be later. `rejoin fleet` shows the message."
+          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} have the warning {{ $labels.reason }}"
+          description: "They may work now, but could fail later. `rejoin fleet` shows the message."
           runbook_url: docs/runbook.md#rejoinfleetwarning
 
       - alert: RejoinHostWarning
@@ -153,8 +153,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.node }} warns of {{ $labels.reason }} for {{ $labels.target }}"
-          description: "It may be fine now, and will not be later. Run `rejoin doctor` on the host."
+          summary: "{{ $labels.node }} has the warning {{ $labels.reason }} for {{ $labels.target }}"
+          description: "It may work now, but could fail later. Run `rejoin doctor` on the host."
           runbook_url: docs/runbook.md#rejoinhostwarning
 
       # Every host sees the servers' certificate, so this one is never by host.
@@ -167,7 +167,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} see a {{ $labels.certificate }} certificate with under 2 days left"
+          summary: "{{ $value }} {{ $labels.target }} hosts in {{ $labels.datacenter }} see a {{ $labels.certificate }} certificate that expires in less than 2 days"
           description: "Once it has expired, they cannot connect to their servers. Renew it now."
           runbook_url: docs/runbook.md#rejoincertificateexpiressoon
 
@@ -182,8 +182,8 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Every {{ $labels.target }} host in {{ $labels.datacenter }} has vanished from Prometheus"
-          description: "There were up to {{ $value }} in the last day, and no other alert can see them. Look at Consul's servers first."
+          summary: "Every {{ $labels.target }} host in {{ $labels.datacenter }} is missing from Prometheus"
+          description: "There were up to {{ $value }} hosts in the last day. No other alert can fire for them. Check Consul's servers first."
           runbook_url: docs/runbook.md#rejoinfleetvanished
 
       # The rest concern a whole sidecar, so they have no target.
@@ -197,7 +197,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value }} rejoin sidecars in {{ $labels.datacenter }} do not answer"
-          description: "No other alert can see these hosts. Look for a roll-out, a firewall change or lost machines."
+          description: "No other alert can fire for these hosts. Look for a recent deployment, a firewall change or lost machines."
           runbook_url: docs/runbook.md#rejoinfleetsidecarsdown
 
       - alert: RejoinSidecarDown
@@ -209,7 +209,7 @@ groups:
           severity: warning
         annotations:
           summary: "rejoin on {{ $labels.node }} does not answer"
-          description: "Prometheus cannot scrape {{ $labels.instance }}, so no other alert can see this host."
+          description: "Prometheus cannot scrape {{ $labels.instance }}, so no other alert can fire for this host."
           runbook_url: docs/runbook.md#rejoinsidecardown
 
       - alert: RejoinConfigRefused
@@ -219,7 +219,7 @@ groups:
           severity: warning
         annotations:
           summary: "rejoin on {{ $labels.node }} refused its new config"
-          description: "It runs on the old one, and may fail at its next start. Run `rejoin validate` on the host."
+          description: "It still uses the old config, and may fail at its next start. Run `rejoin validate` on the host."
           runbook_url: docs/runbook.md#rejoinconfigrefused
 
       # A token that may not read the service gets an empty list from Consul, and no error.

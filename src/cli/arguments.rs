@@ -11,7 +11,7 @@ use crate::config::values;
 use crate::daemon::Flags;
 use crate::telemetry::logging::LogFormat;
 
-/// Keeps this host's agents joined to the servers that Consul lists, and proves it
+/// Keeps this host's agents joined to the servers that Consul lists, and checks the join
 #[derive(Debug, Parser)]
 #[command(
     name = "rejoin",
@@ -20,10 +20,10 @@ use crate::telemetry::logging::LogFormat;
 Examples:
   rejoin once --dry-run    Show what would be written
   rejoin run               Keep the local Nomad client joined
-  rejoin status            Ask whether it is
-  rejoin doctor            Find out why not
+  rejoin status            Show whether it is joined
+  rejoin doctor            Find out why it is not joined
 
-Exit codes: 0 fine, 1 not ready, 2 bad usage or config."
+Exit codes: 0 success, 1 not ready, 2 bad usage or config."
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -35,16 +35,16 @@ pub struct Arguments {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Options for every command")]
 pub struct Global {
-    /// The config file [default: /etc/rejoin/rejoin.toml, or [nomad] alone if that is absent]
+    /// The config file [default: /etc/rejoin/rejoin.toml, or only [nomad] if it is missing]
     #[arg(long, short, global = true, env = "REJOIN_CONFIG", value_name = "PATH")]
     config: Option<PathBuf>,
-    /// The daemon's HTTP address, in place of `listen`
+    /// The daemon's HTTP address (overrides `listen`)
     #[arg(long, global = true, value_name = "IP:PORT", value_parser = values::listen_address)]
     listen: Option<SocketAddr>,
-    /// The state folder, in place of `state_dir`
+    /// The state folder (overrides `state_dir`)
     #[arg(long, global = true, value_name = "PATH")]
     state_dir: Option<PathBuf>,
-    /// The form of log lines
+    /// The format of log lines
     #[arg(
         long,
         global = true,
@@ -78,18 +78,19 @@ impl Global {
 pub enum Command {
     /// Run the daemon
     ///
-    /// SIGHUP reloads the config; an invalid one is reported and the old one stays. SIGTERM stops
-    /// the daemon and leaves the files. Both let a reload or restart that has begun finish.
+    /// SIGHUP reloads the config. If the new config is invalid, rejoin reports that and keeps the
+    /// old one. SIGTERM stops the daemon and leaves the files in place. Both signals wait for a
+    /// running reload or restart of an agent to finish.
     #[command(after_help = "\
 Examples:
   rejoin run
   rejoin run --config ./rejoin.toml --log-format json")]
     Run,
 
-    /// Make one pass, and exit 0 if every target is joined or degraded
+    /// Run once, and exit 0 if every target is joined or degraded
     ///
-    /// It takes at most 15 s, unless a reload is still running then. It drops absent servers at
-    /// once, adds no splay, and never restarts an agent.
+    /// It takes at most 15 s, unless a reload is still running then. It removes missing servers
+    /// from the list immediately, adds no random delay (splay), and never restarts an agent.
     #[command(after_help = "\
 Examples:
   rejoin once
@@ -100,14 +101,14 @@ Examples:
         dry_run: bool,
     },
 
-    /// Check the config and its templates, offline
+    /// Check the config and its templates, without using the network
     #[command(after_help = "\
 Examples:
   rejoin validate
   rejoin validate --config ./rejoin.toml")]
     Validate,
 
-    /// Ask the running daemon, and exit 0 if every target is joined or degraded
+    /// Show the daemon's status, and exit 0 if every target is joined or degraded
     #[command(after_help = "\
 Examples:
   rejoin status
@@ -118,9 +119,9 @@ Examples:
         json: bool,
     },
 
-    /// Block until the daemon reports every target joined or degraded
+    /// Wait until the daemon reports that every target is joined or degraded
     ///
-    /// It prints what it is waiting for as that changes, and waits for the daemon to start.
+    /// It prints what it is waiting for. If the daemon has not started yet, it waits for that too.
     #[command(after_help = "\
 Examples:
   rejoin wait
@@ -131,7 +132,7 @@ Examples:
         timeout: Duration,
     },
 
-    /// Check every link from Consul to the proof of the join, and exit 1 if one has failed
+    /// Check each step from Consul to the agent's join, and exit 1 if one fails
     ///
     /// It needs no daemon, changes nothing, and ends within 10 s.
     #[command(after_help = "\
@@ -144,7 +145,7 @@ Examples:
         json: bool,
     },
 
-    /// Read every host's state from Consul, and exit 1 if any host is out
+    /// Read every host's state from Consul, and exit 1 if any host is not joined or is unknown
     #[command(after_help = "\
 Examples:
   rejoin fleet
@@ -153,7 +154,7 @@ Examples:
         /// Print JSON
         #[arg(long)]
         json: bool,
-        /// The Consul service whose check asks each host's /health
+        /// The Consul service whose check calls each host's /health
         #[arg(long, default_value = "rejoin", value_name = "NAME")]
         service: String,
         /// The datacenter [default: the local one]
@@ -161,9 +162,10 @@ Examples:
         datacenter: Option<String>,
     },
 
-    /// Observe a target without touching it, across restarts too
+    /// Stop making changes to a target, but keep reporting its state
     ///
-    /// It returns when any change that was under way has ended.
+    /// The pause lasts until `rejoin resume`, even if rejoin restarts. The command returns when any
+    /// running change has finished.
     #[command(after_help = "\
 Examples:
   rejoin pause          Every target
@@ -173,7 +175,7 @@ Examples:
         target: Option<String>,
     },
 
-    /// Undo a pause
+    /// End a pause
     #[command(after_help = "\
 Examples:
   rejoin resume          Every target
@@ -183,7 +185,7 @@ Examples:
         target: Option<String>,
     },
 
-    /// Print a script that completes rejoin's commands in a shell
+    /// Print a shell completion script
     #[command(after_help = "\
 Examples:
   rejoin completions bash > ~/.local/share/bash-completion/completions/rejoin

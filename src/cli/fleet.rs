@@ -51,7 +51,7 @@ pub async fn run(
         answer.map_err(|why| Failure::Other(format!("{why} (next: {})", why.hint)))?;
     output::warnings(&doubts);
     if hosts.is_empty() {
-        let next = "Load the service definition on each host, and use a token that may read it.";
+        let next = "Register the service on each host, and use a token that may read it.";
         return Err(Failure::Other(format!(
             "{service:?} is not registered, or ACLs hide it (next: {next})"
         )));

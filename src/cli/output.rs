@@ -87,7 +87,7 @@ pub fn status(status: &Status<impl Display, impl Display>) {
         }
     }
     if let Some(error) = &status.config_error {
-        say(format_args!("The last reload was refused: {error}"));
+        say(format_args!("The last config reload was refused: {error}"));
     }
 }
 

@@ -25,11 +25,11 @@ pub async fn pause(flags: &Flags, only: Option<&str>) -> Result<(), Failure> {
         while files.is_change_under_way() {
             if started.elapsed() > MAX_WAIT {
                 return Err(Failure::Other(format!(
-                    "{name} is paused, but a change that began earlier has not ended; see `rejoin status`"
+                    "{name} is paused, but an earlier change is still running; see `rejoin status`"
                 )));
             }
             if started.elapsed() > secs(1) && !has_said {
-                output::complain(format_args!("{name}: waiting for a change that is under way"));
+                output::complain(format_args!("{name}: waiting for a running change to finish"));
                 has_said = true;
             }
             tokio::time::sleep(POLL).await;

@@ -27,7 +27,9 @@ fn note_new_reasons(status: &ReportedStatus) {
     let warnings = warnings.filter(|it| WarningReason::from_name(&it.reason).is_none());
     let new = some_of(problems.chain(warnings).map(|it| &it.reason));
     if !new.is_empty() {
-        output::warnings(&[format!("the daemon is newer: this release does not know {new}")]);
+        output::warnings(&[format!(
+            "the daemon is newer than this command, which does not know {new}"
+        )]);
     }
 }
 
@@ -47,5 +49,5 @@ pub async fn ask(listen: SocketAddr) -> Result<(ReportedStatus, serde_json::Valu
     let reply = reply.map_err(|error| format!("no daemon answers on {address}: {error}"))?;
     let parsed =
         json::parse(&reply.body).and_then(|status| Ok((status, json::parse(&reply.body)?)));
-    parsed.map_err(|why| format!("what answers on {address} is not rejoin: {why}"))
+    parsed.map_err(|why| format!("the program that answers on {address} is not rejoin: {why}"))
 }

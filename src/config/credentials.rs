@@ -29,7 +29,7 @@ pub fn tls(
     let path = |key, suffix| Ok(section.path(key)?.or_else(|| environment.path(&variable(suffix))));
     let lacks = |key, suffix| {
         let message = "a client certificate needs both cert_file and key_file";
-        section.error(key, format!("{message}; set this or {}", variable(suffix)))
+        section.error(key, format!("{message}; set this key or {}", variable(suffix)))
     };
     let identity = match (path("cert_file", "CLIENT_CERT")?, path("key_file", "CLIENT_KEY")?) {
         (Some(_), None) => return Err(lacks("key_file", "CLIENT_KEY")),

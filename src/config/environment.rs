@@ -27,7 +27,7 @@ impl Environment {
             "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
             "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
             _ => {
-                warnings.push(format!("{name} is neither true nor false, and is taken as {safe}"));
+                warnings.push(format!("{name} is neither true nor false, so rejoin uses {safe}"));
                 safe
             }
         })

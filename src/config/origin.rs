@@ -47,7 +47,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
-            Self::Defaults => write!(f, "{DEFAULT_PATH} (absent, so the default config)"),
+            Self::Defaults => write!(f, "{DEFAULT_PATH} (not found, so the defaults are used)"),
         }
     }
 }

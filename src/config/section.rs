@@ -123,7 +123,7 @@ impl<'a> Section<'a> {
         } else if let Some(similar) = nearest(key, known.iter().copied()) {
             format!("did you mean `{similar}`?")
         } else {
-            format!("the keys here are {}", known.join(", "))
+            format!("the valid keys here are {}", known.join(", "))
         };
         Err(self.error(key, format!("unknown key; {advice}")))
     }

@@ -27,7 +27,7 @@ pub fn verbatim(value: &DeValue) -> Read<String> {
 pub fn text(value: &DeValue) -> Read<String> {
     match verbatim(value)?.trim() {
         "" => Err("it is empty; give it a value, or remove the line".into()),
-        text if text.contains(char::is_control) => Err("it holds a control character".into()),
+        text if text.contains(char::is_control) => Err("it contains a control character".into()),
         text => Ok(text.to_owned()),
     }
 }
@@ -36,7 +36,9 @@ pub fn text(value: &DeValue) -> Read<String> {
 pub fn name(value: &DeValue) -> Read<String> {
     match text(value)? {
         name if name.contains([',', ' ']) => {
-            Err("a name has no spaces or commas; several go in a list, as [\"a\", \"b\"]".into())
+            Err("a name cannot contain spaces or commas; for several names, write a list such \
+                 as [\"a\", \"b\"]"
+                .into())
         }
         name if name.contains('/') || name.chars().all(|c| c == '.') => {
             Err("expected a name, not a path".into())
@@ -50,7 +52,7 @@ pub fn list<T>(item: impl Fn(&DeValue) -> Read<T>) -> impl Fn(&DeValue) -> Read<
     move |value| match value {
         DeValue::Array(items) => items.iter().map(|one| item(one.get_ref())).collect(),
         DeValue::String(text) if text.contains(',') => {
-            Err("a comma is ambiguous here; write a list, as [\"a\", \"b\"]".into())
+            Err("a comma is ambiguous here; write a list, such as [\"a\", \"b\"]".into())
         }
         single => Ok(vec![item(single)?]),
     }
@@ -161,7 +163,8 @@ pub fn listen_address(text: &str) -> Read<SocketAddr> {
         _ => text.parse::<SocketAddr>().ok(),
     };
     parsed.filter(|address| address.port() != 0).ok_or_else(|| {
-        "expected IP:PORT, as \"127.0.0.1:4649\", or \"0.0.0.0:4649\" for every interface".into()
+        "expected IP:PORT, such as \"127.0.0.1:4649\", or \"0.0.0.0:4649\" for every interface"
+            .into()
     })
 }
 
@@ -178,7 +181,9 @@ pub fn mode(value: &DeValue) -> Read<u32> {
         other => text(other)?,
     };
     let parsed = u32::from_str_radix(digits.trim_start_matches("0o"), 8).ok();
-    parsed.filter(|mode| *mode <= 0o777).ok_or_else(|| "expected an octal mode, as \"0644\"".into())
+    parsed
+        .filter(|mode| *mode <= 0o777)
+        .ok_or_else(|| "expected an octal mode, such as \"0644\"".into())
 }
 
 pub fn user(value: &DeValue) -> Read<u32> {
@@ -197,7 +202,7 @@ pub fn path(folder: PathBuf) -> impl Fn(&DeValue) -> Read<PathBuf> {
     move |value| {
         let text = text(value)?;
         if text.starts_with(['~', '$']) {
-            return Err("~ and variables are not expanded; write the path out".into());
+            return Err("~ and variables are not expanded; write the full path".into());
         }
         let path = std::path::absolute(folder.join(text)).map_err(|error| error.to_string())?;
         Ok(path.components().collect())
@@ -208,8 +213,8 @@ pub fn path(folder: PathBuf) -> impl Fn(&DeValue) -> Read<PathBuf> {
 /// in `PATH`.
 pub fn command(folder: PathBuf) -> impl Fn(&DeValue) -> Read<Command> {
     move |value| {
-        let advice =
-            "no shell runs it, so write each word apart: [\"systemctl\", \"restart\", \"x\"]";
+        let advice = "the command does not run in a shell, so write it as a list: \
+                  [\"systemctl\", \"restart\", \"x\"]";
         let words = value.as_array().ok_or(advice)?;
         let (program, arguments) = words.split_first().ok_or("the list is empty")?;
         let written = text(program.get_ref())?;

@@ -115,9 +115,12 @@ impl Entry {
                 ..host(line.state, Some(line.target), line.reason, line.message)
             },
             (None, Some(check)) => host(State::Unknown, None, Some("sidecar_down"), &check.output),
-            (None, None) => {
-                host(State::Unknown, None, Some("no_report"), "its check has no /health line")
-            }
+            (None, None) => host(
+                State::Unknown,
+                None,
+                Some("no_report"),
+                "its Consul check has no output from /health",
+            ),
         }
     }
 }

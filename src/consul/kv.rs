@@ -57,7 +57,7 @@ impl Query for Key {
         let [entry]: [Entry; 1] = json::parse(&reply.body).map_err(|why| consul.bad_reply(why))?;
         let bytes = BASE64_STANDARD.decode(entry.value.unwrap_or_default()).ok();
         let value = bytes.and_then(|bytes| decode(&bytes).ok());
-        let not_text = || consul.bad_reply(&format!("the key {} does not hold text", self.name));
+        let not_text = || consul.bad_reply(&format!("the key {} does not contain text", self.name));
         Ok(Some(Secret::new(value.ok_or_else(not_text)?)))
     }
 }

@@ -200,7 +200,7 @@ impl Consul {
             ConsulError::ResponseError(_) | ConsulError::InvalidResponse(_) => {
                 self.unreachable(&Error::Connect("the connection failed".into()))
             }
-            _ => self.bad_reply("the reply is not what was asked for"),
+            _ => self.bad_reply("unexpected reply"),
         }
     }
 }

@@ -67,12 +67,12 @@ impl Consul {
                 (Reason::ConsulUnreachable, "it has no path to the datacenter")
             }
             400 if page.contains("HTTPS") => (Reason::ConsulUnreachable, "it needs https://"),
-            429 => (Reason::ConsulUnreachable, "it is limiting requests"),
+            429 => (Reason::ConsulUnreachable, "it is rate limiting requests"),
             _ if page.trim_start().starts_with('<') => {
                 (Reason::ConsulBadReply, "the reply is an HTML page, probably from a proxy")
             }
             500..=599 => (Reason::ConsulUnreachable, "it cannot serve the request"),
-            _ => (Reason::ConsulBadReply, "the reply is not what was asked for"),
+            _ => (Reason::ConsulBadReply, "unexpected reply"),
         };
         self.problem(reason, format!("{what} (HTTP {})", status.as_u16())).detail(page)
     }

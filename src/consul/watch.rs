@@ -147,7 +147,8 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
             tracing::warn!(
                 path = query.path(),
                 cause,
-                "blocking queries fail while plain ones work, so a change can take 8 s to arrive"
+                "blocking queries to Consul fail, so rejoin polls instead, and a change can \
+                 take 8 s to arrive"
             );
         }
         if is_usable && *shared.latest.borrow() != observation {

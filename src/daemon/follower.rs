@@ -70,7 +70,8 @@ impl Follower {
         };
         if locations(&new) != locations(&self.config) && !self.has_problem(AGENT_IS_LOST) {
             return Err(
-                "the agent's config has a new address, but it still answers at the old".into()
+                "the agent's config has a new address, but the agent still answers at the old one"
+                    .into(),
             );
         }
         sleep(SETTLE).await;

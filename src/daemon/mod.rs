@@ -37,7 +37,7 @@ pub enum DaemonError {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Lock(#[from] LockError),
-    #[error("cannot listen on {0}: {1}; stop what holds it, or set another `listen`")]
+    #[error("cannot listen on {0}: {1}; stop the program that uses this port, or change `listen`")]
     Listen(SocketAddr, io::Error),
     #[error("cannot start: {0}")]
     Start(#[from] io::Error),
@@ -146,7 +146,7 @@ async fn serve(
 
 fn follow(supervisor: &mut Supervisor, config: Config) -> Result<(), DaemonError> {
     if config != *supervisor.config() {
-        tracing::info!("took new settings from the agent's own config");
+        tracing::info!("loaded new settings from the agent's own config");
     }
     supervisor.apply(config)
 }
@@ -179,7 +179,7 @@ fn reloadable(old: &Config, new: Config) -> Result<Config, ConfigError> {
         return Err(ConfigError::new(new.origin, "a new listen or state_dir needs a restart"));
     }
     if new.origin == Origin::Defaults && old.origin != Origin::Defaults {
-        return Err(ConfigError::new(DEFAULT_PATH, "it has disappeared"));
+        return Err(ConfigError::new(DEFAULT_PATH, "the file no longer exists"));
     }
     Ok(new)
 }

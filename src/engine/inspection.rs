@@ -17,8 +17,8 @@ pub struct Inspection {
 
 impl Inspection {
     pub fn timed_out() -> Self {
-        let problem = Problem::new(Reason::WriteFailed, "its files could not be examined in time")
-            .hint(HANG_HINT);
+        let problem =
+            Problem::new(Reason::WriteFailed, "timed out reading its files").hint(HANG_HINT);
         let diagnostic = Diagnostic::new("file", &[Reason::WriteFailed], Finding::Failed(problem));
         Self { changes: Vec::new(), diagnostics: vec![diagnostic] }
     }
@@ -78,12 +78,15 @@ impl Diagnostic {
     pub fn file(file: &ManagedFile, is_current: bool, observe_only: bool) -> Self {
         let path = file.path().display();
         let finding = match file.check_writable() {
-            _ if observe_only => Finding::Ok(format!("{path} is left alone: observe_only is set")),
+            _ if observe_only => {
+                Finding::Ok(format!("{path} is not written, because observe_only is set"))
+            }
             Err(error) => Finding::Failed(error.into()),
             Ok(()) if is_current => Finding::Ok(format!("{path} is up to date")),
             Ok(()) => Finding::warning(
                 format!("{path} is missing, unreadable or not up to date"),
-                "Check that the daemon runs. `rejoin once --dry-run` shows the difference.",
+                "Check that the rejoin daemon is running. `rejoin once --dry-run` shows the \
+                 difference.",
             ),
         };
         Self::new("file", &[Reason::WriteFailed], finding)
@@ -127,8 +130,8 @@ pub fn catalog_diagnostics(
     let matching = matching.filter(|count| *count > 0);
     let token = found.map_or(Finding::Skipped, |found| match http.token {
         _ if found.catalog.is_filtered => Finding::warning(
-            "ACLs hide some instances from it",
-            "Give it service:read on this service, and node:read on its nodes.",
+            "ACLs hide some instances from this token",
+            "Give the token service:read on this service, and node:read on its nodes.",
         ),
         Some(_) => Finding::Ok("it was not refused".into()),
         None => Finding::Ok("none is set".into()),

@@ -34,7 +34,7 @@ impl RunningActions {
         for (_, info, since) in &self.running {
             let Some((limit, reason)) = overdue(info, *since, clock) else { continue };
             let message =
-                format!("the step \"{}\" has not ended after {} s", info.name, limit.as_secs());
+                format!("the step \"{}\" has not finished after {} s", info.name, limit.as_secs());
             verdict.problems.push(Problem::new(reason, message).hint(HANG_HINT));
             if matches!(info.deadline, Deadline::Proof(..)) && verdict.proof != Proof::NotJoined {
                 verdict.proof = Proof::Unobservable;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub enum AddressError {
     #[error("the host is not an IP address or a DNS name")]
     Host,
-    #[error("the host is not the address of one machine")]
+    #[error("the address does not identify a single machine")]
     NotUnicast,
     #[error("the port is missing, or not a number from 1 to 65535")]
     Port,

@@ -50,17 +50,17 @@ reasons! {
     /// their effects.
     Reason:
     ConsulAgentStranded "consul_agent_stranded"
-        "Run `consul join ADDRESS` with a live server's address. With [consul_agent] and its fallback, rejoin does that.",
+        "Run `consul join ADDRESS` with the address of a running server. To have rejoin do that, add [consul_agent] with a fallback.",
     ConsulUnreachable "consul_unreachable"
-        "Check that the Consul agent runs and has servers, and that [consul] address and TLS settings fit it.",
+        "Check that the Consul agent is running and has servers, and that the address and TLS settings in [consul] are correct.",
     ConsulDenied "consul_denied"
-        "Supply a valid token with the shipped policy. A token_file is reread; a systemd credential needs a restart.",
+        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token_file; after changing a systemd credential, restart rejoin.",
     ConsulStale "consul_stale"
         "Check that Consul has a leader: consul operator raft list-peers -stale",
     ConsulBadReply "consul_bad_reply"
-        "Check that [consul] address leads to Consul's HTTP API, and look at any proxy in between.",
+        "Check that [consul] address points to Consul's HTTP API, and check any proxy in between.",
     NoSuchService "no_such_service"
-        "Check the name against `consul catalog services`, and that the token has service:read and node:read.",
+        "Check the name with `consul catalog services`, and check that the token has service:read and node:read.",
     NoMatchingInstance "no_matching_instance"
         "Compare tags, meta and address_from with what the servers register.",
     NoHealthyServer "no_healthy_server"
@@ -68,25 +68,25 @@ reasons! {
     TooFewServers "too_few_servers"
         "Bring more servers back, or lower min_servers.",
     ValueMissing "value_missing"
-        "Supply the value. The file is rendered as soon as it is there.",
+        "Provide the value. rejoin then renders the file.",
     RenderFailed "render_failed"
         "Correct the template, check it with `rejoin validate`, and reload rejoin.",
     CheckFailed "check_failed"
-        "Correct the template or its values. `rejoin once --dry-run` shows the candidate.",
+        "Correct the template or its values. `rejoin once --dry-run` shows the new file.",
     WriteFailed "write_failed"
-        "Make the folder exist, with free space, and writable for rejoin (ReadWritePaths under systemd).",
+        "Check that the folder exists, has free space, and is writable for rejoin (ReadWritePaths under systemd).",
     TlsFailed "tls_failed"
         "Give the client and its servers valid certificates from one CA, for one region.",
     AgentUnreachable "agent_unreachable"
-        "Check that the agent runs, and that the address and TLS settings fit it.",
+        "Check that the agent is running, and that rejoin has the right address and TLS settings for it.",
     AgentDenied "agent_denied"
-        "Supply a valid token with the shipped policy. A token_file is reread; a systemd credential needs a restart.",
+        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token_file; after changing a systemd credential, restart rejoin.",
     NotAClient "not_a_client"
         "Point [nomad] address at this host's client, or remove [nomad] on a server.",
     NotAManager "not_a_manager"
         "Set bootstrap = true, or run `docker swarm init` or join as a manager. On a worker, remove publish.",
     JoinedAsManager "joined_as_manager"
-        "Demote this node, rotate the manager token, and supply the worker token in its place.",
+        "Demote this node, rotate the manager token, and give rejoin the worker token instead.",
     WrongRegion "wrong_region"
         "Correct region in the client's config, or select this region's servers with service, tags or datacenters.",
     DuplicateNode "duplicate_node"
@@ -96,7 +96,7 @@ reasons! {
     NoLeader "no_leader"
         "Restore the servers' quorum: nomad operator raft list-peers -stale",
     SeveralClusters "several_clusters"
-        "Stop the stray servers, or give each cluster a service name of its own.",
+        "Stop the servers that do not belong to your cluster, or give each cluster its own service name.",
     RestartNeeded "restart_needed"
         "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
     ServersUnreachable "servers_unreachable"
@@ -108,15 +108,15 @@ reasons! {
     Paused "paused"
         "Run `rejoin resume`.",
     TokenMissing "token_missing"
-        "Run rejoin with publish = true on a manager, or supply token_file.",
+        "Run rejoin with publish = true on a manager, or set token_file.",
     TokenMalformed "token_malformed"
-        "Replace it with the output of `docker swarm join-token -q worker`.",
+        "Replace the token with the output of `docker swarm join-token -q worker`.",
     TokenRejected "token_rejected"
-        "Replace it with the output of `docker swarm join-token -q worker`.",
+        "Replace the token with the output of `docker swarm join-token -q worker`.",
     WrongCluster "wrong_cluster"
-        "Check that the service, the token and this host belong to one swarm.",
+        "Check that the service, the token and this host belong to the same swarm.",
     NodeDown "node_down"
-        "Check the path from this host to the managers' port, and dockerd's log.",
+        "Check that this host can reach the managers' port, and look at dockerd's log.",
     NodeRemoved "node_removed"
         "To bring this host back, run `docker swarm leave` on it, and join it again.",
     SwarmLocked "swarm_locked"
@@ -137,15 +137,15 @@ reasons! {
     DropInNotInForce "drop_in_not_in_force"
         "Remove the other retry_join, and move its entries to [nomad] fallback.",
     CannotPush "cannot_push"
-        "Attach the shipped policy to the token itself, and not through a role.",
+        "Attach the policy that ships with rejoin directly to the token, not through a role.",
     CannotRestart "cannot_restart"
         "Install the program, or correct restart in rejoin's config.",
     SlowRescue "slow_rescue"
-        "Give rejoin CAP_NET_ADMIN. Or, in Nomad 1.10 and later, set rpc { keep_alive_interval = \"2s\" connection_write_timeout = \"3s\" }, and with ACLs a longer acl token_ttl and policy_ttl.",
+        "Give rejoin CAP_NET_ADMIN. Or, in Nomad 1.10 and later, set rpc { keep_alive_interval = \"2s\" connection_write_timeout = \"3s\" }. With ACLs, also raise token_ttl and policy_ttl in the acl block.",
     ManagerUnreachable "manager_unreachable"
         "Bring that manager back, or demote and remove it: docker node demote NODE; docker node rm NODE",
     NotSchedulable "not_schedulable"
-        "If that is not meant: nomad node drain -disable -self; nomad node eligibility -enable -self",
+        "If that is not intended, run: nomad node drain -disable -self; nomad node eligibility -enable -self",
     FileKeepsVanishing "file_keeps_vanishing"
         "Exclude the file from the tool that purges its folder.",
 }

@@ -19,7 +19,7 @@ pub fn signal_pid_file(pid_file: &Path, signal: Signal) -> Result<(), String> {
     // 0 and below would signal whole groups, and 1 is init.
     let pid =
         number.filter(|number| *number > 1).and_then(Pid::from_raw).filter(|pid| *pid != getpid());
-    let pid = pid.ok_or("the file holds no agent's process id")?;
+    let pid = pid.ok_or("the file does not contain a valid process ID for an agent")?;
     // An agent that died leaves its file behind, and sooner or later another process gets its id.
     let file_age = fs::metadata(pid_file)
         .and_then(|file| file.modified())

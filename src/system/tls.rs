@@ -43,7 +43,7 @@ impl TlsSettings {
     pub async fn current(&self) -> Result<Arc<ClientConfig>, String> {
         let files = Self { server_name: None, ..self.clone() };
         let config = CONFIGS.get(&files).current(move || load(&files).map(Arc::new)).await;
-        config.map_err(|why| why.unwrap_or("reading the certificate files hangs".into()))
+        config.map_err(|why| why.unwrap_or("reading the certificate files timed out".into()))
     }
 
     /// It may block.
@@ -114,7 +114,7 @@ fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Certif
         Encoded::Pem(text) => PrivateKeyDer::from_pem_slice(text.as_bytes()).ok(),
     };
     let private =
-        private.ok_or_else(|| unusable(key, "it holds no unencrypted PEM private key"))?;
+        private.ok_or_else(|| unusable(key, "it contains no unencrypted PEM private key"))?;
     let kind = if contains(private.secret_der(), P_521) {
         "its curve, P-521,"
     } else {
@@ -133,7 +133,7 @@ fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Certif
     // version 1, which servers accept from a client.
     let pair = chain.first().zip(signer.public_key());
     if pair.is_some_and(|(own, public)| !contains(own, &public)) {
-        return Err(unusable(cert, format!("it does not go with {}", key.display())));
+        return Err(unusable(cert, format!("it does not match the key {}", key.display())));
     }
     Ok(CertifiedKey::new(chain, signer))
 }
@@ -155,7 +155,7 @@ fn roots(ca: Option<&Path>) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found);
     match ca {
-        Some(path) if roots.is_empty() => Err(unusable(path, "it holds no CA certificate")),
+        Some(path) if roots.is_empty() => Err(unusable(path, "it contains no CA certificate")),
         _ => Ok(roots),
     }
 }
@@ -166,7 +166,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
         Encoded::Pem(text) => CertificateDer::pem_slice_iter(text.as_bytes()).collect(),
     };
     let found = parsed.ok().filter(|certificates| !certificates.is_empty());
-    found.ok_or_else(|| unusable(path, "it holds no whole PEM certificate"))
+    found.ok_or_else(|| unusable(path, "it contains no complete PEM certificate"))
 }
 
 enum Encoded {

@@ -57,7 +57,7 @@ impl Metrics {
             ("rejoin_consul_requests_total", "Requests by the target's watches.");
         let time_to_join = options(
             "rejoin_time_to_join_seconds",
-            "How long each spell of not being joined lasted.",
+            "How long each period of not being joined lasted.",
         );
         Ok(Self {
             target: target.to_owned(),
@@ -75,7 +75,8 @@ impl Metrics {
             )?,
             connections_closed: IntCounter::with_opts(options(
                 "rejoin_connections_closed_total",
-                "The agent's connections and dials to a dead server that rejoin closed.",
+                "The agent's connections and connection attempts to a dead server that rejoin \
+                 closed.",
             ))?,
             consul_requests: results(requests, requests_help)?,
             stale_answers: counter(requests, requests_help, "stale")?,
@@ -200,7 +201,7 @@ impl Scrape {
         gauge("rejoin_servers", "Servers on the last good list.", status.servers.len() as f64)?;
         gauge(
             "rejoin_servers_hash",
-            "Equal lists give equal numbers.",
+            "A hash of the server list. Equal lists have equal hashes.",
             status.servers.fingerprint().into(),
         )?;
         let skipped = status.skipped_instances as f64;
@@ -215,18 +216,18 @@ impl Scrape {
             let labels = [target, ("state", state.name())];
             self.gauge(
                 "rejoin_state",
-                "1 for the target's present state.",
+                "1 for the target's current state.",
                 &labels,
                 state == status.state,
             )?;
         }
         for problem in &status.problems {
             let labels = [target, ("reason", problem.reason.name())];
-            self.gauge("rejoin_problem", "1 for each present problem.", &labels, 1)?;
+            self.gauge("rejoin_problem", "1 for each current problem.", &labels, 1)?;
         }
         for warning in &status.warnings {
             let labels = [target, ("reason", warning.reason.name())];
-            self.gauge("rejoin_warning", "1 for each present warning.", &labels, 1)?;
+            self.gauge("rejoin_warning", "1 for each current warning.", &labels, 1)?;
         }
         self.certificates(status)
     }

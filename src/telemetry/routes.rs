@@ -33,7 +33,8 @@ pub struct Routes {
 impl Routes {
     pub async fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
         if method != Method::GET && method != Method::HEAD {
-            let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n");
+            let mut response =
+                reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is supported\n");
             response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return response;
         }

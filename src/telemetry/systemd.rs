@@ -104,7 +104,8 @@ async fn show_status(statuses: StatusStore) {
 
 /// The lines of `/health` as one, since a line break would start another assignment.
 fn status_line(status: &Status) -> String {
-    let refusal = status.config_error.as_ref().map(|_| "the last reload was refused".to_owned());
+    let refusal =
+        status.config_error.as_ref().map(|_| "the last config reload was refused".to_owned());
     let parts: Vec<_> = status.targets.iter().map(ToString::to_string).chain(refusal).collect();
     one_line(&parts.join("; "), MAX_STATUS_CHARS)
 }
@@ -114,7 +115,10 @@ async fn feed_watchdog(statuses: StatusStore, limit: Duration, feed: impl Fn()) 
     loop {
         match statuses.stuck_target() {
             None => feed(),
-            Some(name) => tracing::error!(name, "not feeding the watchdog: a target is stuck"),
+            Some(name) => tracing::error!(
+                name,
+                "a target is stuck, so rejoin has stopped notifying systemd's watchdog"
+            ),
         }
         tokio::time::sleep(period).await;
     }

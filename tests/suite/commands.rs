@@ -92,7 +92,7 @@ fn status_and_the_routes_agree() {
         );
         lab.rejoin(&["status"])
             .expect_code(1)
-            .says("next: Check that the agent runs")
+            .says("next: Check that the agent is running")
             .says("servers: 127.0.0.2:4647");
         assert_eq!(
             rejoin.metric(r#"rejoin_problem{reason="agent_unreachable",target="nomad"}"#),
@@ -134,7 +134,9 @@ fn sighup_reloads_a_valid_config_only_and_sigterm_leaves_the_files() {
         lab.configure_nomad("prot = 1");
         rejoin.process.signal(Signal::HUP);
         until("the refusal", || rejoin.metric("rejoin_config_valid") == 0.0);
-        lab.rejoin(&["status"]).says("The last reload was refused").says("did you mean `port`?");
+        lab.rejoin(&["status"])
+            .says("The last config reload was refused")
+            .says("did you mean `port`?");
         consul.list_server("127.0.0.3", "passing");
         lab.await_drop_in(&["127.0.0.2", "127.0.0.3"]);
 
@@ -159,7 +161,7 @@ fn a_reload_does_not_take_a_vanished_file_for_the_default_config() {
             Rejoin::spawn(lab, "rejoin", command.env_remove("REJOIN_CONFIG"), "127.0.0.1:4649");
         lab.sh("rm /etc/rejoin/rejoin.toml");
         rejoin.process.signal(Signal::HUP);
-        until("the refusal", || rejoin.get("/status").body.contains("it has disappeared"));
+        until("the refusal", || rejoin.get("/status").body.contains("the file no longer exists"));
         assert_eq!(rejoin.target()["name"], "swarm");
     });
 }

@@ -108,7 +108,7 @@ fn each_fault_in_the_clients_own_config_is_named() {
         warns_at(lab, "client.servers", "dead addresses: 127.0.0.98");
         lab.write("nomad.d/join.hcl", "client { server_join { retry_join = [\"127.0.0.99\"] } }");
         until("the drop-in to give way", || !lab.read(DROP_IN).contains("retry_interval"));
-        warns_at(lab, "drop-in", "join.hcl shadows ours");
+        warns_at(lab, "drop-in", "join.hcl overrides rejoin's drop-in");
         drop(client);
 
         lab.remove("nomad.d/join.hcl");

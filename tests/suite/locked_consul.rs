@@ -42,9 +42,9 @@ fn consuls_own_variables_work_and_each_tls_mistake_is_named() {
         with("CONSUL_CACERT=absent.crt", "cannot use absent.crt");
         with("CONSUL_TLS_SERVER_NAME=", "check tls_server_name");
         with("CONSUL_CLIENT_CERT= CONSUL_CLIENT_KEY=", "check cert_file and key_file");
-        with("CONSUL_CLIENT_KEY=server.key", "does not go with server.key");
+        with("CONSUL_CLIENT_KEY=server.key", "does not match the key server.key");
         with("CONSUL_HTTP_SSL=false", "it needs https://");
-        with("CONSUL_HTTP_ADDR=127.0.0.1:8500", "does not speak TLS");
+        with("CONSUL_HTTP_ADDR=127.0.0.1:8500", "does not use TLS");
 
         // The listing behind this hint goes through rs-consul, with the same settings.
         lab.configure_nomad(&format!("service = 'nomda'\n{TLS_KEYS}"));
@@ -61,7 +61,7 @@ fn certificates_are_followed_and_outlast_their_files() {
         lab.make_ca("other");
         lab.make_cert("client", "other", "/CN=client", "DNS:client.dc1.consul");
         let rejoin = Rejoin::nomad(lab, TLS_KEYS);
-        rejoin.await_problem("consul_unreachable", "it refused us");
+        rejoin.await_problem("consul_unreachable", "it refused the TLS handshake");
         lab.make_cert("client", "ca", "/CN=client", "DNS:client.dc1.consul");
         lab.await_drop_in(&["127.0.0.2"]);
 

@@ -49,7 +49,10 @@ pub fn read(
     context: &mut ConfigContext,
 ) -> Result<(Arc<dyn Agent>, Selector), ConfigError> {
     if section.has("datacenters") {
-        return Err(section.error("datacenters", "a Consul agent joins only its own datacenter"));
+        return Err(section.error(
+            "datacenters",
+            "a Consul agent can join only its own datacenter; remove this key",
+        ));
     }
     let path = section.path("file")?.unwrap_or("/etc/consul.d/00-rejoin.hcl".into());
     let syntax = Syntax::of(&path).ok_or_else(|| {
@@ -85,7 +88,9 @@ fn api(section: &Section, context: &ConfigContext) -> Result<ClientSettings, Con
     // A name is checked when we connect.
     let ip = shared.location.endpoint().and_then(|endpoint| endpoint.host.ip());
     if let Some(ip) = ip.filter(|ip| !is_on_this_host(*ip)) {
-        let why = format!("it needs this host's own agent, and Consul's address is {ip}");
+        let why = format!(
+            "this section needs the Consul agent on this host, but Consul's address is {ip}"
+        );
         return Err(context.root.error("consul_agent", why));
     }
     let credential =
@@ -105,7 +110,9 @@ fn fallback_entry(value: &DeValue, section: &Section) -> Result<FallbackEntry, S
             if program.contains('/') { section.folder().join(program) } else { program.into() };
         Ok(FallbackEntry::Exec(Command { program, arguments: words.map(str::to_owned).collect() }))
     } else if entry.contains("provider=") {
-        Err("put a provider= entry in Consul's own retry_join, and set restart here".into())
+        Err("provider= is not supported here; put the entry in Consul's own retry_join, \
+             and set restart in this section"
+            .into())
     } else {
         let advice = "expected HOST, HOST:PORT, or an entry that starts with exec=";
         entry.parse().map(FallbackEntry::Address).map_err(|_| advice.into())

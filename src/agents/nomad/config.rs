@@ -131,7 +131,8 @@ pub fn read(
         && settings.fallback.iter().any(|entry| has_credentials(entry))
     {
         // Closing the file ourselves could keep a Nomad that is not root from starting.
-        let advice = "set mode and owner, or every user may be able to read it in the drop-in";
+        let advice =
+            "set mode and owner, or every user may be able to read the secret in the drop-in";
         context.warnings.push(format!("a [nomad] fallback entry seems to hold a secret; {advice}"));
     }
     Ok((Arc::new(settings), Selector { tags: vec!["rpc".into()], ..Selector::new(&service) }))
@@ -178,12 +179,16 @@ fn api(
 
 /// Another host's heartbeat would prove nothing about this one, and a push would change it.
 fn on_this_host(location: &Location) -> Result<(), String> {
-    let endpoint = location.endpoint().ok_or("Nomad's API is not on a unix socket")?;
+    let endpoint = location
+        .endpoint()
+        .ok_or("Nomad's API cannot be on a unix socket; use http:// or https://")?;
     // A name that does not resolve in time is checked when we connect.
     let found = endpoint.host.ip().map_or_else(|| resolve_briefly(endpoint), |ip| vec![ip]);
     if !found.is_empty() && !found.iter().any(|ip| is_on_this_host(*ip)) {
         let host = &endpoint.host;
-        return Err(format!("{host} is not on any interface of this host; name the local client"));
+        return Err(format!(
+            "{host} is not on any interface of this host; use the address of the local client"
+        ));
     }
     Ok(())
 }
@@ -201,7 +206,7 @@ fn fallback_entry(value: &DeValue) -> Result<String, String> {
     let entry = values::text(value)?;
     let is_discovery = entry.starts_with("provider=") || entry.starts_with("exec=");
     if entry.contains("${") {
-        Err("Nomad cannot read ${ in an entry".into())
+        Err("an entry cannot contain ${, because Nomad cannot read it".into())
     } else if is_discovery || fallback_server(&entry).is_some() {
         Ok(entry)
     } else {

@@ -94,20 +94,24 @@ pub fn read(
         data_path_addr: section.get("data_path_addr", docker_address)?.unwrap_or_default(),
     };
     if let Some(blocker) = context.consul.one_off_call_blocker().filter(|_| settings.publish) {
-        return Err(
-            section.error("publish", format!("publishing cannot reach Consul with {blocker}"))
-        );
+        return Err(section.error(
+            "publish",
+            format!("publish does not work when Consul is used with {blocker}"),
+        ));
     }
     let for_managers =
         [("bootstrap", settings.bootstrap), ("prune_after", settings.prune_after.is_some())];
     if let Some((key, _)) = for_managers.iter().find(|(_, is_set)| *is_set && !settings.publish) {
-        return Err(section.error(key, "this is for managers, and needs publish = true"));
+        return Err(section.error(key, "this key is only for managers, and needs publish = true"));
     }
     if settings.publish && section.has("datacenters") {
-        return Err(section.error("datacenters", "a manager publishes in its own datacenter only"));
+        return Err(section.error(
+            "datacenters",
+            "a manager can publish only in its own datacenter; remove this key",
+        ));
     }
     if !settings.publish && section.has("token_key") && section.has("token_file") {
-        return Err(section.error("token_file", "set either token_file or token_key"));
+        return Err(section.error("token_file", "set either token_file or token_key, not both"));
     }
     if ["mode", "owner", "group"].iter().any(|key| section.has(key)) {
         context.warnings.push("[swarm] writes no file, so mode, owner and group are unused".into());

@@ -28,7 +28,7 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
     let config = match Config::load(flags).await.and_then(Config::with_targets) {
         Ok(config) => config,
         Err(error) => {
-            let hint = Some("Correct it, and check with `rejoin validate`.".to_owned());
+            let hint = Some("Correct the config, and check it with `rejoin validate`.".to_owned());
             let row = Row {
                 result: Grade::Failed,
                 hint,
@@ -61,9 +61,10 @@ fn config_row(config: &Config) -> Row {
         "config",
         match config.warnings.is_empty() {
             true => Finding::Ok(format!("{} is valid", config.origin)),
-            false => {
-                Finding::warning(config.warnings.join("; "), "Correct it, unless that is meant.")
-            }
+            false => Finding::warning(
+                config.warnings.join("; "),
+                "Correct the config, unless this is intended.",
+            ),
         },
     )
 }

@@ -52,11 +52,15 @@ impl TargetReport {
         let paused = status.problems.iter().find(|problem| problem.reason == Reason::Paused);
         let finding = match (paused, daemon) {
             (Some(paused), _) => Finding::warning("this target is paused", &paused.hint),
-            (None, Ok(ReportedStatus { config_error: Some(error), .. })) => {
-                Finding::warning(format!("it refused its last reload: {error}"), "Reload it again.")
-            }
+            (None, Ok(ReportedStatus { config_error: Some(error), .. })) => Finding::warning(
+                format!("it refused the last config reload: {error}"),
+                "Reload it again: systemctl reload rejoin",
+            ),
             (None, Ok(_)) if running.is_some() => Finding::Ok("it is running".into()),
-            (None, Ok(_)) => Finding::warning("it runs without this target", "Reload it."),
+            (None, Ok(_)) => Finding::warning(
+                "it runs without this target",
+                "Reload it: systemctl reload rejoin",
+            ),
             (None, Err(why)) => Finding::warning(why, "Start it: systemctl start rejoin"),
         };
         // The usual hint for a file that is behind asks whether the daemon runs.

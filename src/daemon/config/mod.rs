@@ -149,7 +149,8 @@ async fn read_in_time<T: Send + 'static>(
         let origin = Origin::find(named.as_deref());
         parse(&origin, origin.read()?)
     });
-    let hangs = |_| ConfigError::new(place.display(), "reading it, or a path that it names, hangs");
+    let hangs =
+        |_| ConfigError::new(place.display(), "timed out reading this file, or a path in it");
     tokio::time::timeout(READ_TIMEOUT, read).await.map_err(hangs)?
 }
 

@@ -37,7 +37,10 @@ pub fn read_all(context: &mut ConfigContext, origin: &Origin) -> Result<Vec<Targ
             if let Some(input) = inputs.find(|input| Some(real_path(input)) == file) {
                 return Err(section.error(
                     "file",
-                    format!("it would overwrite {}, which it reads", input.display()),
+                    format!(
+                        "rejoin would overwrite {}, which is one of its own input files",
+                        input.display()
+                    ),
                 ));
             }
             let other_writer = file.and_then(|file| writers.insert(file, name));
@@ -68,9 +71,10 @@ fn sections_of<'a>(
     let all = root.section(kind.name)?;
     let named = |name: &'a str| {
         if !is_plain_name(name) || RESERVED_NAMES.contains(&name) {
-            return Err(
-                all.error(name, "a name has letters, digits, - and _, and is not nomad or swarm")
-            );
+            return Err(all.error(
+                name,
+                "a name may contain only letters, digits, - and _, and cannot be nomad or swarm",
+            ));
         }
         let unnamed = format!("a {0} needs a name, as in [{0}.proxy]", kind.name);
         Ok((name, all.section(name).map_err(|_| all.error(name, unnamed))?))

@@ -89,8 +89,14 @@ fn an_error_has_the_file_line_key_and_a_way_out() {
         ("owner = 'no-such-user'", "nomad.owner: this host has no user"),
         ("file = '/etc/nomad.d/x.conf'", "nomad.file: Nomad loads only"),
         ("address = '192.0.2.1'", "nomad.address: 192.0.2.1 is not on any interface"),
-        ("restart = 'systemctl restart nomad'", "nomad.restart: no shell runs it"),
-        ("restart = ['systemctl restart nomad']", "nomad.restart: no shell runs it"),
+        (
+            "restart = 'systemctl restart nomad'",
+            "nomad.restart: the command does not run in a shell",
+        ),
+        (
+            "restart = ['systemctl restart nomad']",
+            "nomad.restart: the command does not run in a shell",
+        ),
         ("fallback = ['aws tag=x']", "nomad.fallback: expected HOST"),
         ("token_file = '~/token'", "nomad.token_file: ~ and variables are not expanded"),
     ];
@@ -111,19 +117,19 @@ fn an_error_has_the_file_line_key_and_a_way_out() {
 fn a_templates_mistakes_are_named() {
     let mistakes = [
         ("check = ['nginx', '-t']", "template.a.check: an argument must hold {file}"),
-        ("reload = 'nginx -s reload'", "template.a.reload: no shell runs it"),
+        ("reload = 'nginx -s reload'", "template.a.reload: the command does not run in a shell"),
         ("reload = { signal = 'HUP' }", "template.a.reload: a signal needs both"),
         ("reload = { signal = 'KILL', pid_file = '/p' }", "template.a.reload.signal: expected HUP"),
         ("probe = 'localhost:80'", "template.a.probe: expected an http://"),
         ("values.v = 'hunter2'", "template.a.values.v: expected one of"),
         (
             "values.v = { key = 'k' }",
-            "template.a.values.v.key: unknown key; the keys here are file, kv, env",
+            "template.a.values.v.key: unknown key; the valid keys here are file, kv, env",
         ),
         ("values.v = { kv = 'a/../b' }", "expected one key"),
         ("source = 't.j2'", "set either source or contents"),
-        ("[template.nomad]", "is not nomad or swarm"),
-        ("[template.'../b']", "a name has letters"),
+        ("[template.nomad]", "cannot be nomad or swarm"),
+        ("[template.'../b']", "a name may contain only letters"),
         ("[template.b]", "template.b.service: it is required"),
         (
             "[nomad]\nfile = '/etc/./f.json'",

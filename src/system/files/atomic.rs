@@ -64,7 +64,10 @@ impl From<WriteError> for Problem {
             |why| Problem::new(Reason::WriteFailed, format!("cannot write {path}: {why}"));
         match error.cause.kind() {
             ErrorKind::ResourceBusy => because("it is a bind mount; mount its folder instead")
-                .hint("A mounted file cannot be replaced in one step. Mount the folder that holds it."),
+                .hint(
+                    "rejoin cannot replace a mounted file atomically. Mount the folder that \
+                     contains it.",
+                ),
             ErrorKind::NotFound => because("its folder does not exist")
                 .hint("Create the folder, or correct the path. rejoin keeps trying."),
             _ => Problem::new(Reason::WriteFailed, error.to_string()),
@@ -88,7 +91,7 @@ impl NameLock {
     fn new(path: PathBuf) -> io::Result<Self> {
         let mut locked = lock(&LOCKED_NAMES);
         if locked.contains(&path) {
-            return Err(io::Error::other("an earlier write is still under way"));
+            return Err(io::Error::other("an earlier write is still running"));
         }
         locked.push(path.clone());
         Ok(Self(path))
@@ -170,7 +173,7 @@ pub fn follow_links(path: &Path) -> io::Result<PathBuf> {
         let trusted = [0, rustix::process::geteuid().as_raw()].contains(&link.uid());
         if !trusted && fs::metadata(folder_of(&path))?.uid() != link.uid() {
             return Err(io::Error::other(
-                "it is another user's symlink out of that user's folders",
+                "it is another user's symlink, and points to a folder which that user does not own",
             ));
         }
     }

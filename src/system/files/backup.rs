@@ -44,7 +44,7 @@ impl Backup {
                 && !original.is_empty()
             {
                 let message =
-                    format!("not replacing {} without a copy of it: {error}", path.display());
+                    format!("cannot back up {}, so it is not replaced: {error}", path.display());
                 return Err(Problem::new(Reason::WriteFailed, message));
             }
         }

@@ -36,7 +36,7 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         match poll(&mut [PollFd::new(&file, PollFlags::IN)], left.as_ref()) {
             Ok(0) => {
                 return Err(io::Error::other(
-                    "it is a pipe, and nothing finished writing to it in 5 s",
+                    "it is a pipe, and its writer did not finish within 5 s",
                 ));
             }
             Ok(_) => {}
@@ -65,7 +65,7 @@ pub fn decode(bytes: &[u8]) -> io::Result<String> {
         _ => utf8(bytes)?,
     };
     if text.contains('\0') {
-        return Err(io::Error::other("it holds NUL bytes; save it as UTF-8 text"));
+        return Err(io::Error::other("it contains NUL bytes; save it as UTF-8 text"));
     }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
@@ -81,7 +81,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
     let (pairs, odd) = bytes.as_chunks();
     let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
     let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-    text.ok_or_else(|| io::Error::other("it is broken UTF-16; save it as UTF-8"))
+    text.ok_or_else(|| io::Error::other("it is invalid UTF-16; save it as UTF-8"))
 }
 
 #[cfg(test)]

@@ -75,7 +75,7 @@ impl<T: StateFormat> StateFile<T> {
                 let path = path.display();
                 let message = format!("{path} is in format {version}, from a newer rejoin");
                 return Err(Problem::new(Reason::WriteFailed, message).hint(
-                    "Upgrade rejoin, or move the file away. Until then it is left as it is.",
+                    "Upgrade rejoin, or move the file away. Until then, rejoin does not change it.",
                 ));
             }
         }

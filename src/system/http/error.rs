@@ -15,15 +15,15 @@ pub enum Error {
     Tls(String),
     #[error("no answer in time")]
     Timeout,
-    #[error("the connection closed before the reply was whole")]
+    #[error("the connection closed before the reply was complete")]
     Closed,
     #[error("the reply is not HTTP")]
     NotHttp,
-    #[error("the reply stalled part-way")]
+    #[error("the reply stalled before it was complete")]
     Stalled,
     #[error("the reply is over the limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
-    #[error("the request cannot be expressed in HTTP")]
+    #[error("the request is not valid HTTP")]
     BadRequest,
 }
 
@@ -59,10 +59,14 @@ fn tls_cause(error: &io::Error) -> Option<Error> {
             format!("{name}; check tls_server_name")
         }
         AlertReceived(AlertDescription::HandshakeFailure) => {
-            "it refused us (HandshakeFailure); check cert_file and key_file, and that its own key is not P-521".into()
+            "it refused the TLS handshake (HandshakeFailure); check cert_file and \
+             key_file, and that the server's key is not P-521"
+                .into()
         }
-        AlertReceived(alert) => format!("it refused us ({alert:?}); check cert_file and key_file"),
-        InvalidMessage(_) => "it does not speak TLS; try http://".into(),
+        AlertReceived(alert) => {
+            format!("it refused the TLS handshake ({alert:?}); check cert_file and key_file")
+        }
+        InvalidMessage(_) => "it does not use TLS; try http://".into(),
         other => other.to_string(),
     }))
 }

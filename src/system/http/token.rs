@@ -38,7 +38,7 @@ impl TokenSource {
             format!(
                 "cannot use the token file {}: {}",
                 path.display(),
-                why.as_deref().unwrap_or("reading it hangs")
+                why.as_deref().unwrap_or("reading it timed out")
             )
         })
     }
@@ -52,16 +52,16 @@ impl TokenKind {
         let json = serde_json::from_str::<serde_json::Value>(text).ok();
         let token = if text.starts_with('{') {
             let secret = json.as_ref().and_then(|json| json.get("SecretID")?.as_str());
-            secret.ok_or("it looks like JSON, but is not whole or has no SecretID")?
+            secret.ok_or("it looks like JSON, but is incomplete or has no SecretID")?
         } else {
             self.labelled_in(text)?.unwrap_or(text)
         };
         if token.is_empty() {
             Err("it is empty".into())
         } else if token.starts_with(['"', '\'']) {
-            Err("it is in quotes; it must be the token alone".into())
+            Err("it is in quotes; the file must contain only the token".into())
         } else if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            Err("it is not one word of ASCII; it must be the token alone".into())
+            Err("it is not one word of ASCII; the file must contain only the token".into())
         } else {
             Ok(Secret::new(token))
         }
@@ -78,7 +78,7 @@ impl TokenKind {
         let mut ours =
             pairs.iter().filter(|(label, _)| is_ours(label)).map(|(_, value)| unquoted(value));
         match (ours.next(), ours.next()) {
-            (Some(_), Some(_)) => Err("it holds several tokens; keep one".into()),
+            (Some(_), Some(_)) => Err("it contains several tokens; keep one".into()),
             // Another API's token must not be sent to this one.
             (None, _) if pairs.iter().any(|(label, _)| label.ends_with("_TOKEN")) => {
                 Err(format!("it sets a variable, but not {}", self.variable))
@@ -131,7 +131,7 @@ mod tests {
             ("NOMAD_TOKEN=", "empty"),
             ("SecretID: hunter2\nSecretID: hunter3", "several"),
             (r#"{"errors":["hunter2"]}"#, "no SecretID"),
-            (r#"{"SecretID":"hunter2"#, "not whole"),
+            (r#"{"SecretID":"hunter2"#, "incomplete"),
         ];
         for (text, cause) in refused {
             let error = token(text).unwrap_err();

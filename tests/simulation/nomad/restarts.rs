@@ -49,7 +49,7 @@ fn rejected_heartbeats_need_a_restart_after_two_minutes() {
 #[test]
 fn an_exec_entry_that_cannot_help_is_named() {
     let cases = [
-        (Setup { shadowed: true, ..Setup::default() }, 45, "shadowed by nomad.hcl"),
+        (Setup { shadowed: true, ..Setup::default() }, 45, "overridden by nomad.hcl"),
         (Setup { old_nomad: true, ..Setup::default() }, 45, "older than Nomad 1.7"),
         (Setup { rpc_port: 5647, ..Setup::default() }, 5, "port 4647"),
     ];
@@ -72,7 +72,7 @@ fn a_spent_exec_entry_is_named() {
     // The servers go before the client has checked our token even once.
     let mut world = World::new(Setup { acls: true, ..Setup::default() }, 1);
     world.play(replacement(3, Liveness::Refusing, SECOND)).unwrap();
-    assert!(await_need(&mut world).1.contains("is spent"));
+    assert!(await_need(&mut world).1.contains("is no longer read"));
 }
 
 #[test]

@@ -61,6 +61,25 @@ fn a_stranded_agent_is_named_on_every_target_and_joined_by_its_own_retry_join() 
 }
 
 #[test]
+#[ignore = "waits for two checks of the file, 12 s apart: make test-system"]
+fn a_drop_in_that_is_purged_twice_warns() {
+    lab(&["consul"], |lab| {
+        let site = Site::plain(lab);
+        let _servers = site.servers(&OLD[..1]);
+        let _agent = site.client(&format!("retry_join = [{:?}]", OLD[0]));
+        site.configure("");
+        let rejoin = Rejoin::start(lab);
+        site.await_drop_in(&OLD[..1]);
+        for _ in 0..2 {
+            assert_eq!(rejoin.warning("file_keeps_vanishing"), None);
+            lab.remove(DROP_IN);
+            site.await_drop_in(&OLD[..1]);
+        }
+        rejoin.await_health(200, "consul_agent: joined\nwarning file_keeps_vanishing: ");
+    });
+}
+
+#[test]
 fn mistakes_in_the_section_are_named() {
     lab(&[], |lab| {
         for (section, words) in [
@@ -69,7 +88,7 @@ fn mistakes_in_the_section_are_named() {
             ("fallback = ['exec=']", "needs a program"),
             ("file = 'join.conf'", ".hcl or .json"),
             ("datacenters = ['dc2']", "only its own datacenter"),
-            ("[consul]\naddress = '192.0.2.1'", "this host's own agent"),
+            ("[consul]\naddress = '192.0.2.1'", "needs the Consul agent on this host"),
         ] {
             lab.configure(&format!("[consul_agent]\n{section}"));
             let refusal = lab.rejoin(&["validate"]).expect_code(2).says(words);

@@ -115,7 +115,7 @@ fn a_key_on_the_curve_p_521_is_named_as_the_cause() {
             -subj /CN=client -CA ca.crt -CAkey ca.key -keyout client.key -out client.crt");
         let says_the_curve = || {
             let output = lab.rejoin(&["once"]).says("P-521");
-            assert_lacks(&output.stdout, "does not go with");
+            assert_lacks(&output.stdout, "does not match the key");
         };
         says_the_curve();
         // Consul's and Nomad's own tools write a key in this older form.

@@ -47,10 +47,14 @@ on_fleets!(another_ca: #[ignore = "starts a whole fleet: make test-system"] mutu
 fn another_ca(fleet: &Fleet) {
     let _servers = fleet.servers(SERVER, "");
     certify_by_another_ca(fleet);
-    expect_tls_failure(fleet, "not_joined", &["the servers refuse our certificate"]);
+    expect_tls_failure(fleet, "not_joined", &["the servers refuse this host's certificate"]);
 
     fleet.lab.write("client-ca.crt", fleet.lab.read("other.crt"));
-    expect_tls_failure(fleet, "not_joined", &["the servers' certificate is from another CA"]);
+    expect_tls_failure(
+        fleet,
+        "not_joined",
+        &["the servers' certificate is from a CA that this host does not trust"],
+    );
 }
 
 slowly_on_fleets!(a_bad_certificate_of_ours: mutual_tls, locked);
@@ -63,7 +67,7 @@ fn a_bad_certificate_of_ours(fleet: &Fleet) {
     // With these three, rejoin's own call to the client fails as well.
     lab.make_ca("other");
     lab.make_nomad_cert("client", "other", "client.global", VALID);
-    expect_tls_failure(fleet, "unknown", &["the servers refuse our certificate"]);
+    expect_tls_failure(fleet, "unknown", &["the servers refuse this host's certificate"]);
     lab.make_nomad_cert("client", "ca", "client.global", 7..90);
     expect_tls_failure(fleet, "unknown", &["is not valid until", &day(fleet, 7)]);
     lab.make_nomad_cert("client", "ca", "client.global", -90..-7);

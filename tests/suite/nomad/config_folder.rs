@@ -124,7 +124,7 @@ fn an_old_copy_of_the_drop_in_is_a_warning_until_it_is_deleted() {
         let cluster = Cluster::joined(lab, "");
         lab.write("nomad.d/00-rejoin.old.hcl", lab.read(DROP_IN));
         await_warning(&cluster.rejoin, "drop_in_not_in_force", "00-rejoin.old.hcl");
-        lab.rejoin(&["doctor"]).says("00-rejoin.old.hcl, an old copy");
+        lab.rejoin(&["doctor"]).says("00-rejoin.old.hcl is an old copy");
         lab.remove("nomad.d/00-rejoin.old.hcl");
         await_no_warning(&cluster.rejoin, "drop_in_not_in_force");
     });
@@ -161,7 +161,7 @@ fn a_stale_list_with_a_limit_is_a_warning_before_the_client_exits() {
         rejoin.await_health(200, "nomad: joined");
         await_warning(&rejoin, "agent_will_exit", "join.hcl");
         lab.remove("nomad.d/join.hcl");
-        await_warning(&rejoin, "agent_will_exit", "that it started with");
+        await_warning(&rejoin, "agent_will_exit", "that the client started with");
         drop(client);
         let _client = nomad.client();
         await_no_warning(&rejoin, "agent_will_exit");

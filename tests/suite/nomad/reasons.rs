@@ -46,7 +46,7 @@ fn a_client_in_the_wrong_region_is_told_so_and_gets_no_push() {
         let _server = nomad.server("127.0.0.2");
         rejoin.await_health(503, "nomad: not_joined wrong_region: ");
         rejoin
-            .await_problem("wrong_region", r#"region "west", and the servers know only "global""#);
+            .await_problem("wrong_region", r#"region "west", but the servers know only "global""#);
         lab.await_drop_in(&["127.0.0.2"]);
         assert_eq!(nomad.pushes(), 0);
     });

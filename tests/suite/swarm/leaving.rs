@@ -52,7 +52,7 @@ fn a_re_created_swarm_is_reported_and_repaired_only_with_allow_leave() {
         let id = worker.id();
         manager.leave();
         manager.init();
-        rejoin.await_problem("wrong_cluster", "another swarm than the published one");
+        rejoin.await_problem("wrong_cluster", "is not in the published swarm");
         assert_eq!(rejoin.get("/health").code, 503);
         await_hint(&rejoin, "allow_leave");
         holds_for(PAST_DEAD_AFTER, "it does not leave", || {

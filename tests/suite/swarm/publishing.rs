@@ -55,8 +55,8 @@ fn managers_come_and_go_without_restarts_or_fights() {
 fn publishing_over_a_unix_socket_is_refused() {
     lab(&[], |lab| {
         lab.configure("[consul]\naddress = 'unix:///run/consul.sock'\n[swarm]\npublish = true");
-        lab.rejoin(&["validate"])
-            .expect_code(2)
-            .says(":5: swarm.publish: publishing cannot reach Consul with a unix socket");
+        lab.rejoin(&["validate"]).expect_code(2).says(
+            ":5: swarm.publish: publish does not work when Consul is used with a unix socket",
+        );
     });
 }

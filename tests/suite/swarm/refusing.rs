@@ -18,9 +18,9 @@ fn a_host_with_raft_data_never_inits() {
         let rejoin = host.rejoin(BOOTSTRAP);
         holds_for(20, "it stays out", || host.state() == "inactive" && owner(&consul).is_empty());
         assert!(lab.exists("h1/data/swarm/raft/wal-v3-encrypted"));
-        rejoin.await_problem("node_down", "holds a manager's data");
+        rejoin.await_problem("node_down", "has a manager's data");
 
-        await_hint(&rejoin, "move the swarm folder out of Docker's data and restart Docker");
+        await_hint(&rejoin, "move the swarm folder out of Docker's data folder and restart Docker");
         lab.sh("mv h1/data/swarm h1/saved");
         host.restart_docker();
         await_joined(&rejoin);

@@ -46,7 +46,9 @@ impl Api {
             match json::parse::<String>(&reply.body).map(|text| (text.is_empty(), text.parse())) {
                 Ok((true, _)) => Contact::Leaderless,
                 Ok((_, Ok(leader))) => Contact::Leader(leader),
-                _ => Contact::AgentDown(self.consul.bad_reply("the leader is not an address")),
+                _ => Contact::AgentDown(
+                    self.consul.bad_reply("the leader in the reply is not a valid address"),
+                ),
             }
         } else if reply::is_stranded(reply.status, &page) {
             Contact::Stranded(self.consul.refusal(reply.status, &page))

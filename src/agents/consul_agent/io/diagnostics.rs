@@ -29,7 +29,7 @@ pub fn fallback(
     let dead_ends = some_of(probes.iter().filter(is_dead_end));
     let finding = if !dead_ends.is_empty() {
         Finding::warning(
-            format!("no server of this datacenter is at {dead_ends}"),
+            format!("no server of this datacenter was found at {dead_ends}"),
             "Correct [consul_agent] fallback, the agent's retry_join, or their DNS records.",
         )
     } else if is_named && probes.is_empty() {
@@ -39,13 +39,14 @@ pub fn fallback(
         let named = search.candidates.iter().filter(|one| one.source == Source::Config);
         Finding::Ok(format!("answers from {}", some_of(named.map(|one| &one.gossip))))
     } else if has_commands {
-        Finding::Ok("an exec= entry, which runs only when no server answers".into())
+        Finding::Ok("it has an exec= entry, which runs only when no server answers".into())
     } else if may_restart && info.is_some_and(|info| info.has_auto_join) {
-        Finding::Ok("cloud auto-join, after a restart".into())
+        Finding::Ok("the agent uses cloud auto-join after rejoin restarts it".into())
     } else {
         Finding::warning(
-            "nothing would find the servers if all of them were replaced",
-            "Put a DNS name in [consul_agent] fallback. With cloud auto-join, set restart.",
+            "if all the servers are replaced, the agent cannot find the new ones",
+            "Put a DNS name in [consul_agent] fallback. If the agent uses cloud \
+             auto-join, set [consul_agent] restart.",
         )
     };
     Diagnostic::new("fallback", &[], finding)

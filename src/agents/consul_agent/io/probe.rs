@@ -23,7 +23,7 @@ pub async fn search(search: &Search, tls: &TlsSettings) -> Vec<Probe> {
     let each = search.candidates.iter().map(|candidate| async move {
         let addresses = resolve(&candidate.gossip).await;
         if addresses.is_empty() {
-            let result = ProbeResult::Silent("the name has no address".into());
+            let result = ProbeResult::Silent("the name does not resolve to an address".into());
             return vec![Probe { candidate: candidate.clone(), result }];
         }
         let resolved = addresses.into_iter().take(MAX_ADDRESSES_PER_NAME);

@@ -76,7 +76,7 @@ impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = match &self.result {
             ProbeResult::Ready(_) => "has a leader",
-            ProbeResult::PortOpen => "is open",
+            ProbeResult::PortOpen => "its port is open",
             ProbeResult::Leaderless => "has no leader",
             ProbeResult::OtherDatacenter => "is in another datacenter",
             ProbeResult::Silent(why) => why,
@@ -111,8 +111,10 @@ pub fn eligible(probes: &[Probe], knows_no_server: bool) -> Result<Vec<&Candidat
     leaders.dedup();
     if leaders.len() > 1 {
         let message = format!("the servers found have several leaders: {}", some_of(leaders));
-        return Err(Problem::new(Reason::SeveralClusters, message)
-            .hint("Stop the stray servers, or take them out of fallback and retry_join."));
+        return Err(Problem::new(Reason::SeveralClusters, message).hint(
+            "Stop the servers that do not belong to your cluster, or remove them from \
+             fallback and retry_join.",
+        ));
     }
     let ready = leaders.first().map_or(Vec::new(), |&one| with(ProbeResult::Ready(one.clone())));
     let (leaderless, open) = (with(ProbeResult::Leaderless), with(ProbeResult::PortOpen));
@@ -136,7 +138,7 @@ pub fn eligible(probes: &[Probe], knows_no_server: bool) -> Result<Vec<&Candidat
 }
 
 fn nothing_found(probes: &[Probe]) -> Problem {
-    let hint = "Start Consul's servers, or name the new ones in [consul_agent] fallback.";
+    let hint = "Start Consul's servers, or add the new ones to [consul_agent] fallback.";
     let foreign = probes.iter().filter(|probe| probe.result == ProbeResult::OtherDatacenter);
     let foreign = some_of(foreign.map(|probe| &probe.candidate.gossip));
     if !foreign.is_empty() {

@@ -154,7 +154,7 @@ impl ConsulAgentReconciler {
                 return Verdict::pending(Problem::new(Reason::AgentUnreachable, message));
             }
             Some(Contact::Leaderless) => {
-                Problem::new(Reason::NoLeader, "the agent's server knows no leader")
+                Problem::new(Reason::NoLeader, "the agent's server has no leader")
                     .hint(NO_LEADER_HINT)
             }
             Some(Contact::Stranded(why) | Contact::Unanswered(why) | Contact::AgentDown(why)) => {
@@ -172,16 +172,21 @@ impl ConsulAgentReconciler {
         let is_denied = self.agent.read_error().is_some_and(|it| it.reason == Reason::AgentDenied);
         let cannot_join = is_denied || info.is_some_and(|info| info.needs_recovery_token);
         let token = cannot_join.then(|| {
-            let message = "ACLs would refuse a join once the agent has lost its servers";
+            let message =
+                "if the agent loses its servers, ACLs will not let rejoin join it to new ones";
             Warning::new(WarningReason::CannotPush, message).hint(super::RECOVERY_TOKEN_HINT)
         });
         let retry_max = info.filter(|info| info.has_retry_max).map(|_| {
-            let message = "the agent exits if retry_max rounds of retry_join fail at its start";
+            let message = "retry_max is set, so the agent exits if retry_join fails that many \
+                      times at startup";
             Warning::new(WarningReason::AgentWillExit, message)
                 .hint("Remove retry_max from the Consul agent's config.")
         });
         let restart = self.missing_restart.as_ref().map(|program| {
-            Warning::new(WarningReason::CannotRestart, format!("{program} is not a program"))
+            Warning::new(
+                WarningReason::CannotRestart,
+                format!("the restart program {program} is missing or not executable"),
+            )
         });
         [token, retry_max, restart].into_iter().flatten().collect()
     }
@@ -244,7 +249,9 @@ impl Reconciler for ConsulAgentReconciler {
         let mut verdict = self.proof(clock);
         if self.agent.is_server() {
             let problem = Problem::new(Reason::NotAClient, "the Consul agent is a server");
-            verdict.problems.push(problem.hint("Remove [consul_agent] on a server."));
+            verdict
+                .problems
+                .push(problem.hint("Remove [consul_agent] from rejoin's config on this host."));
         } else {
             verdict.problems.extend(self.drop_in.problem().cloned());
             verdict.problems.extend(self.restart.problems());

@@ -120,9 +120,12 @@ impl Restart {
         if self.was_restarted || agent.members() <= 1 {
             None
         } else if rescue.is_denied_a_known_server() {
-            Some("ACLs block the join, and the agent runs retry_join only at start")
+            Some(
+                "ACLs do not let rejoin join the agent, and the agent runs retry_join only at \
+                 startup",
+            )
         } else if rescue.found_nothing() && agent.info().is_some_and(|info| info.has_auto_join) {
-            Some("only cloud auto-join can find the servers, and the agent runs it only at start")
+            Some("only cloud auto-join can find the servers, and the agent runs it only at startup")
         } else {
             None
         }

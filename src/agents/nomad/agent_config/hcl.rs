@@ -42,6 +42,6 @@ fn value(lexer: &mut Lexer, first: Token, depth: usize) -> Result<Value, String>
             items(lexer, &Token::Symbol('}'), lexer.deeper(depth)?).map(Value::Object)
         }
         Token::Symbol('[') => lexer.list(lexer.deeper(depth)?, value).map(Value::List),
-        _ => Err(lexer.error("lacks a value, or the quotes around one")),
+        _ => Err(lexer.error("has no value, or a value without quotes")),
     }
 }

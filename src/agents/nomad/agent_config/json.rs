@@ -33,7 +33,7 @@ fn value(lexer: &mut Lexer, first: Token, depth: usize) -> Result<Value, String>
         Token::Word(text) | Token::Text(text) => Ok(Value::Scalar(text)),
         Token::Symbol('{') => object(lexer, lexer.deeper(depth)?).map(Value::Object),
         Token::Symbol('[') => lexer.list(lexer.deeper(depth)?, value).map(Value::List),
-        _ => Err(lexer.error("lacks a value")),
+        _ => Err(lexer.error("has no value")),
     }
 }
 

@@ -101,7 +101,7 @@ impl<'a> Lexer<'a> {
         let (mut bytes, mut braces) = (Vec::new(), 0_usize);
         loop {
             let next = self.take().filter(|c| *c != '\n' || braces > 0);
-            let c = next.ok_or_else(|| self.error("is past a string that is not closed"))?;
+            let c = next.ok_or_else(|| self.error("comes after a string that is not closed"))?;
             match c {
                 '"' if braces == 0 => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
                 '\\' if braces == 0 => {

@@ -138,12 +138,12 @@ impl Api {
         match self.calls.call(call.without_deadline()).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) if reply.status == 400 => {
-                Err(refused("it could not ping the servers that we pushed".into())
+                Err(refused("it could not ping the servers that rejoin gave it".into())
                     .detail(reply.excerpt()))
             }
             Ok(reply) => Err((self.denial(&reply, "agent:write"))
                 .unwrap_or_else(|| self.unexpected(Reason::ReloadFailed, &reply))),
-            Err(error) => Err(refused(format!("the push failed: {error}"))),
+            Err(error) => Err(refused(format!("could not give it the server list: {error}"))),
         }
     }
 
@@ -235,7 +235,7 @@ impl Api {
         let what = match reply.status.as_u16() {
             400 if reply.excerpt().contains("HTTPS") => "it needs https:// and ca_file".to_owned(),
             429 => "it has too many connections from this host (HTTP 429)".to_owned(),
-            status => format!("the reply is not what was asked for (HTTP {status})"),
+            status => format!("unexpected reply (HTTP {status})"),
         };
         let problem = self.problem(reason, what);
         if reply.status.is_success() { problem } else { problem.detail(reply.excerpt()) }

@@ -21,7 +21,7 @@ pub fn ports(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
 
 pub fn agent(client: &ClientMonitor) -> [Diagnostic; 2] {
     let answers = client.has_servers() || client.has_no_servers();
-    let token = client.info().map(|_| "the client shows us its state".to_owned());
+    let token = client.info().map(|_| "rejoin may read the client's state".to_owned());
     [
         Diagnostic::new(
             "agent",
@@ -47,10 +47,11 @@ pub async fn static_servers(config: Option<&JoinConfig>) -> Diagnostic {
     }));
     let dead: Vec<&String> = dead.await.into_iter().flatten().collect();
     link(match dead.is_empty() {
-        true => Finding::Ok("it holds no dead address".into()),
+        true => Finding::Ok("it has no dead address".into()),
         false => Finding::warning(
-            format!("it holds dead addresses: {}", some_of(dead)),
-            "Remove client.servers from the client's config: it slows every start and rescue.",
+            format!("it has dead addresses: {}", some_of(dead)),
+            "Remove client.servers from the client's config. Dead addresses there slow \
+             down every start and recovery.",
         ),
     })
 }
@@ -60,7 +61,9 @@ pub fn region(client: &ClientMonitor, results: &[(Candidate, ProbeResult)]) -> D
     let was_asked = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready(_)));
     let finding = match (servers::wrong_region(results, own), own) {
         (Some(problem), _) => Finding::Failed(problem),
-        (None, Some(own)) if was_asked => Finding::Ok(format!("the servers know {own:?}")),
+        (None, Some(own)) if was_asked => {
+            Finding::Ok(format!("the servers know the region {own:?}"))
+        }
         _ => Finding::Skipped,
     };
     Diagnostic::new("region", &[WrongRegion], finding)
@@ -73,7 +76,7 @@ pub fn tls(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
     Diagnostic::new(
         "tls",
         &[TlsFailed],
-        (!fine.is_empty()).then(|| format!("no fault with {fine}")),
+        (!fine.is_empty()).then(|| format!("no TLS problem with {fine}")),
     )
 }
 
@@ -93,7 +96,7 @@ pub fn heartbeat(client: &ClientMonitor) -> Diagnostic {
     const REASONS: &[Reason] = &[RestartNeeded, ReloadFailed, NeverRegistered, HeartbeatStale];
     let seen = client.heartbeat().map(|beat| {
         let (age, ttl) = (beat.age_when_seen.as_secs_f32(), beat.ttl.as_secs_f32());
-        format!("{age:.1} s ago, of {ttl:.1} s allowed")
+        format!("{age:.1} s ago, with a TTL of {ttl:.1} s")
     });
     Diagnostic::new("heartbeat", REASONS, seen)
 }

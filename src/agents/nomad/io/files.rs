@@ -85,7 +85,8 @@ impl JoinFiles {
     ) -> (Vec<FileChange>, Diagnostic) {
         let other_files = self.other_files();
         if self.is_unwanted(&other_files) {
-            let finding = Finding::Ok("none is written on a host that is only a server".into());
+            let finding =
+                Finding::Ok("no file is written, because this host is only a server".into());
             return (Vec::new(), Diagnostic::new("file", &[], finding));
         }
         let drop_in = self.render(wanted, &other_files);

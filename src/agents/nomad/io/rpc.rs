@@ -68,7 +68,7 @@ pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake
     let settings = tls.clone();
     if off_thread(move || settings.is_from_another_ca(&chain)).await {
         return refused(Refusal::ServerCertificate(
-            "is from another CA than the one that this host trusts".into(),
+            "is from a CA that this host does not trust".into(),
         ));
     }
     match alert {

@@ -144,12 +144,12 @@ impl fmt::Display for Event {
             }
             Self::SelfRead(AgentSelf::Read(info)) => write!(
                 f,
-                "the last heartbeat was {:.1?} ago, of {:.1?} allowed; its servers are [{}]",
+                "the last heartbeat was {:.1?} ago, with a TTL of {:.1?}; its servers are [{}]",
                 info.heartbeat_age,
                 info.heartbeat_ttl,
                 some_of(&info.known_servers)
             ),
-            Self::SelfRead(AgentSelf::Blocked) => f.write_str("no server can check our token"),
+            Self::SelfRead(AgentSelf::Blocked) => f.write_str("no server can check rejoin's token"),
             Self::KnownProbed { silent: None } => f.write_str("one answers"),
             Self::KnownProbed { silent: Some(servers) } => {
                 write!(f, "no answer from {}", some_of(servers))

@@ -103,7 +103,7 @@ pub enum ClientState<'a> {
 impl ClientState<'_> {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Pending => "about to be asked",
+            Self::Pending => "not checked yet",
             Self::Joined => "joined",
             Self::Stranded => "stranded",
             Self::Absent(_) => "absent",

@@ -300,7 +300,10 @@ impl Clusters {
             |message: String, hint| Some(Problem::new(Reason::WrongCluster, message).hint(hint));
         if self.is_client_astray() {
             problem(
-                format!("the client heartbeats to {joined}, which is not of its own cluster"),
+                format!(
+                    "the client sends heartbeats to {joined}, which is not in the client's own \
+                     cluster"
+                ),
                 FORGET_HINT,
             )
         } else if self.elsewhere.is_empty() {
@@ -308,14 +311,16 @@ impl Clusters {
         } else if client.is_own_only_server {
             problem(
                 format!(
-                    "the client has joined its own one-node server, and not the cluster of {listed}"
+                    "the client has joined its own one-node server instead of the cluster of \
+                     {listed}"
                 ),
                 "Remove the server block from this host's Nomad config, empty its data_dir, and restart it.",
             )
         } else {
             problem(
                 format!(
-                    "the client heartbeats to {joined}, and the cluster that Consul lists is that of {listed}"
+                    "the client sends heartbeats to {joined}, but Consul lists another cluster: \
+                     {listed}"
                 ),
                 "Correct service and tags, or remove the other cluster's servers from the client's config and restart it.",
             )

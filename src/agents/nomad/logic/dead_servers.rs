@@ -178,7 +178,8 @@ impl DeadServers {
             Closing::TurnedOff | Closing::Possible => self.close_error.as_ref()?,
         };
         let message = format!(
-            "a server that goes silent may cost this node its allocations, because rejoin cannot close connections: {why}"
+            "rejoin cannot close connections, so this node may lose its allocations if a \
+             server stops answering: {why}"
         );
         Some(Warning::new(WarningReason::SlowRescue, message))
     }

@@ -165,14 +165,15 @@ impl Diagnosis {
         };
         Some(match intro_token {
             Some(file) => Cause::Lasting(rejected(
-                "the servers refuse this node, whose introduction token in intro_token.jwt may be expired or from before a wipe",
+                "the servers refuse this node; its introduction token in intro_token.jwt may \
+                 be expired, or from before the servers' state was wiped",
                 &format!(
                     "Delete {} and restart the client. If the servers require a token, put a new one there.",
                     file.display()
                 ),
             )),
             None if client.heartbeat().is_some() => Cause::Forgotten(rejected(
-                "the servers no longer know this node, as after their state was wiped",
+                "the servers no longer know this node; their state may have been wiped",
                 "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
             )),
             None => Cause::Lasting(rejected(
@@ -185,7 +186,7 @@ impl Diagnosis {
 
 fn explain(words: &str) -> Option<Problem> {
     let problem = if words.contains("secret ID does not match") {
-        Problem::new(Reason::NodeRejected, "the servers know this node's ID with another secret")
+        Problem::new(Reason::NodeRejected, "the servers have another secret for this node's ID")
             .hint("Restore secret-id in the client's state folder, or delete client-id there to join as a new node. Then restart it.")
     } else if words.contains("No path to region") {
         Problem::new(Reason::WrongRegion, "the client's servers have no path to its region")
@@ -195,7 +196,10 @@ fn explain(words: &str) -> Option<Problem> {
         let start = words.find("x509: ").or(words.find("tls: "))?;
         // What follows holds the present time.
         let fault = words.split_at(start).1.split(": current time").next()?.lines().next()?;
-        Problem::new(Reason::TlsFailed, format!("the client's TLS with its servers fails: {fault}"))
+        Problem::new(
+            Reason::TlsFailed,
+            format!("TLS between the client and its servers fails: {fault}"),
+        )
     };
     Some(problem.detail(words))
 }

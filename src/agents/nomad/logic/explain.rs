@@ -56,7 +56,7 @@ impl Evidence<'_> {
         problems.extend(info.and_then(|client| self.node.duplicate(client)));
         problems.extend(self.misadvertised.map(advertises_own_address));
         if self.are_servers_silent {
-            let message = "none of the client's servers answers, and its next heartbeat will fail";
+            let message = "none of the client's servers answers, so its next heartbeat will fail";
             problems.push(Problem::new(Reason::ServersUnreachable, message));
             problems.extend(self.rescue.push_error().cloned());
         }
@@ -66,8 +66,8 @@ impl Evidence<'_> {
     fn why_absent(&self, problem: &Problem) -> Problem {
         match self.diagnosis.start_error().filter(|_| problem.reason == Reason::AgentUnreachable) {
             Some(words) => {
-                Problem::new(problem.reason, format!("Nomad exited at its start: {words}"))
-                    .hint("Mend what Nomad names, and start it again.")
+                Problem::new(problem.reason, format!("Nomad exited at startup: {words}"))
+                    .hint("Fix the error that Nomad reports, and start it again.")
                     .detail(&problem.message)
             }
             None => problem.clone(),
@@ -146,8 +146,12 @@ impl Evidence<'_> {
             servers::refusal(results).map(|why| why.problem(self.own_certificate_fault()));
         let host = &self.outlook.host;
         let out_of_date = || host.certificate.as_ref()?.why_out_of_date(host.at?);
-        let own =
-            || Some(Problem::new(Reason::TlsFailed, format!("our certificate {}", out_of_date()?)));
+        let own = || {
+            Some(Problem::new(
+                Reason::TlsFailed,
+                format!("this host's certificate {}", out_of_date()?),
+            ))
+        };
         refused.filter(|problem| problem.reason == Reason::TlsFailed).or_else(own)
     }
 
@@ -158,7 +162,7 @@ impl Evidence<'_> {
         let message = if self.client.has_no_servers() {
             "the client has had no server since it started"
         } else if self.client.is_blocked(clock) {
-            "the client has servers, but none has accepted it or our token"
+            "the client has servers, but none has accepted the client or rejoin's token"
         } else {
             "the client has servers, but has not registered since it started"
         };

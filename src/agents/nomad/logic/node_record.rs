@@ -129,8 +129,14 @@ impl NodeMonitor {
 
     pub fn warnings(&self, client: Option<&ClientInfo>) -> impl Iterator<Item = Warning> {
         let cannot_push = self.token_flaw.map(|flaw| match flaw {
-            TokenFlaw::LacksWrite => "the Nomad token lacks agent:write, so rejoin could not rescue the client",
-            TokenFlaw::HasRole => "the Nomad token has a role, and a client refuses such a token once it has lost its servers",
+            TokenFlaw::LacksWrite => {
+                "the Nomad token lacks agent:write, so rejoin cannot give the client new \
+                 servers"
+            }
+            TokenFlaw::HasRole => {
+                "the Nomad token uses a role, and a client that has lost its servers refuses \
+                 such a token"
+            }
         });
         let not_schedulable = match client.and_then(|client| self.record_of(client)) {
             Some(record) if record.is_draining => Some("the node is draining"),

@@ -88,10 +88,12 @@ impl OtherFiles {
         let is_limited = |join: &JoinConfig| join.retry_max > 0 && !join.retry_join.is_empty();
         let limit = match &self.limit_in {
             Some(file) => format!("the retry_max in {file}"),
-            None if loaded.is_some_and(is_limited) => "the retry_max that it started with".into(),
+            None if loaded.is_some_and(is_limited) => {
+                "the retry_max that the client started with".into()
+            }
             None => return None,
         };
-        let message = format!("{limit} ends the client if no retry_join entry answers");
+        let message = format!("{limit} makes the client exit if no retry_join entry answers");
         Some(Warning::new(WarningReason::AgentWillExit, message))
     }
 
@@ -106,32 +108,39 @@ impl OtherFiles {
             (Role::OnlyAServer, _) => warning(format!(
                 "{file} is not written, because Nomad's files enable only a server"
             ))
-            .hint("Enable the client in its files, or add them to [nomad] agent_config."),
+            .hint(
+                "Enable the client in Nomad's config. If another file enables it, add that \
+                 file to [nomad] agent_config.",
+            ),
             (Role::ClientWithoutDropIn, _) if loaded.is_none_or(is_missed) => {
-                warning(format!("the folder {folder} is not loaded, going by agent_config"))
-                    .hint("Name that folder in Nomad's -config, and in [nomad] agent_config.")
+                warning(format!("the folder {folder} is not loaded, according to agent_config"))
+                    .hint("Add that folder to Nomad's -config, and to [nomad] agent_config.")
             }
             // This comes before a list of the operator's, which may be all that the client has.
             _ if loaded.is_some_and(is_missed) => warning(format!(
-                "the client did not load {file}: the folder {folder} is not loaded, \
-                 or the file came after the client's start"
+                "the client did not load {file}: the folder {folder} is not loaded, or the \
+                 file was written after the client started"
             ))
             .hint(
-                "Check that its -config names that folder. If so, its next start loads the file.",
+                "Check that Nomad's -config includes that folder. If it does, the client \
+                 loads the file at its next start.",
             ),
-            (_, Some(other)) if self.is_stale_copy => {
-                warning(format!("{other}, an old copy of the drop-in, shadows ours"))
-                    .hint("Delete it, or give it a name that does not end in .hcl or .json.")
-            }
+            (_, Some(other)) if self.is_stale_copy => warning(format!(
+                "{other} is an old copy of the drop-in, and overrides the current one"
+            ))
+            .hint("Delete it, or give it a name that does not end in .hcl or .json."),
             (_, Some(other)) => {
-                warning(format!("a retry_join or retry_max in {other} shadows ours"))
+                warning(format!("a retry_join or retry_max in {other} overrides rejoin's drop-in"))
             }
-            (_, None) if loaded.is_some_and(|join| !join.has_exec_entry) => {
-                warning("when the client started, another of its files shadowed ours".into()).hint(
-                    "If that is mended, restart the client. If not, list each of its -config paths \
-                     in [nomad] agent_config.",
-                )
-            }
+            (_, None) if loaded.is_some_and(|join| !join.has_exec_entry) => warning(
+                "when the client started, another of its config files overrode rejoin's \
+                 drop-in"
+                    .into(),
+            )
+            .hint(
+                "If you have fixed that, restart the client. If not, list each of its -config \
+                 paths in [nomad] agent_config.",
+            ),
             (_, None) => return None,
         })
     }

@@ -122,10 +122,11 @@ impl Refusal {
         match (self, own_fault) {
             (Self::ConnectionLimit, _) => Problem::new(
                 Reason::NodeRejected,
-                "the servers close each new connection from this host, as they do at their connection limit",
+                "the servers close each new connection from this host; they may have reached \
+                 their connection limit",
             )
             .hint("Raise limits.rpc_max_conns_per_client on the servers, if many clients share one address."),
-            (Self::NoTls, _) => tls("this host uses TLS, and the servers' RPC port does not".into())
+            (Self::NoTls, _) => tls("this host uses TLS, but the servers' RPC port does not".into())
                 .hint("Give the servers and the client the same tls { rpc } setting."),
             (Self::ServerCertificate(why), _) => tls(format!("the servers' certificate {why}"))
                 .hint("Replace the servers' certificate, or correct this host's ca_file, region or clock."),
@@ -135,7 +136,7 @@ impl Refusal {
  Some(fault) => fault,
  None => "may be from another CA".into(),
 };
-tls(format!("the servers refuse our certificate, which {fault}"))
+                tls(format!("the servers refuse this host's certificate, which {fault}"))
                 .hint("Give this host a valid client certificate from the servers' CA, for its region.")
             }
         }

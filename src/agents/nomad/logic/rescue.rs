@@ -93,7 +93,7 @@ impl Phase {
 impl Rescue {
     pub fn begin(&mut self, splay: Duration, clock: &mut Clock) {
         if !self.is_under_way() {
-            tracing::debug!("the rescue begins, with a splay of up to {splay:.1?}");
+            tracing::debug!("the rescue begins, with a random delay of up to {splay:.1?}");
             self.phase = Phase::Searching(Progress::default());
             self.probe_again(splay, clock);
         }

@@ -85,7 +85,8 @@ impl Restart {
         self.need =
             self.why_needed(situation, clock).map(|need| match situation.last_did_not_help {
                 true => need.hint(
-                    "A restart has not helped, so rejoin runs no other. Look at the client's log.",
+                    "A restart did not help, so rejoin will not restart the client again. Look \
+                     at the client's log.",
                 ),
                 false => need,
             });
@@ -141,7 +142,12 @@ impl Restart {
         let mut lasted =
             |since: Option<Instant>, span| since.is_some_and(|at| clock.reached(at + span));
         let need = |message: &str| Some(Problem::new(Reason::RestartNeeded, message));
-        let blocked = |why: &str| need(&format!("ACLs block the push, and the exec= entry {why}"));
+        let blocked = |why: &str| {
+            need(&format!(
+                "ACLs do not let rejoin give the client new servers, and the drop-in's exec= \
+                 entry {why}"
+            ))
+        };
         // A client that has not heartbeated since it started has just tried what a restart would.
         let has_heartbeated = client.heartbeat().is_some() || client.info().is_none();
         if situation.has_lasting_cause {
@@ -150,15 +156,15 @@ impl Restart {
             need("the client reaches a leader, but its heartbeats have failed for two minutes")
         } else if !client.has_no_servers() {
             let waited = lasted(self.push_blocked_since, HEARTBEAT_TIMEOUT);
-            waited.then(|| blocked("is spent: Nomad stops reading it once it has a server"))?
+            waited.then(|| blocked("is no longer read, because the client has had a server"))?
         } else if ips(rescue.eligible()).is_empty() {
             let waited = lasted(self.push_blocked_since, TOKEN_TIMEOUT);
-            waited.then(|| blocked("can name only IP addresses on port 4647"))?
+            waited.then(|| blocked("can list only IP addresses on port 4647"))?
         } else if !lasted(self.push_blocked_since, EXEC_TIMEOUT) {
             None
         } else if let Some(file) = files.shadowed_by() {
             let hint = format!("Correct or remove retry_join in {file}, then restart the client.");
-            blocked(&format!("is shadowed by {file}")).map(|problem| problem.hint(hint))
+            blocked(&format!("is overridden by {file}")).map(|problem| problem.hint(hint))
         } else {
             blocked("has no effect: the client has not loaded it, or is older than Nomad 1.7")
         }

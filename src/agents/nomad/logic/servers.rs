@@ -127,7 +127,7 @@ pub fn wrong_region(results: &[(Candidate, ProbeResult)], region: Option<&str>) 
     let own = region.filter(|_| !ready().any(|info| info.serves(region)))?;
     let served = ready().map(|info| &info.regions).min()?;
     let served = some_of(served.iter().map(|name| format!("{name:?}")));
-    let message = format!("the client is in region {own:?}, and the servers know only {served}");
+    let message = format!("the client is in region {own:?}, but the servers know only {served}");
     Some(Problem::new(Reason::WrongRegion, message))
 }
 
@@ -161,12 +161,14 @@ pub fn why_none_eligible(
     {
         vec![problem]
     } else if !others.is_empty() {
-        let message =
-            format!("no server of this client's cluster answers, and {others} belongs to another");
+        let message = format!(
+            "no server of this client's cluster answers, and {others} belongs to another cluster"
+        );
         vec![unreachable(&message).hint(FORGET_HINT)]
     } else if results.iter().any(|(_, result)| !matches!(result, ProbeResult::Silent(_))) {
         vec![unreachable(
-            "the only servers that answer fail their checks, and cannot be asked for their leader",
+            "the only servers that answer fail their health checks, and rejoin cannot ask \
+             them for their leader",
         )]
     } else {
         vec![unreachable("no server answers on its RPC port")]

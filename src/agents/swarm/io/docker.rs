@@ -82,7 +82,8 @@ impl Docker {
             let hint = "Run rejoin as root, or in the socket's group.";
             return NodeReading::Denied(Problem::new(Reason::AgentDenied, message).hint(hint));
         }
-        let hint = "Check that dockerd runs, and that [swarm] socket is its socket.";
+        let hint =
+            "Check that dockerd is running, and that [swarm] socket is the path of its socket.";
         NodeReading::Unreachable(Problem::new(Reason::AgentUnreachable, message).hint(hint))
     }
 
@@ -151,7 +152,7 @@ impl Docker {
         let (Some(spec), Some(version)) =
             (entry["Spec"].as_object(), entry["Version"]["Index"].as_u64())
         else {
-            return Err("the reply is not a node".into());
+            return Err("the reply does not describe a node".into());
         };
         // An update replaces the whole spec, with its labels and its availability.
         let mut spec = spec.clone();
@@ -188,7 +189,7 @@ fn explain_refusal(message: &str, why: &str) -> Problem {
 fn explain_join(why: &str) -> Problem {
     let mentions = |words: &[&str]| words.iter().any(|record| why.contains(record));
     let problem = if mentions(&["remote CA does not match"]) {
-        Problem::new(Reason::WrongCluster, "the token is from another swarm than the managers'")
+        Problem::new(Reason::WrongCluster, "the token and the managers belong to different swarms")
     } else if mentions(&["invalid join token"]) {
         Problem::new(Reason::TokenMalformed, "Docker cannot read the token")
     } else if mentions(&["join token"]) {
@@ -197,7 +198,10 @@ fn explain_join(why: &str) -> Problem {
             "the managers refuse the token; it may have been rotated",
         )
     } else if mentions(&["rpc error", "Timeout was reached"]) {
-        Problem::new(Reason::ServersUnreachable, "a manager answers, but could not take the join")
+        Problem::new(
+            Reason::ServersUnreachable,
+            "a manager answers, but could not complete the join",
+        )
     } else {
         explain_refusal("Docker could not join", why)
     };

@@ -119,7 +119,9 @@ impl LocalNode {
             Diagnostic::new(
                 "join token",
                 &[TokenMissing, TokenMalformed, TokenRejected, JoinedAsManager],
-                token.map(|_| "its form is right, and no manager contradicts it".to_owned()),
+                token.map(|_| {
+                    "its format is valid, and no manager reports a different token".to_owned()
+                }),
             ),
             Diagnostic::new(
                 "cluster",

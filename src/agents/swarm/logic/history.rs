@@ -7,8 +7,8 @@ use super::{LocalState, ManagerData, Node};
 use crate::model::StateFormat;
 
 /// The hint for a stuck node of which [`NodeHistory::may_be_manager`] is true.
-pub const MANAGER_NEVER_LEAVES: &str = "rejoin never leaves on a host that is, was or may be a manager. \
-    Save its data, then run `docker swarm leave`.";
+pub const MANAGER_NEVER_LEAVES: &str = "This host is, was or may be a manager, so rejoin never \
+    leaves its swarm. Back up its data, then run `docker swarm leave`.";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeHistory {

@@ -54,7 +54,9 @@ pub fn passing_nodes<'a>(
 
 pub fn two_leaders(message: impl AsRef<str>) -> Problem {
     Problem::new(Reason::SeveralClusters, message).hint(
-        "Someone used --force-new-cluster while other managers lived. Keep the two sides apart, choose one, and run `docker swarm leave --force` on the managers of the other.",
+        "Someone used --force-new-cluster while other managers were running. Keep the \
+         two groups apart, choose one, and run `docker swarm leave --force` on the \
+         managers of the other.",
     )
 }
 
@@ -134,7 +136,7 @@ impl<'a> Publishers<'a> {
         } else {
             Err(Problem::new(
                 Reason::WrongCluster,
-                "the token is from another swarm than the managers'",
+                "the token and the managers belong to different swarms",
             ))
         }
     }

@@ -77,7 +77,7 @@ impl ManagerPicker {
             ProbeResult::Reached { .. } => None,
             ProbeResult::OtherCluster => Some(Problem::new(
                 Reason::WrongCluster,
-                "the listed managers are not of the published swarm",
+                "the listed managers do not belong to the published swarm",
             )),
             ProbeResult::Silent(why) => Some(
                 Problem::new(Reason::ServersUnreachable, "no listed manager answers").detail(why),

@@ -170,7 +170,7 @@ impl MembershipMonitor {
         let mut verdict = match membership {
             Membership::InOtherCluster => not_joined(
                 Reason::WrongCluster,
-                "this node is in another swarm than the published one; it may have been re-created",
+                "this node is not in the published swarm; the swarm may have been re-created",
             ),
             _ if node.state != LocalState::Active => {
                 let problem =
@@ -200,7 +200,8 @@ impl MembershipMonitor {
         verdict.problems.extend(match &self.last_probe {
             Some(ProbeResult::OtherCluster) => Some(Problem::new(
                 Reason::WrongCluster,
-                "this node's managers now serve another swarm; it was re-created",
+                "this node's managers now belong to another swarm, because the swarm was \
+                 re-created",
             )),
             Some(ProbeResult::Silent(why))
                 if membership != Membership::InOtherCluster && !node.known_managers.is_empty() =>
@@ -233,7 +234,7 @@ impl MembershipMonitor {
     /// A missing key is never taken for a removal, because Consul may have lost it.
     fn unlisted(&self, after_leave: &str, clock: &mut Clock) -> Verdict {
         let problem =
-            Problem::new(Reason::NeverRegistered, "the managers have yet to publish this node");
+            Problem::new(Reason::NeverRegistered, "the managers have not published this node yet");
         if self.unlisted_since.is_some_and(|since| clock.reached(since + PUBLISH_TIMEOUT)) {
             return Verdict::not_joined(problem.hint(format!(
                 "Look at `rejoin status` on a manager. If `docker node ls` does not list this node, run `docker swarm leave` here. {after_leave}"
@@ -253,7 +254,8 @@ impl MembershipMonitor {
 /// Released alerts know only the general reason, so it stays behind the cause.
 pub fn no_quorum(message: &str, detail: &str) -> Verdict {
     let cause = Problem::new(Reason::NoLeader, message).detail(detail).hint(
-        "Bring more than half of the managers back. If they are gone for good, run `docker swarm init --force-new-cluster` on one that is left.",
+        "Bring more than half of the managers back. If they are permanently lost, run \
+         `docker swarm init --force-new-cluster` on a remaining manager.",
     );
     let problems = vec![cause, Problem::new(Reason::ServersUnreachable, message).detail(detail)];
     Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }

@@ -251,9 +251,10 @@ impl NodeMonitor {
                 }
                 _ if self.membership.found_record().is_some_and(|record| record.pruned) => {
                     let hint = format!(
-                        "If it stays out, run `docker swarm leave --force` on it. {after_leave}"
+                        "If it does not join again, run `docker swarm leave --force` on it. \
+                         {after_leave}"
                     );
-                    let message = "the managers pruned this node while it was away";
+                    let message = "the managers pruned this node while it was down";
                     Verdict::not_joined(Problem::new(Reason::NodeRemoved, message).hint(hint))
                 }
                 (LocalState::Locked, _) => Verdict::not_joined(Problem::new(
@@ -303,12 +304,16 @@ impl NodeMonitor {
         } else if !node.is_surely_a_worker() {
             (
                 "Docker's swarm is not running, and this may be a manager",
-                "Look at dockerd's log. A leave would erase a manager's Raft data.",
+                "Look at dockerd's log. Do not run `docker swarm leave`: it erases a \
+                 manager's Raft data.",
             )
         } else if !self.history.get().started_join {
             ("Docker is stuck in a join that rejoin did not start", by_hand.as_str())
         } else if would_join {
-            ("the last join did not finish", "rejoin clears it, and tries the next manager.")
+            (
+                "the last join did not finish",
+                "rejoin cancels that join, and tries the next manager.",
+            )
         } else {
             ("the last join did not finish", by_hand.as_str())
         };
@@ -326,9 +331,12 @@ pub fn after_leave(would_join: bool) -> &'static str {
 
 fn not_joined(mut problems: Vec<Problem>, view: &ServerView) -> Verdict {
     if problems.is_empty() && view.problem.is_none() {
-        let problem = Problem::new(Reason::NeverRegistered, "this host has yet to join the swarm");
-        problems
-            .push(problem.hint("Check that the daemon runs, and is not paused or only observing."));
+        let problem =
+            Problem::new(Reason::NeverRegistered, "this host has not joined the swarm yet");
+        problems.push(problem.hint(
+            "Check that the rejoin daemon is running, is not paused, and does not have \
+             observe_only set.",
+        ));
     }
     Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }
 }

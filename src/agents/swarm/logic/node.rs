@@ -139,8 +139,9 @@ impl Node {
             ManagerData::None => None,
             ManagerData::Present => {
                 let message =
-                    "Docker is in no swarm, but holds a manager's data that a join could erase";
-                let hint = "Finish restoring that swarm, or move the swarm folder out of Docker's data and restart Docker.";
+                    "Docker is not in a swarm, but has a manager's data that a join could erase";
+                let hint = "Finish restoring that swarm, or move the swarm folder out of \
+                            Docker's data folder and restart Docker.";
                 Some(Problem::new(Reason::NodeDown, message).hint(hint))
             }
             ManagerData::Unknown => Some(self.unseen_data_folder()),

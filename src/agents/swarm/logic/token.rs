@@ -27,8 +27,7 @@ impl JoinToken {
                 Ok(Self { secret: Secret::new(text), ca: ca.to_owned() })
             }
             _ => {
-                let message =
-                    format!("{source} holds something other than a token of the form SWMTKN-1-...");
+                let message = format!("{source} does not contain a token of the form SWMTKN-1-...");
                 Err(Problem::new(Reason::TokenMalformed, message))
             }
         }

@@ -86,7 +86,8 @@ impl ManagerExecutor {
 }
 
 fn cannot_list(why: String) -> Problem {
-    Problem::new(Reason::ServersUnreachable, "this manager cannot list its swarm").detail(why)
+    Problem::new(Reason::ServersUnreachable, "this manager cannot list the nodes of its swarm")
+        .detail(why)
 }
 
 fn node_changed(what: &str, node: &str, outcome: Result<(), String>) -> Event {

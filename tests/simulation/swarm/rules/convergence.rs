@@ -70,7 +70,8 @@ impl World {
         let mut managers = self.hosts_that_are_on().filter(|it| *it < self.setup.first_worker);
         let is_orphaned =
             self.dockers.swarms[owner].quorum.is_empty() || self.published_owner().is_none();
-        let waits = |host: HostId| self.hosts[host].hints_at("never takes the name by itself");
+        let waits =
+            |host: HostId| self.hosts[host].hints_at("will not take the name automatically");
         (is_orphaned && managers.all(waits)).then_some(0)
     }
 

@@ -90,7 +90,9 @@ impl Describe for Action {
             Self::Join(action) => action.info(),
             Self::Reset(action) => action.info(),
             Self::ShowLife(..) => {
-                ActionInfo::new("show that this manager lives", Deadline::Own).changes().routine()
+                ActionInfo::new("report that this manager is alive", Deadline::Own)
+                    .changes()
+                    .routine()
             }
             Self::ReadHosts => ActionInfo::new("list the live hosts", Deadline::Own).routine(),
             Self::Demote(_) => {

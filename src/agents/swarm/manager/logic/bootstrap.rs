@@ -114,10 +114,11 @@ impl Bootstrap {
 
     fn no_token(&self) -> Problem {
         let key = records::manager_token_key(&self.service);
-        Problem::new(Reason::TokenMissing, format!("the key {key} has no token of the live swarm"))
-            .hint(
-                "Set bootstrap = true on a manager too, and give both hosts the bootstrap policy.",
-            )
+        Problem::new(
+            Reason::TokenMissing,
+            format!("the key {key} has no token for the running swarm"),
+        )
+        .hint("Set bootstrap = true on a manager too, and give both hosts the bootstrap policy.")
     }
 
     pub fn plan(&mut self, situation: Situation, clock: &mut Clock) -> Vec<Action> {
@@ -279,16 +280,19 @@ impl Bootstrap {
         }
         let (message, hint) = match self.name {
             Name::Used if Publishers::in_view(view).is_none() => (
-                "this name has had a swarm, and none of its managers publishes now",
-                "Bring those managers back. rejoin never creates a second swarm. If they are gone for good, run `docker swarm init` on one host.",
+                "a swarm has already used this service name, and none of its managers is \
+                 publishing now",
+                "Bring those managers back. rejoin never creates a second swarm. If they are \
+                 permanently lost, run `docker swarm init` on one host.",
             ),
             _ if may_act => (
-                "this host has yet to create the swarm, or join it",
+                "this host has not created or joined the swarm yet",
                 "Wait a minute. Managers join one at a time.",
             ),
             _ => (
-                "this host has yet to create the swarm, or join it",
-                "Check that the daemon runs, and is not paused or only observing.",
+                "this host has not created or joined the swarm yet",
+                "Check that the rejoin daemon is running, is not paused, and does not have \
+                 observe_only set.",
             ),
         };
         vec![Problem::new(Reason::NotAManager, message).hint(hint)]

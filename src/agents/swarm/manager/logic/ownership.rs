@@ -208,15 +208,18 @@ impl Ownership {
 
     pub fn problem(&self) -> Option<Problem> {
         let (owner, (own, _)) = (self.other()?, self.candidate.as_ref()?);
-        let message = format!("the name {:?} belongs to another swarm, {}", self.service, owner.id);
+        let message =
+            format!("the service name {:?} belongs to another swarm, {}", self.service, owner.id);
         let handover = format!("consul kv put {} {own}", records::handover_key(&self.service));
         let hint = match self.standing() {
             Some(Standing::Successor) => format!(
-                "This swarm takes the name when that one has been dead for dead_after ({}). To hand it over now: {handover}",
+                "This swarm takes the name when the other has been down for dead_after ({}). \
+                 To move the name now, run: {handover}",
                 humantime::format_duration(self.dead_after)
             ),
             _ => format!(
-                "Give each swarm its own service. This one never takes the name by itself. To hand it over: {handover}"
+                "Give each swarm its own service name. This swarm will not take the name \
+                 automatically. To move the name, run: {handover}"
             ),
         };
         Some(Problem::new(Reason::WrongCluster, message).hint(hint))

@@ -142,7 +142,7 @@ impl ManagerReconciler {
             (None, LocalState::Inactive) => {
                 vec![Problem::new(
                     Reason::NotAManager,
-                    "publish is set, and this host is in no swarm",
+                    "publish is set, but this host is not in a swarm",
                 )]
             }
             (Some(bootstrap), LocalState::Inactive) => match node.why_untouchable() {
@@ -247,8 +247,9 @@ impl Reconciler for ManagerReconciler {
         }
         // Until it has the name, this swarm may still be given up.
         if history.started_init && self.bootstrap.is_some() && verdict.proof == Proof::Joined {
-            let message = "this host has created a swarm, which does not have the name yet";
-            let hint = "Wait a moment. If it lasts, look at the other problems in `rejoin status`.";
+            let message = "this host has created a swarm, which does not own the service name yet";
+            let hint =
+                "Wait a moment. If this continues, look at the other problems in `rejoin status`.";
             verdict.problems.push(Problem::new(Reason::NeverRegistered, message).hint(hint));
             verdict.proof = Proof::NotJoined;
         }

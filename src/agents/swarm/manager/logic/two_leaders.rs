@@ -54,7 +54,8 @@ impl TwoLeaders {
     pub fn problem(&self) -> Option<Problem> {
         let (rivals, _) = self.rivals.as_ref().filter(|_| self.is_confirmed)?;
         Some(listing::two_leaders(format!(
-            "this swarm has two leaders: {rivals} has a quorum without this manager, so the keys are left as they are"
+            "this swarm has two leaders: {rivals} has a quorum without this manager, so \
+             rejoin does not update the Consul keys"
         )))
     }
 }

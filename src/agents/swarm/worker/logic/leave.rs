@@ -144,12 +144,19 @@ impl Leave {
             }
             Some(Blocker::MayBeManager) => MANAGER_NEVER_LEAVES.into(),
             Some(Blocker::SwarmIsAlive) => "A manager of this node's swarm is locked or restarting, so rejoin does not leave. Look at that manager.".into(),
-            Some(Blocker::Budget(BudgetBlocker::NotAllowed)) => format!("{by_hand} With allow_leave = true, rejoin would leave by itself."),
-            Some(Blocker::PausedOrObserving) => "rejoin does not leave while it is paused or only observing.".into(),
+            Some(Blocker::Budget(BudgetBlocker::NotAllowed)) => format!("{by_hand} With allow_leave = true, \
+                      rejoin does that automatically."),
+            Some(Blocker::PausedOrObserving) => "rejoin does not leave the swarm while it is \
+                      paused or observe_only is set.".into(),
             Some(Blocker::NoConfirmedToken) => "rejoin does not leave until it has a token that the live swarm's managers confirm.".into(),
             Some(Blocker::LivenessUnknown) => "rejoin does not leave until it can read this swarm's alive key in Consul. Check the worker's policy.".into(),
-            Some(Blocker::NotDeadLongEnough) => format!("rejoin leaves when this node's managers have been gone for dead_after ({dead_after}). To go sooner: {by_hand}"),
-            Some(Blocker::Budget(BudgetBlocker::TooSoon)) => format!("The last leave was less than leave_min_interval ago. To go sooner: {by_hand}"),
+            Some(Blocker::NotDeadLongEnough) => format!("rejoin leaves when this node's managers \
+                      have been gone for dead_after \
+                      ({dead_after}). To leave sooner: \
+                      {by_hand}"),
+            Some(Blocker::Budget(BudgetBlocker::TooSoon)) => format!("The last leave was less than \
+                      leave_min_interval ago. To leave sooner: \
+                      {by_hand}"),
             None => "rejoin leaves after a short random delay, once a manager of the live swarm answers.".into(),
         })
     }

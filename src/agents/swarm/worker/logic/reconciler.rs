@@ -83,7 +83,7 @@ impl WorkerReconciler {
         let situation = leave::Situation { monitor, view, has_token, may_act, can_repair };
         let repair = self.repair.hint(monitor, view, may_act, clock);
         let leave = self.leave.hint(situation, self.would_join(inputs), clock);
-        let hint = Vec::from_iter(repair.into_iter().chain(leave)).join(" Or else: ");
+        let hint = Vec::from_iter(repair.into_iter().chain(leave)).join(" Alternatively: ");
         verdict.set_first_hint(&hint);
         verdict.problems.extend(self.repair.problem.clone());
         if !can_repair && self.leave.is_allowed() {

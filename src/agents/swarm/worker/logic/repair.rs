@@ -111,7 +111,10 @@ impl Repair {
                 format!("The last restart was less than restart_min_interval ago. {steps}")
             }
             Some(Blocker::PausedOrObserving) => {
-                format!("rejoin repairs nothing while it is paused or only observing. {steps}")
+                format!(
+                    "rejoin does not repair this node while it is paused or observe_only is set. \
+                     {steps}"
+                )
             }
             Some(Blocker::TwoLeaders) => {
                 "rejoin repairs this node once the swarm has one leader.".into()
