@@ -1,12 +1,15 @@
-//! Asks Prometheus what Grafana would ask it for the dashboard.
+//! Checks the dashboard against Grafana's types, and asks Prometheus what Grafana would ask it.
 
+use std::process::Command;
 use std::time::SystemTime;
 
 use serde_json::Value;
 
-use super::CERTIFICATE_METRIC;
 use super::prometheus::Prometheus;
-use crate::lab::shipped;
+use super::{CERTIFICATE_METRIC, replaced};
+use crate::lab::{REPOSITORY, lab, run, shipped};
+
+const PYTHON_WITH_SDK: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../tools/grafana/bin/python");
 
 /// Each variable, with its `$`, and its value.
 type Variables = Vec<(String, String)>;
@@ -57,4 +60,30 @@ pub fn expect_data_from_every_query(prometheus: &Prometheus) {
         asked += 1;
     }
     assert_eq!(asked, dashboard.to_string().matches(r#""expr":"#).count(), "a query was missed");
+}
+
+#[test]
+#[ignore = "needs Grafana's SDK: make test-system"]
+fn the_dashboard_fits_grafanas_types_and_a_broken_one_does_not() {
+    lab(&[PYTHON_WITH_SDK], |lab| {
+        let check = |dashboard: &str| {
+            let checker = format!("{REPOSITORY}/tests/suite/monitoring/check_dashboard.py");
+            run(Command::new(PYTHON_WITH_SDK)
+                .arg(checker)
+                .arg(lab.write("checked.json", dashboard)))
+        };
+        let dashboard = shipped("dashboards/rejoin.json");
+        check(&dashboard).expect_code(0);
+        for (good, bad, complaint) in [
+            (r#""type": "stat""#, r#""type": "stats""#, "type: unknown panel type"),
+            (r#""legendFormat""#, r#""legendFromat""#, "legendFromat: unknown key"),
+            (r#""w": 24"#, r#""w": "24""#, "gridPos.w: '24' is not of type int"),
+            (r#""graphMode": "none""#, r#""graphMode": "off""#, "graphMode: 'off' is not one of"),
+            (r#""stepAfter""#, r#""step""#, "custom.lineInterpolation: 'step' is not one of"),
+            (r#""refresh": 2"#, r#""refresh": 9"#, "list[1].refresh: 9 is not one of"),
+            (r#""refId": "A","#, "", "ref_id is missing"),
+        ] {
+            check(&replaced(&dashboard, good, bad)).expect_code(1).says(complaint);
+        }
+    });
 }
