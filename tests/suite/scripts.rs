@@ -23,8 +23,12 @@ fn is_clean(lab: &Lab) -> bool {
 #[test]
 fn the_demo_shows_a_recovery_and_cleans_up() {
     lab(&["consul", "nomad", "curl"], |lab| {
-        run(&mut demo(lab))
+        // With an nft that fails, as it does for a user without the rights.
+        lab.sh("mkdir path; ln -s /bin/false path/nft");
+        let path = format!("{}:{}", lab.path("path"), std::env::var("PATH").unwrap());
+        run(demo(lab).env("PATH", path))
             .expect_code(0)
+            .says("Skipped: ")
             .says("rejoin says: nomad: not_joined")
             .says("ms after the new server had a leader");
         until("the demo to leave nothing", || is_clean(lab));
@@ -32,10 +36,24 @@ fn the_demo_shows_a_recovery_and_cleans_up() {
 }
 
 #[test]
+#[ignore = "takes a minute, and races the servers' grace: make test-system"]
+fn the_demo_shows_that_a_silent_server_costs_nothing() {
+    lab(&["consul", "nomad", "curl", "nft", "ss"], |lab| {
+        let shown = run(&mut demo(lab)).expect_code(0).says("The node stayed ready").stdout;
+        // The same allocation runs before and after, and that is rejoin's doing.
+        let running = shown.lines().filter(|line| line.contains(" running "));
+        let ids: Vec<_> = running.filter_map(|line| line.split(' ').next()).collect();
+        assert!(matches!(ids[..], [before, after] if before == after), "{shown}");
+        let closed = shown.lines().find(|line| line.starts_with("rejoin_connections_closed"));
+        assert!(closed.is_some_and(|line| !line.ends_with(" 0")), "{shown}");
+    });
+}
+
+#[test]
 fn an_interrupted_demo_cleans_up() {
     lab(&["consul", "nomad", "curl"], |lab| {
         let mut demo = lab.spawn("demo", &mut demo(lab));
-        until("the agents to run", || lab.read("demo.log").contains("Starting a Nomad server"));
+        until("the agents to run", || lab.read("demo.log").contains("Starting three Nomad"));
         assert!(!is_clean(lab));
         demo.signal(Signal::INT);
         assert_eq!(demo.exit_code(), Some(130));
