@@ -3,6 +3,7 @@
 
 mod commands;
 mod consul_agent;
+mod deployment;
 mod doctor;
 mod faults;
 mod fleet;

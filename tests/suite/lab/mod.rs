@@ -1,6 +1,7 @@
 //! A private network for each test, and the programs to put in it.
 
 pub mod consul;
+pub mod container;
 pub mod docker;
 pub mod fake;
 pub mod fleet;

@@ -1,0 +1,169 @@
+//! Real Ansible runs the playbook of `deploy/ansible/README.md`, over SSH.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::site::{self, Site};
+use super::{code_blocks, package};
+use crate::lab::consul::Token;
+use crate::lab::fake::{Fake, reply};
+use crate::lab::{Lab, Output, REPOSITORY, container, lab, run, shipped, until};
+
+const CONFIG: &str = "/etc/rejoin/rejoin.toml";
+const TOKENS: [&str; 3] = ["vault_consul_token", "vault_nomad_token", "vault_register_token"];
+
+/// It has a relative path, and braces that are for rejoin and not for Ansible.
+const WITH_TEMPLATES: &str = "[nomad]
+[template.inline]
+service = 'nomad'
+tags = ['rpc']
+contents = '{{ servers | length }} server'
+file = '/var/lib/rejoin/inline'
+[template.beside]
+service = 'nomad'
+source = 'beside.j2'
+file = '/var/lib/rejoin/beside'
+";
+
+struct Play<'a> {
+    lab: &'a Lab,
+    site: Site<'a>,
+    variables: Value,
+}
+
+fn with_play(test: impl FnOnce(Play)) {
+    lab(&[site::NEEDS, &["ansible-playbook"]].concat(), |lab| {
+        lab.write("playbook.yml", code_blocks("deploy/ansible/README.md", "yaml").concat());
+        lab.write("inventory", format!("[nomad_clients]\n{}\n", container::NAME));
+        let settings = format!(
+            "[defaults]\ninventory = inventory\nroles_path = {REPOSITORY}/deploy/ansible/roles\n\
+            gathering = explicit\ninterpreter_python = /usr/bin/python3\n\
+            [ssh_connection]\npipelining = true\nssh_args = -F {}\n",
+            lab.path("ssh_config")
+        );
+        lab.write("ansible.cfg", settings);
+        let site = Site::start(lab);
+        let policy = format!("{REPOSITORY}/deploy/policies/nomad.hcl");
+        site.nomad(&["acl", "policy", "apply", "rejoin", &policy]).unwrap();
+        let mut play = Play { lab, site, variables: json!({"rejoin_restart_nomad": true}) };
+        play.make_tokens();
+        test(play);
+    });
+}
+
+impl Play<'_> {
+    /// Returns the two that are Consul's.
+    fn make_tokens(&mut self) -> [Token; 2] {
+        let [read, register] = ["nomad-client", "register"].map(|name| {
+            self.site.consul.token(&shipped(&format!("deploy/policies/consul-{name}.hcl")))
+        });
+        let nomad = self.site.nomad(&["acl", "token", "create", "-policy=rejoin", "-json"]);
+        let nomad = Token::from(nomad.unwrap());
+        for (name, token) in TOKENS.into_iter().zip([&read, &nomad, &register]) {
+            self.variables[name] = json!(token.secret);
+        }
+        [read, register]
+    }
+
+    /// Runs the playbook at its most talkative. It must not show a token even then.
+    #[track_caller]
+    fn run(&self, flags: &[&str], changes: Value) -> Output {
+        self.lab.write("variables.json", self.variables.to_string());
+        self.lab.write("changes.json", changes.to_string());
+        let mut command = Command::new("ansible-playbook");
+        command.args(["playbook.yml", "-vvv", "--diff", "-e@variables.json", "-e@changes.json"]);
+        let output = run(command.args(flags).env("LC_ALL", "C.UTF-8"));
+        let shown = format!("{}{}", output.stdout, output.stderr);
+        self.lab.write("ansible.log", &shown);
+        let logged = shown + &self.site.host.sudo("journalctl --no-pager");
+        for name in TOKENS {
+            assert!(!logged.contains(self.variables[name].as_str().unwrap()), "{name} was logged");
+        }
+        output
+    }
+
+    fn read(&self, path: &str) -> String {
+        self.site.host.sudo(&format!("cat {path}"))
+    }
+
+    #[track_caller]
+    fn expect_no_change(&self) {
+        let processes = || self.site.host.sudo("systemctl show -p MainPID rejoin nomad consul");
+        let before = processes();
+        self.run(&[], json!({})).expect_code(0).says(" changed=0 ");
+        assert_eq!(processes(), before);
+    }
+}
+
+/// Serves a package, and returns its URL.
+fn serve(path: &str) -> (Fake, String) {
+    let (bytes, ending) = (fs::read(path).unwrap(), path.rsplit('.').next().unwrap());
+    let server = Fake::start("127.0.0.1:8000", move |_, stream| reply(stream, 200, "", &bytes));
+    (server, format!("http://127.0.0.1:8000/rejoin.{ending}?signature=a.b"))
+}
+
+#[test]
+#[ignore = "needs root and the package: make test-system"]
+fn the_role_sets_up_a_new_host_and_then_changes_nothing() {
+    with_play(|mut play| {
+        play.variables["package_path_or_url"] = json!(package("amd64.deb"));
+        let host = &play.site.host;
+        play.run(&["--check"], json!({})).expect_code(0);
+        host.sudo("test ! -e /usr/bin/rejoin");
+
+        // The package's own config must not get a turn before the operator's.
+        play.run(&[], json!({"rejoin_config": "[nomad]\nservise = 'x'"}))
+            .expect_code(2)
+            .says("servise");
+        host.sudo("test -e /usr/bin/rejoin; test ! -e /etc/nomad.d/00-rejoin.hcl");
+        assert_eq!(play.read(CONFIG), shipped("deploy/rejoin.toml"));
+
+        play.run(&[], json!({})).expect_code(0).says("nomad: joined");
+        play.site.await_ready_node_and_passing_check();
+        assert_eq!(
+            host.sudo("cd /etc/rejoin; stat -c '%n %U:%G %a' * ../consul.d/rejoin.hcl"),
+            "consul-token root:root 600\nnomad-token root:root 600\nrejoin.toml root:root 644\n\
+            ../consul.d/rejoin.hcl root:consul 640\n"
+        );
+        let parse = |text: String| hcl::from_str::<Value>(&text).unwrap();
+        let mut definition = parse(shipped("deploy/consul/rejoin.hcl"));
+        definition["service"]["token"] = play.variables["vault_register_token"].clone();
+        assert_eq!(parse(play.read("/etc/consul.d/rejoin.hcl")), definition);
+
+        play.expect_no_change();
+    });
+}
+
+#[test]
+#[ignore = "needs root and the package: make test-system"]
+fn a_new_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_play() {
+    with_play(|mut play| {
+        let (_server, url) = serve(&package("amd64.deb"));
+        play.variables["package_path_or_url"] = json!(url);
+        let old_tokens = play.make_tokens();
+        play.run(&[], json!({})).expect_code(0);
+
+        play.site.host.sudo("echo beside > /etc/rejoin/beside.j2");
+        play.variables["rejoin_config"] = json!({"__ansible_unsafe": WITH_TEMPLATES});
+        play.run(&[], json!({})).expect_code(0);
+        assert_eq!(play.read(CONFIG), WITH_TEMPLATES);
+        assert_eq!(play.read("/var/lib/rejoin/{beside,inline}"), "beside\n1 server");
+
+        // Only the tokens change. Nomad refuses this one, which would be 83 if read as a number.
+        old_tokens.iter().for_each(|token| play.site.consul.revoke(token));
+        play.make_tokens();
+        play.run(&[], json!({"rejoin_nomad_token": "0123", "rejoin_wait_timeout": "3s"}))
+            .expect_code(2)
+            .says("nomad: unknown agent_denied");
+        assert_eq!(play.read("/etc/rejoin/nomad-token"), "0123\n");
+        let in_use = play.read("/run/credentials/rejoin.service/consul-token");
+        assert_eq!(in_use.trim(), play.variables["vault_consul_token"]);
+        until("Consul to hear of it through the new token", || {
+            play.site.consul.call("GET", "health/checks/rejoin", "").body.contains("agent_denied")
+        });
+
+        play.run(&[], json!({"rejoin_nomad_token": 83})).expect_code(2).says(" changed=0 ");
+    });
+}
