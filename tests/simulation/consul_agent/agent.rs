@@ -1,5 +1,7 @@
 //! Consul's servers, and the client agent's view of them.
 
+use std::net::IpAddr;
+
 use rejoin::model::{Endpoint, Host};
 
 use crate::harness::{Ms, NEVER};
@@ -12,7 +14,9 @@ pub fn rpc_address(server: ServerId) -> Endpoint {
 }
 
 pub fn server_at(host: &Host) -> Option<ServerId> {
-    host.to_string().strip_prefix("10.0.0.")?.parse().ok()
+    let IpAddr::V4(ip) = host.ip()? else { return None };
+    let [10, 0, 0, server] = ip.octets() else { return None };
+    Some(server.into())
 }
 
 pub const STRAY: ServerId = 250;

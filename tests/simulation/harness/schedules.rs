@@ -1,18 +1,23 @@
 //! Runs many seeded schedules of faults.
 
 use std::panic::{RefUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use super::{Rule, Violation};
+
+/// A long run keeps the results of only this many schedules, and says when each batch begins.
+const BATCH: u64 = 10_000;
 
 fn from_environment(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|number| number.parse().expect(name))
 }
 
-/// Gives each schedule's result, and panics if any broke a rule. `run` takes a seed, and whether to
-/// trace it.
+/// Panics if any schedule broke a rule, and otherwise gives the results of the first batch. `run`
+/// takes a seed, and whether to trace it.
 ///
-/// `SIMULATION_SEED=N` traces one schedule, and `SIMULATION_SCHEDULES=N` sets how many run.
+/// `SIMULATION_SEED=N` traces one schedule. `SIMULATION_SCHEDULES=N` sets how many run, and
+/// `SIMULATION_FIRST=N` the first seed.
 pub fn run_all<T: Send>(
     count: u64,
     run: impl Fn(u64, bool) -> Result<T, Violation> + RefUnwindSafe + Sync,
@@ -21,30 +26,35 @@ pub fn run_all<T: Send>(
         run(seed, true).unwrap();
         return Vec::new();
     }
-    let count = from_environment("SIMULATION_SCHEDULES").unwrap_or(count);
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let run = &run;
-    let run_share = move |first: usize| {
-        let seeds = (0..count).skip(first).step_by(threads);
-        seeds.map(|seed| (seed, catch_unwind(|| run(seed, false)))).collect::<Vec<_>>()
+    let first = from_environment("SIMULATION_FIRST").unwrap_or(0);
+    let end = first + from_environment("SIMULATION_SCHEDULES").unwrap_or(count);
+    let (next, failures) = (AtomicU64::new(first), AtomicU64::new(0));
+    let fail = |seed: u64, what: &str| {
+        eprintln!("seed {seed}: {what}");
+        failures.fetch_add(1, Ordering::Relaxed);
     };
-    let outcomes: Vec<_> = thread::scope(|scope| {
-        let shares: Vec<_> =
-            (0..threads).map(|first| scope.spawn(move || run_share(first))).collect();
-        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
-    });
-    let (mut results, mut failures) = (Vec::new(), Vec::new());
-    for (seed, outcome) in outcomes {
-        match outcome {
-            Ok(Ok(result)) => results.push(result),
-            Ok(Err(it)) => {
-                failures.push(format!("seed {seed}: {} at {} ms ({:?})", it.what, it.at, it.rule))
+    let work = || {
+        let mut results = Vec::new();
+        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < end) {
+            if seed > first && seed.is_multiple_of(BATCH) {
+                eprintln!("reached seed {seed} of {end}");
             }
-            Err(_) => failures.push(format!("seed {seed}: panicked")),
+            match catch_unwind(|| run(seed, false)) {
+                Ok(Ok(result)) if seed < first + BATCH => results.push(result),
+                Ok(Ok(_)) => {}
+                Ok(Err(it)) => fail(seed, &format!("{} at {} ms ({:?})", it.what, it.at, it.rule)),
+                Err(_) => fail(seed, "panicked"),
+            }
         }
-    }
-    failures.truncate(10);
-    assert!(failures.is_empty(), "trace one with SIMULATION_SEED=N\n{}", failures.join("\n"));
+        results
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let results = thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let failures = failures.into_inner();
+    assert!(failures == 0, "{failures} schedules failed; trace one with SIMULATION_SEED=N");
     results
 }
 

@@ -15,19 +15,32 @@ fn among(hosts: u64, splay: Option<Ms>) -> Setup {
     Setup { ttl: nomad_ttl(hosts), splay, ..Setup::default() }
 }
 
-/// `SIMULATION_HOSTS=N` with `--nocapture` prints the load of a real fleet of that size.
+/// `SIMULATION_HOSTS="1000 10000"` with `--nocapture` prints the table of `docs/performance.md`.
 #[test]
 fn the_splay_holds_a_fleet_to_what_a_leader_takes() {
-    let hosts = std::env::var("SIMULATION_HOSTS").map_or(1000, |count| count.parse().unwrap());
-    for (tls, rate) in [(false, RESCUES_PER_SECOND), (true, RESCUES_PER_SECOND_WITH_TLS)] {
-        let setup = Setup { tls, ..among(hosts, None) };
-        // After a long outage every host is already probing, which bunches them more.
-        for outage in [BRIEF, MINUTE] {
-            let load = replace_all_servers(hosts, &setup, outage);
-            eprintln!("{hosts} hosts, TLS {tls}, after {} s: {load:?}", outage / SECOND);
-            let is_grace_over = outage > setup.ttl.end() + 10 * SECOND;
-            let most = if is_grace_over { rate } else { rate + IN_GRACE };
-            assert!(hosts <= 500 || load.peak_pushes <= most as usize, "{load:?}");
+    let sizes = std::env::var("SIMULATION_HOSTS").unwrap_or("1000".into());
+    eprintln!(
+        "| Simulated hosts | Peak pushes a second | Peak probe requests a second | Slowest join |"
+    );
+    eprintln!("|---|---|---|---|");
+    for hosts in sizes.split_whitespace().map(|size| size.parse().unwrap()) {
+        for (tls, rate) in [(false, RESCUES_PER_SECOND), (true, RESCUES_PER_SECOND_WITH_TLS)] {
+            let setup = Setup { tls, ..among(hosts, None) };
+            // After a long outage every host is already probing, which bunches them more.
+            let [brief, long] = [BRIEF, MINUTE].map(|outage| {
+                let load = replace_all_servers(hosts, &setup, outage);
+                let is_grace_over = outage > setup.ttl.end() + 10 * SECOND;
+                let most = if is_grace_over { rate } else { rate + IN_GRACE };
+                assert!(hosts <= 500 || load.peak_pushes <= most as usize, "{setup:?}: {load:?}");
+                load
+            });
+            eprintln!(
+                "| {hosts}{} | {} | {} | {:.1} s |",
+                if tls { ", TLS" } else { "" },
+                brief.peak_pushes.max(long.peak_pushes),
+                brief.peak_probe_requests.max(long.peak_probe_requests),
+                brief.slowest_join.max(long.slowest_join) as f64 / SECOND as f64,
+            );
         }
     }
 }

@@ -14,19 +14,46 @@ mod world;
 use schedules::Story;
 use world::{Log, World};
 
+use crate::harness::Violation;
 use crate::harness::schedules::{assert_share, run_all};
 
 fn run(story: Story, count: u64) -> Vec<Log> {
     run_all(count, |seed, is_traced| World::run(story, seed, None, is_traced))
 }
 
+/// Formation must end in one whole swarm, unless Consul lost the keys of the first.
+fn form(seed: u64, is_traced: bool) -> Result<Log, Violation> {
+    let log = World::run(schedules::formation, seed, None, is_traced)?;
+    if log.members != (3, 2) {
+        assert!(log.forgotten_owners > 0, "ended with {:?} managers and workers", log.members);
+        eprintln!("Consul lost its keys, and seed {seed} ended with two swarms");
+    }
+    Ok(log)
+}
+
+/// For `make simulate`. The seed also chooses the story.
+#[test]
+#[ignore = "the other tests run each story"]
+fn every_schedule_keeps_every_rule() {
+    run_all(1000, |seed, is_traced| {
+        let story = match seed % 50 {
+            0..25 => return form(seed, is_traced),
+            25..37 => schedules::rivals,
+            37..41 => schedules::outages,
+            41..43 => schedules::removal,
+            43..45 => schedules::replacement,
+            45..48 => schedules::split,
+            48 => schedules::comeback,
+            _ => schedules::clone,
+        };
+        World::run(story, seed, None, is_traced)
+    });
+}
+
 /// A debug build needs minutes for 10,000 of these, so that takes `SIMULATION_SCHEDULES`.
 #[test]
 fn hosts_that_boot_from_nothing_make_one_swarm() {
-    let logs = run(schedules::formation, 1000);
-    let is_whole = |log: &Log| log.members == (3, 2);
-    assert!(logs.iter().all(|log| is_whole(log) || log.forgotten_owners > 0));
-    eprintln!("{} schedules ended with two swarms", logs.iter().filter(|it| !is_whole(it)).count());
+    let logs = run_all(1000, form);
     assert_share(logs.iter().map(|log| log.crashes > 0), 2, "a crash");
     assert_share(logs.iter().map(|log| log.expired_locks > 0), 10, "a lock that expired");
     assert_share(
