@@ -1,29 +1,78 @@
-//! One line of results.
+//! One measured thing, and its place in the report.
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// In the order of `docs/performance.md`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Table {
+    OneServerFails,
+    ServersReplaced,
+    Leader,
+    Latency,
+    Footprint,
+    Swarm,
+    Fleet,
+}
+
+/// What the report makes of the samples.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Summary {
+    /// With its unit.
+    Median(String),
+    /// The median and the 90th percentile, in seconds. A trial that was given up counts as `limit`.
+    Times {
+        limit: Option<f64>,
+    },
+    /// How many of the trials gave 1.
+    Share,
+    Total,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Figure {
+    pub table: Table,
+    pub row: String,
+    pub column: String,
+    pub summary: Summary,
+    /// The samples of one round may depend on each other. Different rounds do not.
+    pub rounds: Vec<Vec<f64>>,
+}
+
 pub struct Row {
-    pub measure: String,
-    /// Others are compared with the contender named "rejoin".
-    pub contender: String,
-    pub unit: String,
-    pub samples: Vec<f64>,
+    table: Table,
+    name: String,
+}
+
+impl Table {
+    pub fn row(self, name: impl Into<String>) -> Row {
+        Row { table: self, name: name.into() }
+    }
 }
 
 impl Row {
-    pub fn new(measure: &str, contender: &str, unit: &str, mut samples: Vec<f64>) -> Self {
-        assert!(!samples.is_empty(), "{measure} has no sample for {contender}");
-        samples.sort_by(f64::total_cmp);
-        Self { measure: measure.into(), contender: contender.into(), unit: unit.into(), samples }
+    pub fn figure(&self, column: &str, summary: Summary, rounds: Vec<Vec<f64>>) -> Figure {
+        let is_measured = !rounds.is_empty() && rounds.iter().all(|round| !round.is_empty());
+        assert!(is_measured, "{} has no sample for {column}", self.name);
+        Figure { table: self.table, row: self.name.clone(), column: column.into(), summary, rounds }
     }
 
-    pub fn quantile(&self, fraction: f64) -> f64 {
-        let place = fraction * (self.samples.len() - 1) as f64;
-        (self.samples[place.floor() as usize] + self.samples[place.ceil() as usize]) / 2.0
+    /// Of samples that are independent of each other.
+    pub fn median(&self, column: &str, unit: &str, samples: &[f64]) -> Figure {
+        let rounds = samples.iter().map(|sample| vec![*sample]).collect();
+        self.figure(column, Summary::Median(unit.into()), rounds)
+    }
+}
+
+impl Figure {
+    pub fn samples(&self) -> Vec<f64> {
+        self.rounds.concat()
     }
 
-    pub fn median(&self) -> f64 {
-        self.quantile(0.5)
+    pub fn is_in_row_of(&self, other: &Self) -> bool {
+        self.table == other.table && self.row == other.row
+    }
+
+    pub fn measures_the_same_as(&self, other: &Self) -> bool {
+        self.is_in_row_of(other) && self.column == other.column && self.summary == other.summary
     }
 }

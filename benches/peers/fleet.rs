@@ -9,9 +9,10 @@ use std::time::{Duration, SystemTime};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
+use crate::figure::{Figure, Table};
 use crate::lab::http::get;
 use crate::lab::{Lab, until};
-use crate::row::Row;
+use crate::report::with_commas;
 use crate::watchers::{cpu_time, durable_consul, populate};
 use crate::{Pace, Scenario};
 
@@ -43,7 +44,7 @@ fn answers_since(lab: &Lab, start: SystemTime) -> Vec<f64> {
     seconds
 }
 
-fn fleet(lab: &Lab, is_short: bool) -> Vec<Row> {
+fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let (size, changes, idle, outage) = if is_short { (10, 1, 1, 1) } else { (1_000, 5, 56, 30) };
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
@@ -94,7 +95,7 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Row> {
         });
         written.max().unwrap().duration_since(start).unwrap_or_default().as_secs_f64()
     };
-    let convergence = (1..=changes).map(|number| converge(&consul, number)).collect();
+    let convergence: Vec<_> = (1..=changes).map(|number| converge(&consul, number)).collect();
 
     sleep(Duration::from_secs(2));
     let (start, before, window) =
@@ -114,18 +115,15 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Row> {
     let in_a_second_from =
         |(place, at): (usize, &f64)| answers.partition_point(|other| *other < at + 1.0) - place;
     let peak = answers.iter().enumerate().map(in_a_second_from).max().unwrap();
-    let spread = answers.last().unwrap() - answers[0];
-    let after_return = converge(&consul, 99);
+    converge(&consul, 99);
 
-    let row = |what: &str, unit, samples| {
-        Row::new(&format!("{size} hosts: {what}"), "rejoin", unit, samples)
-    };
+    let column = format!("{} real daemons", with_commas(size));
+    let figure =
+        |what, unit, samples: &[f64]| Table::Fleet.row(what).median(&column, unit, samples);
     vec![
-        row("a change reaches the last file", "s", convergence),
-        row("idle requests", "per s", vec![idle_rate]),
-        row("Consul's idle CPU", "% of a core", vec![consul_cpu]),
-        row("peak requests when Consul returns", "per s", vec![peak as f64]),
-        row("first to last request of that return", "s", vec![spread]),
-        row("the next change reaches the last file", "s", vec![after_return]),
+        figure("A change reaches the last file", " s", &convergence),
+        figure("Idle requests a second", "", &[idle_rate]),
+        figure("Consul's idle CPU", "%", &[consul_cpu]),
+        figure("Peak requests a second when Consul returns", "", &[peak as f64]),
     ]
 }

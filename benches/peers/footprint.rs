@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::figure::{Figure, Table};
 use crate::lab::consul::{Consul, nomad_service};
 use crate::lab::fleet::{Fleet, Security};
 use crate::lab::http::get;
 use crate::lab::nomad::Nomad;
 use crate::lab::rejoin::Rejoin;
 use crate::lab::{Lab, Process, until};
-use crate::row::Row;
 use crate::watchers::{Watcher, cpu_time, megabytes};
 use crate::{Pace, Scenario};
 
@@ -57,7 +57,7 @@ fn idle_cpu(processes: &[&Process], is_short: bool) -> Vec<Vec<f64>> {
 }
 
 /// Both targets, with mutual TLS to both agents, and Nomad's ACLs.
-fn with_tls(lab: &Lab, is_short: bool) -> Vec<Row> {
+fn with_tls(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let fleet = Fleet::start(lab, Security::locked());
     let _servers = fleet.servers(&["127.0.0.2"], DEFAULT_TTL);
     // The fleet's own agents speak only plain HTTP.
@@ -76,21 +76,19 @@ fn with_tls(lab: &Lab, is_short: bool) -> Vec<Row> {
     };
     until("both targets to join", is_joined);
 
-    let row = |measure: &str, unit, samples| {
-        Row::new(&format!("Both targets and TLS: {measure}"), "rejoin", unit, samples)
-    };
-    let rss = |measure| row(measure, "MB", vec![megabytes(&rejoin.process, "VmRSS")]);
+    let row = Table::Footprint.row("rejoin with `[consul_agent]` and TLS");
+    let rss = |column| row.median(column, " MB", &[megabytes(&rejoin.process, "VmRSS")]);
     let cpu = idle_cpu(&[&rejoin.process], is_short).remove(0);
-    let mut rows = vec![row("idle CPU", "% of a core", cpu), rss("RSS, idle")];
+    let mut figures = vec![row.median("Idle CPU", "%", &cpu), rss("Idle RSS")];
     assert!(is_joined());
     for _ in 0..100 {
         rejoin.get("/metrics").ok();
     }
-    rows.push(rss("RSS after 100 scrapes"));
-    rows
+    figures.push(rss("RSS after work"));
+    figures
 }
 
-fn plain(lab: &Lab, is_short: bool) -> Vec<Row> {
+fn plain(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let changes = if is_short { 20 } else { 10_000 };
     let consul = Consul::start(lab);
     let nomad = Nomad { hcl: String::new(), ..Nomad::new(lab) };
@@ -100,18 +98,18 @@ fn plain(lab: &Lab, is_short: bool) -> Vec<Row> {
     let _client = nomad.client();
     until("the client to join", || get("127.0.0.1:4649/health").code == 200);
     let each =
-        |measure: &str, unit: &str, weigh: &dyn Fn(usize, &Process) -> Vec<f64>| -> Vec<Row> {
-            let row = |(place, (watcher, process)): (usize, &(Watcher, Process))| {
-                Row::new(measure, watcher.name(), unit, weigh(place, process))
+        |column: &str, unit: &str, weigh: &dyn Fn(usize, &Process) -> Vec<f64>| -> Vec<Figure> {
+            let figure = |(place, (watcher, process)): (usize, &(Watcher, Process))| {
+                Table::Footprint.row(watcher.name()).median(column, unit, &weigh(place, process))
             };
-            running.iter().enumerate().map(row).collect()
+            running.iter().enumerate().map(figure).collect()
         };
-    let rss = |measure: &str| each(measure, "MB", &|_, process| vec![megabytes(process, "VmRSS")]);
+    let rss = |column: &str| each(column, " MB", &|_, process| vec![megabytes(process, "VmRSS")]);
 
     let processes: Vec<_> = running.iter().map(|(_, process)| process).collect();
     let shares = idle_cpu(&processes, is_short);
-    let mut rows = each("Idle CPU", "% of a core", &|place, _| shares[place].clone());
-    rows.extend(rss("RSS, idle"));
+    let mut figures = each("Idle CPU", "%", &|place, _| shares[place].clone());
+    figures.extend(rss("Idle RSS"));
 
     // Two rounds, so that growth can be told from what the first scrape pages in.
     for round in 1..=2 {
@@ -123,7 +121,7 @@ fn plain(lab: &Lab, is_short: bool) -> Vec<Row> {
             );
             get("127.0.0.1:4649/metrics").ok();
         }
-        rows.extend(rss(&format!("RSS after {} changes and scrapes", round * changes)));
+        figures.extend(rss("RSS after work"));
     }
-    rows
+    figures
 }

@@ -1,6 +1,5 @@
 //! From a write to the catalog to the new file.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread::sleep;
@@ -9,9 +8,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify;
 use serde_json::json;
 
+use crate::figure::{Figure, Summary, Table};
 use crate::lab::Lab;
 use crate::lab::consul::nomad_service;
-use crate::row::Row;
+use crate::report::with_commas;
 use crate::watchers::{Watcher, durable_consul, megabytes, populate};
 use crate::{Pace, Scenario};
 
@@ -20,7 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario { name: "size", pace: Pace::Alone, run: growing_service },
 ];
 
-const FLOOR: &str = "bare blocking query";
+const FLOOR: &str = "Bare query";
 /// Long enough that each change is an isolated one.
 const REST: Duration = Duration::from_millis(450);
 
@@ -80,58 +80,37 @@ fn watched(lab: &Lab, watcher: Watcher, trials: usize) -> (Vec<f64>, f64) {
     ((0..trials).map(trial).collect(), megabytes(&process, "VmHWM"))
 }
 
-/// Of a new small file, after the same rest as a change gets.
-fn fsync(lab: &Lab, trials: usize) -> Vec<f64> {
-    let trial = |number| {
-        sleep(REST);
-        let mut file =
-            File::create(lab.path(&format!("synced-{number}-{}", fastrand::u32(..)))).unwrap();
-        file.write_all(&[b'x'; 300]).unwrap();
-        let start = Instant::now();
-        file.sync_all().unwrap();
-        milliseconds(start)
-    };
-    (0..trials).map(trial).collect()
-}
-
-fn isolated_changes(lab: &Lab, is_short: bool) -> Vec<Row> {
+fn isolated_changes(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let consul = durable_consul(lab);
     populate(&consul, 0..2);
     let watchers = Watcher::available();
-    let mut samples = vec![Vec::new(); watchers.len() + 2];
+    let mut samples = vec![Vec::new(); watchers.len() + 1];
     // In turns, so that a drift in the machine's speed falls on all alike.
-    let (rounds, trials) = if is_short { (1, 2) } else { (4, 10) };
+    let (rounds, trials) = if is_short { (1, 2) } else { (5, 8) };
     for _ in 0..rounds {
         let round = watchers.iter().map(|watcher| watched(lab, *watcher, trials).0);
-        let round: Vec<_> = round.chain([floor(trials), fsync(lab, trials)]).collect();
-        samples.iter_mut().zip(round).for_each(|(all, more)| all.extend(more));
+        let round: Vec<_> = round.chain([floor(trials)]).collect();
+        samples.iter_mut().zip(round).for_each(|(all, more)| all.push(more));
     }
-    let names = watchers.iter().map(|watcher| watcher.name()).chain([FLOOR, "one fsync"]);
-    names
-        .zip(samples)
-        .map(|(name, samples)| Row::new("Catalog write to file, 3 servers", name, "ms", samples))
-        .collect()
+    let names = watchers.iter().map(|watcher| watcher.name()).chain([FLOOR]);
+    let row = Table::Latency.row("3");
+    let figure = |(name, rounds)| row.figure(name, Summary::Median(" ms".into()), rounds);
+    names.zip(samples).map(figure).collect()
 }
 
-fn growing_service(lab: &Lab, is_short: bool) -> Vec<Row> {
+fn growing_service(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let consul = durable_consul(lab);
-    let (sizes, trials) =
-        if is_short { (&[10][..], 2) } else { (&[10, 100, 1_000, 10_000][..], 11) };
-    let (mut times, mut peaks, mut registered) = (Vec::new(), Vec::new(), 1);
+    let (sizes, trials) = if is_short { (&[10][..], 2) } else { (&[100, 10_000][..], 11) };
+    let (mut figures, mut registered) = (Vec::new(), 1);
     for size in sizes {
         populate(&consul, std::mem::replace(&mut registered, *size)..*size);
-        let measure = format!("Catalog write to file, {size} instances");
+        let row = Table::Latency.row(with_commas(*size));
         for watcher in Watcher::available() {
             let (samples, peak) = watched(lab, watcher, trials);
-            times.push(Row::new(&measure, watcher.name(), "ms", samples));
-            peaks.push(Row::new(
-                &format!("Peak RSS, {size} instances"),
-                watcher.name(),
-                "MB",
-                vec![peak],
-            ));
+            figures.push(row.median(watcher.name(), " ms", &samples));
+            figures.push(row.median(watcher.name(), " MB", &[peak]));
         }
-        times.push(Row::new(&measure, FLOOR, "ms", floor(trials)));
+        figures.push(row.median(FLOOR, " ms", &floor(trials)));
     }
-    [times, peaks].concat()
+    figures
 }

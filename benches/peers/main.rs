@@ -10,6 +10,7 @@
 )]
 
 mod capacity;
+mod figure;
 mod fleet;
 mod footprint;
 #[allow(dead_code, unused_imports)]
@@ -18,15 +19,20 @@ mod lab;
 mod latency;
 mod recovery;
 mod report;
-mod row;
 mod swarm;
 mod watchers;
 
 use std::fs;
+use std::panic::catch_unwind;
 use std::path::Path;
+use std::thread;
 
+use figure::Figure;
 use lab::Lab;
-use row::Row;
+
+/// The endings of the files with a scenario's samples.
+const LATEST: &str = "json";
+const PREVIOUS: &str = "previous.json";
 
 /// Scenarios run in this order. Those that mostly wait run beside the others of their kind.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +47,7 @@ pub struct Scenario {
     pub name: &'static str,
     pub pace: Pace,
     /// The flag asks for the short form, which only shows that the scenario works.
-    pub run: fn(&Lab, bool) -> Vec<Row>,
+    pub run: fn(&Lab, bool) -> Vec<Figure>,
 }
 
 fn scenarios() -> impl Iterator<Item = &'static Scenario> {
@@ -63,7 +69,7 @@ fn main() {
     let names: Vec<&String> = arguments.iter().filter(|word| !word.starts_with("--")).collect();
     if let Some(lab) = Lab::entered() {
         let scenario = scenarios().find(|scenario| scenario.name == names[0]).unwrap();
-        lab.write("rows.json", serde_json::to_string(&(scenario.run)(&lab, is_short)).unwrap());
+        lab.write("figures.json", serde_json::to_string(&(scenario.run)(&lab, is_short)).unwrap());
         return;
     }
     let is_chosen =
@@ -83,28 +89,52 @@ fn main() {
     let form = if is_short { "--short" } else { "--full" };
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench").join(&form[2..]);
     fs::create_dir_all(&folder).unwrap();
-    let samples_of = |scenario: &Scenario| folder.join(format!("{}.json", scenario.name));
-    let run = |scenario: &Scenario| {
-        eprintln!("running {}", scenario.name);
-        let lab = lab::in_isolation(&[scenario.name, form], "");
-        fs::copy(lab.path().join("rows.json"), samples_of(scenario)).unwrap();
-        keep_logs(lab.path(), &folder.join(scenario.name));
+    let failure = |scenario: &'static Scenario| {
+        // The other scenarios go on, because a whole run takes an hour.
+        catch_unwind(|| run(scenario, form, &folder)).is_err().then_some(scenario.name)
     };
+    let mut failed = Vec::new();
     for group in [groups.0, groups.1] {
-        std::thread::scope(|scope| {
-            for scenario in group {
-                scope.spawn(|| run(scenario));
-            }
+        thread::scope(|scope| {
+            let runs: Vec<_> =
+                group.into_iter().map(|it| scope.spawn(move || failure(it))).collect();
+            failed.extend(runs.into_iter().filter_map(|run| run.join().unwrap()));
         });
     }
-    busy.into_iter().for_each(run);
+    failed.extend(busy.into_iter().filter_map(failure));
+    publish(&folder);
+    assert!(failed.is_empty(), "these scenarios failed: {}", failed.join(" "));
+}
 
-    // A scenario that was not chosen keeps its last samples.
-    let saved = scenarios().filter_map(|scenario| fs::read(samples_of(scenario)).ok());
-    let rows: Vec<Row> =
-        saved.flat_map(|json| serde_json::from_slice::<Vec<Row>>(&json).unwrap()).collect();
-    fs::write(folder.join("performance.svg"), report::plot(&rows)).unwrap();
-    println!("{}\nThe samples, logs and plot are in {}", report::table(&rows), folder.display());
+/// The scenario's last samples become its previous ones.
+fn run(scenario: &Scenario, form: &str, folder: &Path) {
+    eprintln!("running {}", scenario.name);
+    let samples = folder.join(scenario.name).with_extension(LATEST);
+    let _ = fs::rename(&samples, samples.with_extension(PREVIOUS));
+    let lab = lab::in_isolation(&[scenario.name, form], "");
+    fs::copy(lab.path().join("figures.json"), samples).unwrap();
+    keep_logs(lab.path(), &folder.join(scenario.name));
+}
+
+/// A scenario that was not chosen keeps its last samples.
+fn publish(folder: &Path) {
+    let saved = |scenario: &Scenario, ending| -> Vec<Figure> {
+        let json = fs::read(folder.join(scenario.name).with_extension(ending)).unwrap_or_default();
+        serde_json::from_slice(&json).unwrap_or_default()
+    };
+    let (mut figures, mut pairs) = (Vec::new(), Vec::new());
+    for scenario in scenarios() {
+        let mut previous = saved(scenario, PREVIOUS);
+        for figure in saved(scenario, LATEST) {
+            let place = previous.iter().position(|old| old.measures_the_same_as(&figure));
+            pairs.extend(place.map(|place| (figure.clone(), previous.remove(place))));
+            figures.push(figure);
+        }
+    }
+    let text = report::tables(&figures) + &report::comparison(&pairs);
+    fs::write(folder.join("report.md"), &text).unwrap();
+    fs::write(folder.join("performance.svg"), report::plot(&figures)).unwrap();
+    println!("{text}The report, samples, logs and plot are in {}", folder.display());
 }
 
 /// They explain a slow trial.

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::figure::{Figure, Table};
 use crate::lab::Lab;
 use crate::lab::docker::Host;
-use crate::row::Row;
 use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[Scenario { name: "swarm", pace: Pace::Alone, run: joins }];
@@ -35,7 +35,7 @@ fn trial(manager: &Host, worker: &Host, join: impl FnOnce(), undo: impl FnOnce()
     took
 }
 
-fn joins(lab: &Lab, is_short: bool) -> Vec<Row> {
+fn joins(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let (manager, worker) = (lab.docker_host(1), lab.docker_host(2));
     let consul = lab.hub_consul("");
     manager.init();
@@ -60,9 +60,6 @@ fn joins(lab: &Lab, is_short: bool) -> Vec<Row> {
             || {},
         ));
     }
-    let measure = "Swarm token to ready node";
-    vec![
-        Row::new(measure, "rejoin", "s", ours),
-        Row::new(measure, "bare POST /swarm/join", "s", bare),
-    ]
+    let row = Table::Swarm.row("Token to ready node");
+    vec![row.median("rejoin", " s", &ours), row.median("Bare `POST /swarm/join`", " s", &bare)]
 }

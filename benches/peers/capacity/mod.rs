@@ -1,4 +1,4 @@
-//! How many probes and pushes a second three servers take, right after an election.
+//! How many rescues a second three servers take, right after an election.
 
 mod dialer;
 mod node;
@@ -12,9 +12,9 @@ use dialer::Dialer;
 use node::{Node, probe};
 use rpc::Session;
 
+use crate::figure::{Figure, Table};
 use crate::lab::fleet::{Fleet, Security, Servers};
 use crate::lab::{Lab, until, until_some};
-use crate::row::Row;
 use crate::watchers::cpu_time;
 use crate::{Pace, Scenario};
 
@@ -37,9 +37,12 @@ const HOSTS_AT_ONCE: usize = 32;
 /// It gets a number that no other run has.
 type Work<'a> = &'a (dyn Fn(usize) -> io::Result<()> + Sync);
 
-fn capacity(lab: &Lab, security: Security, is_short: bool) -> Vec<Row> {
-    let (node_count, span) =
-        if is_short { (10, Duration::from_millis(200)) } else { (1000, Duration::from_secs(5)) };
+fn capacity(lab: &Lab, security: Security, is_short: bool) -> Vec<Figure> {
+    let (node_count, rounds, span) = if is_short {
+        (10, 1, Duration::from_millis(200))
+    } else {
+        (1000, 5, Duration::from_secs(5))
+    };
     let fleet = Fleet::start(lab, security);
     // The nodes heartbeat only under load, and must not be marked down in between.
     let hcl = "server { heartbeat_grace = \"1h\" }";
@@ -49,59 +52,47 @@ fn capacity(lab: &Lab, security: Security, is_short: bool) -> Vec<Row> {
     until_some("the leader to take a node", || register(node_count).ok());
     let nodes: Vec<Node> = (0..node_count).map(|number| register(number).unwrap()).collect();
 
-    let probe_one = |number: usize| probe(&dialer, &ips[number % ips.len()]);
-    let push = |number: usize| nodes[number % nodes.len()].push_and_wake(&dialer, &ips);
-    let rescue = |number| (0..ips.len()).try_for_each(probe_one).and_then(|()| push(number));
-    let cases: [(&str, Work); 3] =
-        [("Whole rescue", &rescue), ("Probe of one server", &probe_one), ("Push and wake", &push)];
-    let tls = if security.tls { ", mutual TLS" } else { "" };
-    let mut rows = Vec::new();
-    // A whole rescue has the other two in it.
-    for (name, work) in cases.into_iter().take(if is_short { 1 } else { 3 }) {
+    let rescue = |number: usize| {
+        ips.iter().try_for_each(|ip| probe(&dialer, ip))?;
+        nodes[number % nodes.len()].push_and_wake(&dialer, &ips)
+    };
+    let round = |_| {
         servers.restart();
         until("every server to know the leader", || {
             let leader = |ip: &String| fleet.call(ip, "", "GET", "status/leader", "");
             ips.iter().all(|ip| leader(ip).body.contains(":4647"))
         });
-        rows.extend(measure(&format!("{name}{tls}"), &servers, span, work));
-    }
-    rows
-}
-
-fn measure(case: &str, servers: &Servers, span: Duration, work: Work) -> Vec<Row> {
-    let leader = servers.call("GET", "status/leader", "").ok().json();
-    let leader = servers.ips.iter().position(|ip| leader == format!("{ip}:4647")).unwrap();
-    let cpu_times = || servers.processes.iter().map(cpu_time).collect::<Vec<_>>();
-    let (before, start) = (cpu_times(), Instant::now());
-    let latencies = load(span, work);
-    let (count, elapsed) = (latencies.len() as f64, start.elapsed().as_secs_f64());
-    let each = |(after, before): (Duration, Duration)| 1e3 * (after - before).as_secs_f64() / count;
-    let cpu: Vec<f64> = cpu_times().into_iter().zip(before).map(each).collect();
-    let row = |what: &str, whose, unit, samples| {
-        Row::new(&format!("{case}: {what}"), whose, unit, samples)
+        measure(&servers, span, &rescue)
     };
+    let (served, for_a_core): (Vec<_>, Vec<_>) = (0..rounds).map(round).unzip();
+    let row = Table::Leader.row(if security.tls { "Mutual TLS" } else { "Plain" });
     vec![
-        row("rate", "three servers", "per s", vec![count / elapsed]),
-        row(&format!("latency, {HOSTS_AT_ONCE} at once"), "three servers", "ms", latencies),
-        row("CPU time", "three servers", "ms", vec![cpu.iter().sum()]),
-        row("CPU time", "the leader", "ms", vec![cpu[leader]]),
+        row.median("Rescues a second", "", &served),
+        row.median("Rescues per second of leader CPU", "", &for_a_core),
     ]
 }
 
-/// Returns how many milliseconds each run took. None may fail.
-fn load(span: Duration, work: Work) -> Vec<f64> {
+/// How many runs were served for each second, and for each second of the leader's processor time.
+fn measure(servers: &Servers, span: Duration, work: Work) -> (f64, f64) {
+    let leader = servers.call("GET", "status/leader", "").ok().json();
+    let place = servers.ips.iter().position(|ip| leader == format!("{ip}:4647")).unwrap();
+    let leader = &servers.processes[place];
+    let (before, start) = (cpu_time(leader), Instant::now());
+    let count = load(span, work) as f64;
+    (count / start.elapsed().as_secs_f64(), count / (cpu_time(leader) - before).as_secs_f64())
+}
+
+/// Returns how many runs there were. None may fail.
+fn load(span: Duration, work: Work) -> usize {
     let (end, next) = (Instant::now() + span, AtomicUsize::new(0));
-    let host = || {
-        let mut latencies = Vec::new();
-        while Instant::now() < end {
-            let start = Instant::now();
-            work(next.fetch_add(1, Ordering::Relaxed)).unwrap();
-            latencies.push(1e3 * start.elapsed().as_secs_f64());
-        }
-        latencies
-    };
     thread::scope(|scope| {
-        let hosts: Vec<_> = (0..HOSTS_AT_ONCE).map(|_| scope.spawn(host)).collect();
-        hosts.into_iter().flat_map(|host| host.join().unwrap()).collect()
-    })
+        for _ in 0..HOSTS_AT_ONCE {
+            scope.spawn(|| {
+                while Instant::now() < end {
+                    work(next.fetch_add(1, Ordering::Relaxed)).unwrap();
+                }
+            });
+        }
+    });
+    next.into_inner()
 }

@@ -23,7 +23,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Rejoin => "rejoin",
-            Self::AutoJoin => "Nomad auto-join",
+            Self::AutoJoin => "Nomad alone",
         }
     }
 }

@@ -16,8 +16,8 @@ use super::relay::Relay;
 use super::site::Site;
 use super::steering::gather;
 use super::workload::{self, Costs, Record};
+use crate::figure::Figure;
 use crate::lab::{Lab, until, until_some};
-use crate::row::Row;
 
 const ROUND_TRIP: Duration = Duration::from_millis(300);
 const LOSS: f64 = 0.05;
@@ -25,21 +25,22 @@ const FREEZE: Duration = Duration::from_secs(2);
 /// How long before a heartbeat is due the freeze begins.
 const LEAD: Duration = Duration::from_millis(200);
 
-/// Each case gets new clients, because a client moves to another server after 5 to 10 minutes.
+/// Each case gets new clients and few rounds, because a client moves to another server after 5 to
+/// 10 minutes.
 pub fn server(
     lab: &Lab,
-    case: fn(&Site, &Cluster, &[Client]) -> Vec<Row>,
+    case: fn(&Site, &Cluster, &[Client]) -> Vec<Figure>,
     is_short: bool,
-) -> Vec<Row> {
-    let mut site = Site::new(lab, Plan::new(is_short), false, Discovery::lasting);
+) -> Vec<Figure> {
+    let mut site =
+        Site::new(lab, Plan::full(2, 10, 10).or_short(is_short), false, Discovery::lasting);
     let (cluster, clients) = site.populate();
     site.plan.in_turn(|| workload::deploy(&cluster, &clients));
     case(&site, &cluster, &clients)
 }
 
-pub fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
-    let case = "Slow and lossy server";
-    let (mut costs, mut handshakes, mut losses) = (Costs::default(), Vec::new(), Vec::new());
+pub fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Figure> {
+    let (mut costs, mut handshakes) = (Costs::default(), Vec::new());
     for _ in 0..site.plan.rounds {
         let server = cluster.ips()[gather(site, cluster, clients, Role::Follower)];
         let records: Vec<_> = clients.iter().map(|client| Record::read(cluster, client)).collect();
@@ -55,16 +56,12 @@ pub fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
         for (client, before) in clients.iter().zip(&records) {
             costs.add(cluster, client, before, since);
         }
-        losses.push(100.0 * relay.share_lost());
+        costs.end_round();
         drop(relay);
         site.network.heal();
     }
     assert!(handshakes.iter().all(|took| *took >= ROUND_TRIP), "no delay: {handshakes:?}");
-    let mut rows = report(site, &costs, case, ROUND_TRIP);
-    let handshakes = handshakes.iter().map(Duration::as_secs_f64).collect();
-    rows.push(Row::new(&format!("{case}: TCP handshake"), "the path", "s", handshakes));
-    rows.push(Row::new(&format!("{case}: packets lost"), "the path", "%", losses));
-    rows
+    report(site, &costs, "300 ms delay, 5% loss", ROUND_TRIP)
 }
 
 fn handshake(client: &Client, server: &str) -> Duration {
@@ -76,12 +73,12 @@ fn handshake(client: &Client, server: &str) -> Duration {
 }
 
 /// Each trial has a freeze of its own. It is a follower's, because a leader would be deposed.
-pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
+pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Figure> {
     let server = &cluster.members[gather(site, cluster, clients, Role::Follower)].server;
     let closed = || clients.iter().filter_map(Client::connections_closed).sum::<f64>();
     let closed_before = closed();
     let mut costs = Costs::default();
-    for contender in site.plan.contenders.repeat(site.plan.trials()) {
+    for contender in site.plan.contenders().repeat(site.plan.rounds) {
         let (client, before, due) = until_some("a heartbeat to come due", || {
             let own = clients.iter().filter(|client| client.contender == contender);
             let schedule = own.map(|client| (client, client.last_heartbeat().next_due));
@@ -95,6 +92,7 @@ pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
         sleep(FREEZE);
         server.process.signal(Signal::CONT);
         costs.add(cluster, client, &before, due);
+        costs.end_round();
     }
     // A close may come late, or hit a client whose trial it was not.
     let thawed_at = SystemTime::now();
@@ -103,15 +101,15 @@ pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Row> {
     }
     let others = closed() - closed_before - costs.closed.total(Contender::Rejoin);
     costs.closed.add_to_last(others);
-    report(site, &costs, "Server frozen for 2 s", FREEZE / 2)
+    report(site, &costs, "Frozen for 2 s", FREEZE / 2)
 }
 
-fn report(site: &Site, costs: &Costs, case: &str, least_lateness: Duration) -> Vec<Row> {
+fn report(site: &Site, costs: &Costs, case: &str, least_lateness: Duration) -> Vec<Figure> {
     if site.plan.is_short {
         let lateness = costs.lateness.total(Contender::Rejoin);
         assert!(lateness >= least_lateness.as_secs_f64(), "{case}: no heartbeat was held up");
         costs.assert_none_for_rejoin(case);
         assert_eq!(costs.closed.of(Contender::Rejoin), [0.0], "{case}: connections closed");
     }
-    costs.rows(case)
+    costs.figures(case)
 }

@@ -19,15 +19,26 @@ mod site;
 mod steering;
 mod workload;
 
+use cluster::Role;
 use replaced::Case;
 
+use crate::figure::Figure;
 use crate::lab::Lab;
-use crate::row::Row;
 use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
-    counted("recovery-silent-open", |lab, is_short| silent::server(lab, false, is_short)),
-    counted("recovery-silent-acls", |lab, is_short| silent::server(lab, true, is_short)),
+    counted("recovery-silent-follower-open", |lab, is_short| {
+        silent::server(lab, Role::Follower, false, is_short)
+    }),
+    counted("recovery-silent-follower-acls", |lab, is_short| {
+        silent::server(lab, Role::Follower, true, is_short)
+    }),
+    counted("recovery-silent-leader-open", |lab, is_short| {
+        silent::server(lab, Role::Leader, false, is_short)
+    }),
+    counted("recovery-silent-leader-acls", |lab, is_short| {
+        silent::server(lab, Role::Leader, true, is_short)
+    }),
     counted("recovery-cut", silent::path),
     timed("recovery-replaced-refusing-open", |lab, is_short| {
         replaced::servers(lab, Case::Refusing, false, is_short)
@@ -57,10 +68,10 @@ pub const SCENARIOS: &[Scenario] = &[
     timed("recovery-first-join", replaced::first_join),
 ];
 
-const fn timed(name: &'static str, run: fn(&Lab, bool) -> Vec<Row>) -> Scenario {
+const fn timed(name: &'static str, run: fn(&Lab, bool) -> Vec<Figure>) -> Scenario {
     Scenario { name, pace: Pace::WaitsAndTimes, run }
 }
 
-const fn counted(name: &'static str, run: fn(&Lab, bool) -> Vec<Row>) -> Scenario {
+const fn counted(name: &'static str, run: fn(&Lab, bool) -> Vec<Figure>) -> Scenario {
     Scenario { name, pace: Pace::WaitsAndCounts, run }
 }

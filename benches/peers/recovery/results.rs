@@ -1,42 +1,39 @@
-//! One figure for each trial, and the rows that they make.
+//! One sample for each trial, kept by round and by contender.
 
 use super::client::Contender;
-use crate::row::Row;
+use crate::figure::{Figure, Row, Summary};
 
 #[derive(Default)]
-pub struct Samples(Vec<(Contender, f64)>);
+pub struct Samples(Vec<(Contender, usize, f64)>);
 
 impl Samples {
-    pub fn add(&mut self, contender: Contender, value: impl Into<f64>) {
-        self.0.push((contender, value.into()));
+    pub fn add(&mut self, contender: Contender, round: usize, value: impl Into<f64>) {
+        self.0.push((contender, round, value.into()));
     }
 
     pub fn add_to_last(&mut self, value: f64) {
-        self.0.last_mut().unwrap().1 += value;
+        self.0.last_mut().unwrap().2 += value;
     }
 
     pub fn of(&self, contender: Contender) -> Vec<f64> {
-        self.0.iter().filter(|(whose, _)| *whose == contender).map(|(_, value)| *value).collect()
+        self.rounds(contender).concat()
     }
 
     pub fn total(&self, contender: Contender) -> f64 {
         self.of(contender).iter().sum()
     }
 
-    pub fn seconds(&self, measure: &str) -> Vec<Row> {
-        let row = |who: Contender| Row::new(measure, who.name(), "s", self.of(who));
-        self.contenders().map(row).collect()
+    pub fn rounds(&self, contender: Contender) -> Vec<Vec<f64>> {
+        let own: Vec<_> = self.0.iter().filter(|(whose, ..)| *whose == contender).collect();
+        let rounds = own.chunk_by(|one, other| one.1 == other.1);
+        rounds.map(|round| round.iter().map(|(.., value)| *value).collect()).collect()
     }
 
-    pub fn totals(&self, measure: &str) -> Vec<Row> {
-        let row = |who: Contender| {
-            let unit = format!("in {} trials", self.of(who).len());
-            Row::new(measure, who.name(), &unit, vec![self.total(who)])
+    /// A column for each contender, with `prefix` before its name.
+    pub fn figures(&self, row: &Row, prefix: &str, summary: Summary) -> Vec<Figure> {
+        let figure = |who: Contender| {
+            row.figure(&format!("{prefix}{}", who.name()), summary.clone(), self.rounds(who))
         };
-        self.contenders().map(row).collect()
-    }
-
-    fn contenders(&self) -> impl Iterator<Item = Contender> {
-        Contender::BOTH.into_iter().filter(|who| !self.of(*who).is_empty())
+        Contender::BOTH.into_iter().filter(|who| !self.of(*who).is_empty()).map(figure).collect()
     }
 }

@@ -9,35 +9,31 @@ use super::plan::Plan;
 use super::site::Site;
 use super::steering::gather;
 use super::workload::{self, Costs, Record};
+use crate::figure::Figure;
 use crate::lab::Lab;
-use crate::row::Row;
 
-pub fn server(lab: &Lab, has_acls: bool, is_short: bool) -> Vec<Row> {
-    let mut site = Site::new(lab, Plan::new(is_short), has_acls, Discovery::lasting);
+const FULL: Plan = Plan::full(6, 6, 6);
+
+pub fn server(lab: &Lab, role: Role, has_acls: bool, is_short: bool) -> Vec<Figure> {
+    let plan = FULL.or_short(is_short);
+    let mut site = Site::new(lab, plan, has_acls, Discovery::lasting);
     let (mut cluster, clients) = site.populate();
-    site.plan.in_turn(|| workload::deploy(&cluster, &clients));
-    let mut rows = Vec::new();
-    let mut terminated = None;
-    for (role, name) in [(Role::Follower, "follower"), (Role::Leader, "leader")] {
-        let mut costs = Costs::default();
-        for _ in 0..site.plan.rounds {
-            if let Some(remains) = terminated.take() {
-                site.plan.in_turn(|| site.revive(&mut cluster, remains));
-                cluster.await_redundancy();
-            }
-            let place = gather(&site, &cluster, &clients, role);
-            measure(&mut costs, &mut cluster, &clients, |cluster| {
-                terminated = Some(site.terminate(cluster, place));
-            });
-        }
-        rows.extend(report(&site, &costs, &format!("Silent {name}{}", site.with_acls())));
+    plan.in_turn(|| workload::deploy(&cluster, &clients));
+    let mut costs = Costs::default();
+    for _ in 0..plan.rounds {
+        let place = gather(&site, &cluster, &clients, role);
+        let remains =
+            measure(&mut costs, &mut cluster, &clients, |cluster| site.terminate(cluster, place));
+        plan.in_turn(|| site.revive(&mut cluster, remains));
+        cluster.await_redundancy();
     }
-    rows
+    let name = if matches!(role, Role::Leader) { "leader" } else { "follower" };
+    report(&site, &costs, &format!("Silent {name}{}", site.with_acls()))
 }
 
 /// Consul and the other servers see nothing wrong.
-pub fn path(lab: &Lab, is_short: bool) -> Vec<Row> {
-    let plan = Plan::new(is_short).with_both_contenders();
+pub fn path(lab: &Lab, is_short: bool) -> Vec<Figure> {
+    let plan = if is_short { Plan { alone: 1, ..Plan::SHORT } } else { FULL };
     let mut site = Site::new(lab, plan, false, Discovery::lasting);
     let (mut cluster, clients) = site.populate();
     plan.in_turn(|| workload::deploy(&cluster, &clients));
@@ -56,27 +52,29 @@ pub fn path(lab: &Lab, is_short: bool) -> Vec<Row> {
         assert_eq!(costs.marked_down.of(Contender::AutoJoin), [1.0], "the count cannot rise");
         assert_eq!(costs.replaced.of(Contender::AutoJoin), [1.0], "the count cannot rise");
     }
-    report(&site, &costs, "Path to the server cut")
+    report(&site, &costs, "Path cut")
 }
 
-fn measure(
+fn measure<T>(
     costs: &mut Costs,
     cluster: &mut Cluster,
     clients: &[Client],
-    fault: impl FnOnce(&mut Cluster),
-) {
+    fault: impl FnOnce(&mut Cluster) -> T,
+) -> T {
     let records: Vec<_> = clients.iter().map(|client| Record::read(cluster, client)).collect();
-    fault(cluster);
+    let outcome = fault(cluster);
     let since = SystemTime::now();
     for (client, before) in clients.iter().zip(&records) {
         costs.add(cluster, client, before, since);
     }
+    costs.end_round();
+    outcome
 }
 
-fn report(site: &Site, costs: &Costs, case: &str) -> Vec<Row> {
+fn report(site: &Site, costs: &Costs, case: &str) -> Vec<Figure> {
     if site.plan.is_short {
         costs.assert_none_for_rejoin(case);
         assert!(costs.closed.total(Contender::Rejoin) > 0.0, "{case}: nothing was closed");
     }
-    costs.rows(case)
+    costs.figures(case)
 }

@@ -54,13 +54,14 @@ impl<'a> Site<'a> {
 
     /// Adds to the name of a case.
     pub fn with_acls(&self) -> &'static str {
-        if self.has_acls { ", with ACLs" } else { "" }
+        if self.has_acls { ", ACLs" } else { "" }
     }
 
     /// Starts a cluster and its clients, and waits for them to join.
     pub fn populate(&mut self) -> (Cluster, Vec<Client<'a>>) {
         let plan = self.plan;
-        let (cluster, clients) = plan.in_turn(|| (self.found_cluster(), self.start_clients()));
+        let (cluster, clients) =
+            plan.in_turn(|| (self.found_cluster(), self.start_clients(&plan.contenders())));
         clients.iter().for_each(|client| client.await_join(cluster.led_at));
         (cluster, clients)
     }
@@ -152,12 +153,7 @@ impl<'a> Site<'a> {
         self.dead_ips.drain(..).for_each(|ip| self.discovery.forget(&ip));
     }
 
-    /// The contenders alternate.
-    pub fn start_clients(&self) -> Vec<Client<'a>> {
-        self.start_clients_of(&self.plan.contenders.repeat(self.plan.clients_per_contender))
-    }
-
-    pub fn start_clients_of(&self, contenders: &[Contender]) -> Vec<Client<'a>> {
+    pub fn start_clients(&self, contenders: &[Contender]) -> Vec<Client<'a>> {
         let clients: Vec<_> = contenders.iter().map(|it| Client::launch(self, *it)).collect();
         clients.iter().for_each(Client::await_start);
         clients

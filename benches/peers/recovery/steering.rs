@@ -1,6 +1,5 @@
 //! Brings clients onto one server, so that a fault of that server is a trial for each of them.
 
-use std::thread::sleep;
 use std::time::SystemTime;
 
 use super::client::Client;
@@ -29,18 +28,15 @@ pub fn gather(site: &Site, cluster: &Cluster, clients: &[Client], role: Role) ->
 fn steer(site: &Site, cluster: &Cluster, clients: &[Client], ip: &str) {
     // Nomad notices a dead connection by a keepalive every 30 s, so their ages must be as spread
     // as in a fleet.
-    let gap = site.plan.span(30, 0) / clients.len() as u32;
-    let mut moved_at = Vec::new();
-    for client in clients {
+    let moves = site.plan.stagger(30, clients, |client| {
         for other in cluster.ips().into_iter().filter(|other| *other != ip) {
             site.network.refuse(&client.host.ip, other);
         }
         let lab = site.lab;
         client.host.enter(|| lab.sh("ss --kill --tcp dport = :4647"));
-        moved_at.push(SystemTime::now());
-        sleep(gap);
-    }
-    clients.iter().zip(moved_at).for_each(|(client, since)| client.await_join(since));
+        (client, SystemTime::now())
+    });
+    moves.into_iter().for_each(|(client, since)| client.await_join(since));
 }
 
 /// By the kernel's account, which leaves out rejoin's probes and does not disturb the client.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::client::{Client, Contender};
 use super::cluster::Cluster;
 use super::results::Samples;
+use crate::figure::{Figure, Summary, Table};
 use crate::lab::{until, until_some};
-use crate::row::Row;
 
 /// Gives each client a service job of its own.
 pub fn deploy(cluster: &Cluster, clients: &[Client]) {
@@ -64,22 +64,32 @@ pub struct Costs {
     pub lateness: Samples,
     pub marked_down: Samples,
     pub replaced: Samples,
+    /// Either of those two.
+    lost: Samples,
     pub closed: Samples,
+    round: usize,
 }
 
 impl Costs {
     /// Waits for the client to get over a fault that began at `since`, and adds that trial.
     pub fn add(&mut self, cluster: &Cluster, client: &Client, before: &Record, since: SystemTime) {
-        let who = client.contender;
-        self.lateness.add(who, client.await_lateness(since).as_secs_f64());
+        let (who, round) = (client.contender, self.round);
+        self.lateness.add(who, round, client.await_lateness(since).as_secs_f64());
         let after = Record::read(cluster, client);
         let is_newly_down =
             after.last_marked_down.is_some() && after.last_marked_down != before.last_marked_down;
-        self.marked_down.add(who, is_newly_down);
-        self.replaced.add(who, after.allocation != before.allocation);
+        self.marked_down.add(who, round, is_newly_down);
+        let is_replaced = after.allocation != before.allocation;
+        self.replaced.add(who, round, is_replaced);
+        self.lost.add(who, round, is_newly_down || is_replaced);
         if let Some((after, before)) = after.connections_closed.zip(before.connections_closed) {
-            self.closed.add(who, after - before);
+            self.closed.add(who, round, after - before);
         }
+    }
+
+    /// The trials that follow have a fault of their own.
+    pub fn end_round(&mut self) {
+        self.round += 1;
     }
 
     pub fn assert_none_for_rejoin(&self, case: &str) {
@@ -87,12 +97,13 @@ impl Costs {
         assert_eq!(self.replaced.of(Contender::Rejoin), [0.0], "{case}: replaced");
     }
 
-    pub fn rows(&self, case: &str) -> Vec<Row> {
+    pub fn figures(&self, case: &str) -> Vec<Figure> {
+        let row = Table::OneServerFails.row(case);
+        let closed = self.closed.rounds(Contender::Rejoin);
         [
-            self.marked_down.totals(&format!("{case}: nodes marked down")),
-            self.replaced.totals(&format!("{case}: allocations replaced")),
-            self.closed.totals(&format!("{case}: connections closed")),
-            self.lateness.seconds(&format!("{case}: heartbeat late by")),
+            self.lost.figures(&row, "Lost: ", Summary::Share),
+            self.lateness.figures(&row, "Late: ", Summary::Times { limit: None }),
+            vec![row.figure("Connections closed", Summary::Total, closed)],
         ]
         .concat()
     }
