@@ -104,6 +104,17 @@ fn serve(path: &str) -> (Fake, String) {
     (server, format!("http://127.0.0.1:8000/rejoin.{ending}?signature=a.b"))
 }
 
+/// The `.deb` under a later version.
+fn later_package(lab: &Lab) -> String {
+    lab.sh(&format!(
+        "dpkg-deb --raw-extract '{}' later
+        sed -i '/^Version:/s/$/+later/' later/DEBIAN/control
+        dpkg-deb -Znone --build later later.deb",
+        package("amd64.deb")
+    ));
+    lab.path("later.deb")
+}
+
 #[test]
 #[ignore = "needs root and the package: make test-system"]
 fn the_role_sets_up_a_new_host_and_then_changes_nothing() {
@@ -138,7 +149,7 @@ fn the_role_sets_up_a_new_host_and_then_changes_nothing() {
 
 #[test]
 #[ignore = "needs root and the package: make test-system"]
-fn a_new_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_play() {
+fn a_new_package_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_play() {
     with_play(|mut play| {
         let (_server, url) = serve(&package("amd64.deb"));
         play.variables["package_path_or_url"] = json!(url);
@@ -147,23 +158,54 @@ fn a_new_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_play() {
 
         play.site.host.sudo("echo beside > /etc/rejoin/beside.j2");
         play.variables["rejoin_config"] = json!({"__ansible_unsafe": WITH_TEMPLATES});
-        play.run(&[], json!({})).expect_code(0);
+        play.run(&[], json!({"package_path_or_url": later_package(play.lab)})).expect_code(0);
+        assert!(play.site.host.sudo("dpkg-query -W rejoin").contains("+later"));
         assert_eq!(play.read(CONFIG), WITH_TEMPLATES);
         assert_eq!(play.read("/var/lib/rejoin/{beside,inline}"), "beside\n1 server");
 
-        // Only the tokens change. Nomad refuses this one, which would be 83 if read as a number.
+        play.site.await_ready_node_and_passing_check();
         old_tokens.iter().for_each(|token| play.site.consul.revoke(token));
         play.make_tokens();
+        // Nomad refuses this token, which would be 83 if it were read as a number.
         play.run(&[], json!({"rejoin_nomad_token": "0123", "rejoin_wait_timeout": "3s"}))
             .expect_code(2)
             .says("nomad: unknown agent_denied");
         assert_eq!(play.read("/etc/rejoin/nomad-token"), "0123\n");
+        assert!(!play.site.host.sudo("dpkg-query -W rejoin").contains("+later"));
+        assert_eq!(play.read(CONFIG), WITH_TEMPLATES);
         let in_use = play.read("/run/credentials/rejoin.service/consul-token");
         assert_eq!(in_use.trim(), play.variables["vault_consul_token"]);
         until("Consul to hear of it through the new token", || {
-            play.site.consul.call("GET", "health/checks/rejoin", "").body.contains("agent_denied")
+            play.site.consul.call("GET", "health/checks/rejoin", "").json()[0]["Status"]
+                == "warning"
         });
 
         play.run(&[], json!({"rejoin_nomad_token": 83})).expect_code(2).says(" changed=0 ");
+    });
+}
+
+#[test]
+#[ignore = "needs root and the package: make test-system"]
+fn the_role_installs_the_rpm_with_dnf() {
+    with_play(|mut play| {
+        // The host is Debian. So rpm must be told that it has glibc, and Ansible that it has dnf.
+        play.lab.sh(&format!("rpmbuild -bb --quiet '{REPOSITORY}/tests/fixtures/rpm-host.spec'"));
+        play.site.host.sudo("rpm --install /lab/rpmbuild/RPMS/noarch/*.rpm");
+        play.variables["ansible_facts"] = json!({"pkg_mgr": "dnf"});
+        let (rpm, lab) = (package("x86_64.rpm"), play.lab);
+        let (_server, url) = serve(&rpm);
+        play.variables["package_path_or_url"] = json!(url);
+
+        let wrong = format!("sha256:{}", "0".repeat(64));
+        play.run(&[], json!({"rejoin_package_checksum": wrong}))
+            .expect_code(2)
+            .says("did not match");
+        play.site.host.sudo("test ! -e /usr/bin/rejoin");
+
+        let digest = lab.sh(&format!("sha256sum < '{rpm}' | cut -d ' ' -f 1"));
+        play.variables["rejoin_package_checksum"] = json!(format!("sha256:{}", digest.trim()));
+        play.run(&[], json!({})).expect_code(0).says("nomad: joined");
+        play.site.host.sudo("rpm --query rejoin");
+        play.expect_no_change();
     });
 }

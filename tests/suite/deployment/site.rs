@@ -1,6 +1,7 @@
 //! A Consul server, a Nomad server, and a host that has both agents but no rejoin yet. Everything
 //! demands tokens and certificates, and the Nomad client knows no server.
 
+use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -77,10 +78,11 @@ fn start_agents(lab: &Lab, host: &Container) {
     let alone = "consul { client_auto_join = false, auto_advertise = false }";
     lab.write("nomad.d/nomad.hcl", format!("{nomad}{alone}\n{CLIENT}"));
     lab.write("nomad.d/tls.hcl", code_blocks(PAGE, "hcl").concat());
+    // With ACLs, Consul 1.7.3 sometimes crashes as it starts.
     for (agent, flag) in [("consul", "-config-dir"), ("nomad", "-config")] {
         let unit = format!(
             "[Service]\nUser={agent}\nExecStart=/usr/local/bin/{agent} agent {flag} /etc/{agent}.d\n\
-            ExecReload=sh -c 'kill -HUP $$MAINPID'\nKillSignal=SIGINT\n"
+            ExecReload=sh -c 'kill -HUP $$MAINPID'\nKillSignal=SIGINT\nRestart=on-failure\n"
         );
         lab.write(&format!("{agent}.service"), unit);
     }
@@ -124,6 +126,7 @@ impl<'a> Site<'a> {
         until("the host's Consul agent", || {
             site.consul.call("GET", "catalog/nodes", "").body.contains("\"host\"")
         });
+        until("the host's Nomad client", || TcpStream::connect("127.0.0.1:4646").is_ok());
         site
     }
 
