@@ -106,9 +106,14 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
         Freshness::Current
     }
 
-    /// Finds the mistakes that only `rejoin validate` looks for. It may block.
-    fn validate(&self, _target: &TargetSettings) -> Result<(), String> {
-        Ok(())
+    /// The services that it watches besides its target's own.
+    fn further_services(&self) -> Vec<&Selector> {
+        Vec::new()
+    }
+
+    /// Finds the mistakes that only `rejoin validate` looks for, or gives a warning. It may block.
+    fn validate(&self, _target: &TargetSettings) -> Result<Option<String>, String> {
+        Ok(None)
     }
 }
 

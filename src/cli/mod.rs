@@ -3,6 +3,7 @@
 mod arguments;
 mod completions;
 mod doctor;
+mod dry_run;
 mod fleet;
 mod once;
 mod output;

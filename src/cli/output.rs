@@ -82,6 +82,8 @@ pub fn status(status: &Status<impl Display, impl Display>) {
             fact.iter().for_each(|fact| say(format_args!("  {label}: {fact}")));
         }
         match target.servers.is_empty() {
+            // A template may have no service.
+            true if target.kind == "template" && target.state.is_ready() => {}
             true => say("  servers: none yet"),
             false => say(format_args!("  servers: {}", some_of(target.servers.addresses()))),
         }

@@ -8,13 +8,10 @@ use crate::system::http::Client;
 pub async fn run(config: &Config) -> Result<(), Failure> {
     output::warnings(&config.warnings);
     for target in &config.targets {
-        let mistake = |why| {
-            ConfigError::new(
-                &config.origin,
-                format!("{}.{}: {why}", target.settings.kind, target.name()),
-            )
-        };
-        target.agent.validate(&target.settings).map_err(mistake)?;
+        let about = |why| format!("{}.{}: {why}", target.settings.kind, target.name());
+        let warning = target.agent.validate(&target.settings);
+        let warning = warning.map_err(|why| ConfigError::new(&config.origin, about(why)))?;
+        output::warnings(warning.map(about).as_slice());
     }
     // These files may arrive later, and the daemon waits for them, so they are no error.
     let agents = config.targets.iter().filter_map(|target| target.agent.api());
@@ -24,13 +21,13 @@ pub async fn run(config: &Config) -> Result<(), Failure> {
     output::say(format_args!("{} is valid.", config.origin));
     output::say(format_args!("consul: {}", config.consul.http.location));
     for target in &config.targets {
-        let selector = &target.settings.policy.selector;
-        let file = target.agent.file().map(|file| format!(", writes {}", file.path.display()));
-        let (service, tags, file) = (&selector.service, &selector.tags, file.unwrap_or_default());
-        output::say(format_args!(
-            "{}: watches {service:?} with tags {tags:?}{file}",
-            target.name()
-        ));
+        let own = Some(&target.settings.policy.selector).filter(|it| it.has_service());
+        let services = own.into_iter().chain(target.agent.further_services());
+        let mut parts: Vec<String> = services
+            .map(|it| format!("watches {:?} with tags {:?}", it.service, it.tags))
+            .collect();
+        parts.extend(target.agent.file().map(|file| format!("writes {}", file.path.display())));
+        output::say(format_args!("{}: {}", target.name(), parts.join(", ")));
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 use super::{Consul, Query, reply};
 use crate::model::text::{nearest, url_part};
 use crate::model::time::secs;
-use crate::model::{Address, Catalog, Health, Instance, Problem, TaggedAddress};
+use crate::model::{Address, Catalog, Details, Health, Instance, Problem, TaggedAddress};
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, Reply, json};
 
@@ -185,11 +185,19 @@ struct NodeEntry {
     address: Option<String>,
     #[serde(deserialize_with = "or_default")]
     tagged_addresses: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    datacenter: String,
+    #[serde(deserialize_with = "or_default")]
+    meta: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct ServiceEntry {
+    #[serde(rename = "ID", deserialize_with = "or_default")]
+    id: String,
+    #[serde(deserialize_with = "or_default")]
+    weights: Weights,
     address: Option<String>,
     port: i64,
     #[serde(deserialize_with = "or_default")]
@@ -200,6 +208,19 @@ struct ServiceEntry {
     tags: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     meta: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Weights {
+    passing: i64,
+    warning: i64,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { passing: 1, warning: 1 }
+    }
 }
 
 /// From Consul 1.22, a service may have these in place of a port.
@@ -254,6 +275,13 @@ impl From<Entry<'_>> for Instance {
         });
         let default_port = || port(service.ports.iter().find(|named| named.default)?.port);
         let healths = checks.iter().map(|check| check_health(&check.id, &check.status));
+        let (health, weights) = (healths.max().unwrap_or_default(), service.weights);
+        let details = Details {
+            id: service.id,
+            weight: if health == Health::Warning { weights.warning } else { weights.passing },
+            datacenter: node.datacenter,
+            node_meta: node.meta.into_iter().collect(),
+        };
         Self {
             node: node.node,
             node_address: address(node.address),
@@ -262,7 +290,8 @@ impl From<Entry<'_>> for Instance {
             port: port(service.port).or_else(default_port),
             tags: service.tags,
             meta: service.meta.into_iter().collect(),
-            health: healths.max().unwrap_or_default(),
+            health,
+            details: Arc::new(details),
         }
     }
 }
@@ -280,8 +309,10 @@ mod tests {
 
     #[test]
     fn nulls_and_absent_fields_are_empty() {
-        let nulls = json!({"Address": null, "Tags": null, "Meta": null, "TaggedAddresses": null});
-        let empty = Instance { node: "n".into(), ..Instance::default() };
+        let nulls = json!({"Address": null, "Tags": null, "Meta": null, "TaggedAddresses": null,
+            "ID": null, "Weights": null});
+        let details = Arc::new(Details { weight: 1, ..Details::default() });
+        let empty = Instance { node: "n".into(), details, ..Instance::default() };
         assert_eq!(instance(nulls, Value::Null), empty);
     }
 

@@ -1,5 +1,6 @@
 //! Everything that speaks to Consul.
 
+mod agent_node;
 pub mod config;
 pub mod cursor;
 pub mod fleet;
@@ -14,6 +15,7 @@ mod watch;
 
 use std::time::Duration;
 
+pub use agent_node::AgentNode;
 use hyper::Method;
 pub use one_off::{KvEntry, KvWrite};
 pub use registration::Registration;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::TrackingPolicy;
 use crate::config::{ConfigError, Section, values};
 use crate::consul::health::MAX_INSTANCES;
-use crate::model::time::secs;
 use crate::model::{AddressFrom, Selector, TargetStatus};
 use crate::system::files::{Attributes, Destination};
 
-pub const KEYS: &[&str] = &[
+/// The keys that choose a list's servers.
+pub const SELECTION_KEYS: &[&str] = &[
     "service",
     "tags",
     "meta",
@@ -18,14 +18,11 @@ pub const KEYS: &[&str] = &[
     "address_from",
     "port",
     "accept_warning",
+    "accept_critical",
     "min_servers",
     "remove_after",
-    "splay",
-    "observe_only",
-    "mode",
-    "owner",
-    "group",
 ];
+pub const OTHER_KEYS: &[&str] = &["splay", "observe_only", "mode", "owner", "group"];
 
 /// The settings that every kind of target has.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +38,7 @@ pub struct TargetSettings {
 impl TargetSettings {
     /// With every other setting at its default.
     pub fn new(name: &str, kind: &'static str, selector: Selector) -> Self {
-        let policy = TrackingPolicy { selector, datacenters: Vec::new(), remove_after: secs(30) };
+        let policy = TrackingPolicy::new(selector);
         Self { name: name.to_owned(), kind, policy, splay: None, observe_only: false }
     }
 
@@ -58,7 +55,17 @@ impl TargetSettings {
 
 /// Replaces each of `target`'s settings that the section has.
 pub fn read(section: &Section, target: TargetSettings) -> Result<TargetSettings, ConfigError> {
-    let TrackingPolicy { selector: defaults, remove_after, .. } = target.policy;
+    Ok(TargetSettings {
+        policy: policy(section, target.policy)?,
+        splay: section.get("splay", values::span)?,
+        observe_only: section.get("observe_only", values::flag)?.unwrap_or(false),
+        ..target
+    })
+}
+
+/// Reads the [`SELECTION_KEYS`].
+pub fn policy(section: &Section, defaults: TrackingPolicy) -> Result<TrackingPolicy, ConfigError> {
+    let TrackingPolicy { selector: defaults, remove_after, .. } = defaults;
     let address_from =
         section.get("address_from", values::name)?.map(|from| match from.to_lowercase().as_str() {
             "service" => AddressFrom::Service,
@@ -72,18 +79,13 @@ pub fn read(section: &Section, target: TargetSettings) -> Result<TargetSettings,
         address_from: address_from.unwrap_or(defaults.address_from),
         port: section.get("port", values::port)?,
         accept_warning: section.get("accept_warning", values::flag)?.unwrap_or(false),
+        accept_critical: section.get("accept_critical", values::flag)?.unwrap_or(false),
         min_servers: section.get("min_servers", values::number(1..=MAX_INSTANCES))?.unwrap_or(1),
     };
-    let policy = TrackingPolicy {
+    Ok(TrackingPolicy {
         selector,
         datacenters: section.get("datacenters", values::list(values::name))?.unwrap_or_default(),
         remove_after: section.get("remove_after", values::span)?.unwrap_or(remove_after),
-    };
-    Ok(TargetSettings {
-        policy,
-        splay: section.get("splay", values::span)?,
-        observe_only: section.get("observe_only", values::flag)?.unwrap_or(false),
-        ..target
     })
 }
 

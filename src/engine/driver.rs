@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::running::RunningActions;
 use super::{
-    ActionId, ActionInfo, Describe, Inputs, Leftovers, Persisted, Proof, Reconciler, SavedList,
-    ServerTracker, ServerView, StateFileStatus, TargetSettings, Verdict,
+    ActionId, Describe, Inputs, Leftovers, Proof, Reconciler, SAVE_LIST, SavedList, ServerView,
+    ServiceWatch, StateFileStatus, TargetSettings, TrackedList, Verdict,
 };
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, millis, secs};
@@ -16,7 +16,6 @@ const MAX_IDLE: Duration = secs(4);
 const MAX_IDLE_WHILE_PAUSED: Duration = secs(1);
 /// The agent's own file gets the disk before the saved list does.
 const SAVE_DELAY: Duration = millis(25);
-const SAVE_LIST: ActionInfo = ActionInfo::file_work("save the server list").must_finish();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -41,6 +40,8 @@ pub enum Wakeup<E> {
     ListSaved(ActionId, Result<(), Problem>),
     /// From the datacenter at this place in the target's list.
     Catalog(usize, Observation<Catalog>),
+    /// From a further service that the reconciler has asked for.
+    Service(ServiceWatch, Observation<Catalog>),
     Key(String, Observation<kv::Value>),
 }
 
@@ -58,6 +59,7 @@ pub struct Turn<A> {
     pub list_to_save: Option<(ActionId, SavedList)>,
     /// How many of the target's datacenters to watch, from the first.
     pub datacenters: usize,
+    pub services: Vec<ServiceWatch>,
     pub keys: Vec<kv::Key>,
     pub report: Report,
     /// When to take the next turn at the latest. `None` ends the run.
@@ -76,8 +78,7 @@ pub struct Report {
 pub struct Driver<R> {
     target: TargetSettings,
     mode: Mode,
-    tracker: ServerTracker,
-    saved_list: Persisted<SavedList>,
+    list: TrackedList,
     reconciler: R,
     running: RunningActions,
     is_stopping: bool,
@@ -85,10 +86,8 @@ pub struct Driver<R> {
 
 impl<R: Reconciler> Driver<R> {
     pub fn new(target: TargetSettings, mode: Mode, reconciler: R, leftovers: Leftovers) -> Self {
-        let (list, origin) = leftovers.initial_list(&target.policy.selection_id());
         Self {
-            tracker: ServerTracker::new(target.policy.clone(), list, origin),
-            saved_list: Persisted::new(leftovers.saved).with_delay(SAVE_DELAY),
+            list: TrackedList::new(target.policy.clone(), leftovers, SAVE_DELAY),
             target,
             mode,
             reconciler,
@@ -98,7 +97,7 @@ impl<R: Reconciler> Driver<R> {
     }
 
     pub fn view(&self) -> &ServerView {
-        self.tracker.view()
+        self.list.view()
     }
 
     pub fn reconciler(&self) -> &R {
@@ -119,13 +118,11 @@ impl<R: Reconciler> Driver<R> {
         if let Mode::Once { deadline } | Mode::Inspect { deadline } = self.mode {
             self.is_stopping |= clock.reached(deadline);
         }
-        self.tracker.advance(clock);
-        self.saved_list.set(self.tracker.list_to_save(), clock);
-        let list_to_save = self.saved_list.plan(self.status_of(folder.has_saved_list), clock);
+        let list_to_save = self.list.advance(self.status_of(folder.has_saved_list), clock);
         let list_to_save =
             list_to_save.map(|list| (self.running.start(SAVE_LIST, clock.now), list));
 
-        let view = self.tracker.view();
+        let view = self.list.view();
         let may_act = !self.is_observing() && !folder.is_paused;
         let inputs = Inputs { view, may_act, state_file: self.status_of(folder.has_state_file) };
         let planned =
@@ -135,9 +132,9 @@ impl<R: Reconciler> Driver<R> {
 
         let mut verdict = self.reconciler.verdict(inputs, clock);
         self.running.report_overdue(&mut verdict, clock);
-        verdict.problems.extend(self.saved_list.problem().cloned());
+        verdict.problems.extend(self.list.save_problem().cloned());
         if folder.is_paused {
-            verdict.problems.push(Problem::new(Reason::Paused, "an operator paused it"));
+            verdict.problems.push(Problem::new(Reason::Paused, "an operator paused this target"));
         }
         let is_last = self.is_finished(&verdict, clock);
         let report = Report {
@@ -151,7 +148,8 @@ impl<R: Reconciler> Driver<R> {
         Turn {
             actions,
             list_to_save,
-            datacenters: self.tracker.watch_count(),
+            datacenters: self.list.watch_count(),
+            services: self.reconciler.services(),
             keys: self.reconciler.keys(view),
             report,
             alarm: clock.alarm().filter(|_| !is_last),
@@ -168,9 +166,12 @@ impl<R: Reconciler> Driver<R> {
             }
             Wakeup::ListSaved(id, outcome) => {
                 self.running.end(id);
-                self.saved_list.saved(outcome, clock);
+                self.list.saved(outcome, clock);
             }
-            Wakeup::Catalog(place, catalog) => self.tracker.observe(place, &catalog, clock.now),
+            Wakeup::Catalog(place, catalog) => self.list.observe(place, &catalog, clock.now),
+            Wakeup::Service(watch, catalog) => {
+                self.reconciler.observe_service(&watch, &catalog, clock);
+            }
             Wakeup::Key(name, value) => self.reconciler.observe_key(&name, &value),
         }
     }
@@ -185,7 +186,7 @@ impl<R: Reconciler> Driver<R> {
 
     fn is_finished(&self, verdict: &Verdict, clock: &mut Clock) -> bool {
         let is_pass_done = self.mode != Mode::Daemon && verdict.settled && self.view().has_answer();
-        let will_save = !self.is_observing() && self.saved_list.is_waiting();
+        let will_save = !self.is_observing() && self.list.waits_to_save();
         (self.is_stopping || is_pass_done) && !will_save && !self.running.any_must_finish(clock)
     }
 }

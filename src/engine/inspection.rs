@@ -11,6 +11,8 @@ use crate::system::files::ManagedFile;
 #[derive(Debug, Default)]
 pub struct Inspection {
     pub changes: Vec<FileChange>,
+    /// It is not known what the file should hold, so an empty `changes` says nothing.
+    pub is_undecided: bool,
     /// The chain from Consul to the proof of the join, in order.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -20,7 +22,7 @@ impl Inspection {
         let problem =
             Problem::new(Reason::WriteFailed, "timed out reading its files").hint(HANG_HINT);
         let diagnostic = Diagnostic::new("file", &[Reason::WriteFailed], Finding::Failed(problem));
-        Self { changes: Vec::new(), diagnostics: vec![diagnostic] }
+        Self { changes: Vec::new(), is_undecided: true, diagnostics: vec![diagnostic] }
     }
 }
 
@@ -122,6 +124,9 @@ pub fn catalog_diagnostics(
     view: &ServerView,
 ) -> Vec<Diagnostic> {
     use Reason::*;
+    if !target.policy.selector.has_service() {
+        return Vec::new();
+    }
     let http = &consul.settings.http;
     let found = view.current.as_ref();
     let registered = found.filter(|found| !found.catalog.instances.is_empty());
@@ -145,7 +150,11 @@ pub fn catalog_diagnostics(
         (count, _) => count.map(|count| format!("{count} match")).into(),
     };
     let health = registered.filter(|_| matching.is_some()).map(|found| {
-        format!("{} healthy: {}", found.healthy.len(), some_of(found.healthy.addresses()))
+        let (healthy, listed) = (found.healthy.len(), some_of(found.accepted.addresses()));
+        match found.accepted.len().saturating_sub(healthy) {
+            0 => format!("{healthy} healthy: {listed}"),
+            failing => format!("{healthy} healthy, and accept_critical adds {failing}: {listed}"),
+        }
     });
     vec![
         Diagnostic::new(

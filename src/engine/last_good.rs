@@ -22,15 +22,15 @@ impl LastGoodList {
     }
 
     /// Starts the timer of each listed server that an answer lacks, and stops the others'.
-    pub fn note_absences(&mut self, healthy: &ServerSet, now: Instant) {
-        let gone = self.servers.addresses().filter(|address| !healthy.contains(address));
+    pub fn note_absences(&mut self, accepted: &ServerSet, now: Instant) {
+        let gone = self.servers.addresses().filter(|address| !accepted.contains(address));
         let since = |address| self.gone_since.get(address).copied().unwrap_or(now);
         self.gone_since = gone.map(|address| (address.clone(), since(address))).collect();
     }
 
     /// Takes in an answer that is good enough, keeping the servers that left it only lately.
     pub fn accept(&mut self, found: &Selection, remove_after: Duration, clock: &mut Clock) {
-        let new = found.healthy.iter().filter(|server| !self.servers.contains(&server.address));
+        let new = found.accepted.iter().filter(|server| !self.servers.contains(&server.address));
         let nodes_with_new: HashSet<&str> = new.map(|server| server.node.as_str()).collect();
         // Its address is no longer registered, and its node has a new one. A template that is keyed
         // by node would fail with both.
@@ -44,13 +44,17 @@ impl LastGoodList {
             let since = self.gone_since.get(&server.address);
             since.is_some_and(|since| !has_moved(server) && !clock.reached(*since + remove_after))
         };
-        let mut absent: Vec<_> = self.servers.iter().filter(&mut may_return).cloned().collect();
+        let failing = |server: &Arc<Server>| match server.is_failing {
+            true => server.clone(),
+            false => Arc::new(Server { is_failing: true, ..Server::clone(server) }),
+        };
+        let mut absent: Vec<_> = self.servers.iter().filter(&mut may_return).map(failing).collect();
         if absent.iter().map(|server| server.bytes()).sum::<usize>() > MAX_ABSENT_BYTES {
             absent.clear();
         }
         self.servers = match absent.is_empty() {
-            true => found.healthy.clone(),
-            false => found.healthy.iter().cloned().chain(absent).collect::<Vec<_>>().into(),
+            true => found.accepted.clone(),
+            false => found.accepted.iter().cloned().chain(absent).collect::<Vec<_>>().into(),
         };
         self.gone_since.retain(|address, _| self.servers.contains(address));
     }

@@ -17,6 +17,7 @@ mod running;
 mod saved_list;
 mod secret;
 mod subscriptions;
+mod tracked_list;
 mod tracker;
 mod traits;
 mod verdict;
@@ -32,6 +33,8 @@ pub use runner::Runner;
 pub use running::{ActionId, HANG_HINT};
 pub use saved_list::{Leftovers, SavedList};
 pub use secret::{MissingSecret, SECRET_READ, SecretSource, WatchedSecret};
+pub use subscriptions::ServiceWatch;
+pub use tracked_list::{SAVE_LIST, TrackedList};
 pub use tracker::{ListOrigin, ServerTracker, ServerView, TrackingPolicy};
 pub use traits::{
     ActionInfo, Deadline, Describe, Effect, Executor, FILE_WORK, Inputs, Reconciler,

@@ -66,7 +66,7 @@ impl Runner {
             };
             let now = Instant::now();
             let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
-            subscriptions.watch(turn.datacenters, turn.keys);
+            subscriptions.watch(turn.datacenters, turn.services, turn.keys);
             for (id, action) in turn.actions {
                 let guard = guard.clone().filter(|_| action.info().effect >= Effect::Changes);
                 running.spawn(execute(executor.clone(), id, action, guard).in_current_span());
@@ -108,9 +108,8 @@ impl Runner {
     ) -> Leftovers {
         let file = self.file.clone().map(ManagedFile::new);
         off_thread(move || Leftovers {
-            saved: list_file.load(),
             written: executor.written_servers(),
-            is_file_newer: file.and_then(|file| file.modified()) > list_file.modified(),
+            ..Leftovers::load(&list_file, file.as_ref())
         })
         .await
     }

@@ -1,6 +1,7 @@
 //! A secret that comes from a file or a Consul key, and may change at any time.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,15 +26,28 @@ pub enum SecretSource {
     },
 }
 
-/// Why there is no secret, as the rest of a sentence.
-pub type MissingSecret = String;
+/// Why there is no secret. The text is the rest of a sentence.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MissingSecret {
+    /// The key, file or variable is known not to exist.
+    #[error("{0}")]
+    Absent(String),
+    /// It is empty, or cannot be read.
+    #[error("{0}")]
+    Unusable(String),
+}
 
 impl SecretSource {
     /// The I/O behind the path that [`WatchedSecret::plan`] returns.
     pub async fn read_file(path: PathBuf) -> Result<Secret, MissingSecret> {
         off_thread(move || {
-            let text = read_text(&path, MAX_FILE_BYTES).map(Secret::new);
-            text.map_err(|error| format!("cannot read {}: {error}", path.display()))
+            read_text(&path, MAX_FILE_BYTES).map(Secret::new).map_err(|error| {
+                let why = format!("cannot read {}: {error}", path.display());
+                match error.kind() {
+                    ErrorKind::NotFound => MissingSecret::Absent(why),
+                    _ => MissingSecret::Unusable(why),
+                }
+            })
         })
         .await
     }
@@ -41,8 +55,8 @@ impl SecretSource {
     /// The spaces and line breaks around a secret are how it was saved, and not part of it.
     fn trimmed(&self, secret: Option<&Secret>) -> Result<Secret, MissingSecret> {
         match secret.map(|secret| secret.expose().trim()) {
-            None => Err(format!("{self} does not exist")),
-            Some("") => Err(format!("{self} is empty")),
+            None => Err(MissingSecret::Absent(format!("{self} does not exist"))),
+            Some("") => Err(MissingSecret::Unusable(format!("{self} is empty"))),
             Some(text) => Ok(Secret::new(text)),
         }
     }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use super::SavedList;
 use super::last_good::LastGoodList;
 use crate::consul::Observation;
+use crate::consul::health::Service;
 use crate::model::text::sha256_hex;
-use crate::model::time::Clock;
+use crate::model::time::{Clock, secs};
 use crate::model::{AddressFrom, Catalog, Problem, Selection, Selector, ServerSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +20,16 @@ pub struct TrackingPolicy {
 }
 
 impl TrackingPolicy {
+    pub fn new(selector: Selector) -> Self {
+        Self { selector, datacenters: Vec::new(), remove_after: secs(30) }
+    }
+
+    /// The query for the datacenter at this place.
+    pub fn query(&self, place: usize) -> Service {
+        let Selector { service: name, tags, .. } = self.selector.clone();
+        Service { name, datacenter: self.datacenters.get(place).cloned(), tags }
+    }
+
     /// Equal for two policies that choose among the same servers. It is saved with the list, so it
     /// must stay the same in every release.
     pub fn selection_id(&self) -> String {
@@ -34,7 +45,7 @@ impl TrackingPolicy {
     }
 }
 
-/// Where the last good list came from. Every other origin ends with a good answer from Consul.
+/// Where the last good list came from. A saved one ends with a good answer from Consul.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ListOrigin {
     #[default]
@@ -45,6 +56,8 @@ pub enum ListOrigin {
     /// Saved while the config selected other servers. It is held, so that a typing mistake loses
     /// nothing, but nothing new may be made from it.
     OtherSelection,
+    /// The target watches no service, so its list stays empty.
+    NoService,
 }
 
 /// What a reconciler knows about its servers.
@@ -63,9 +76,9 @@ pub struct ServerView {
 }
 
 impl ServerView {
-    /// Whether Consul has answered or failed yet.
+    /// Whether Consul has answered or failed yet, or need not.
     pub fn has_answer(&self) -> bool {
-        self.current.is_some() || self.problem.is_some()
+        self.current.is_some() || self.problem.is_some() || self.origin == ListOrigin::NoService
     }
 }
 
@@ -113,13 +126,17 @@ impl ServerTracker {
         &self.view
     }
 
+    pub fn policy(&self) -> &TrackingPolicy {
+        &self.policy
+    }
+
     pub fn list_to_save(&self) -> SavedList {
         SavedList { servers: self.view.servers.clone(), selection: self.list_selection.clone() }
     }
 
     /// How many of the policy's datacenters must be watched now.
     pub fn watch_count(&self) -> usize {
-        self.skipped.len() + 1
+        self.skipped.len() + usize::from(self.policy.selector.has_service())
     }
 
     /// Takes in an answer from the policy's datacenter at `position`. Call `advance` next.
@@ -128,7 +145,7 @@ impl ServerTracker {
         let active = is_active.then_some(&mut self.active);
         let Some(datacenter) = active.or(self.skipped.get_mut(position)) else { return };
         datacenter.selection = observation.map(|catalog| self.policy.selector.select(catalog));
-        let is_empty = datacenter.selection.fresh().is_some_and(|found| found.healthy.is_empty());
+        let is_empty = datacenter.selection.fresh().is_some_and(|found| found.accepted.is_empty());
         datacenter.empty_since = is_empty.then(|| datacenter.empty_since.unwrap_or(now));
         self.has_changed = true;
     }
@@ -146,7 +163,7 @@ impl ServerTracker {
         self.has_changed = false;
         let current = self.active.selection.fresh();
         if let Some(selection) = current {
-            self.last_good.note_absences(&selection.healthy, clock.now);
+            self.last_good.note_absences(&selection.accepted, clock.now);
         }
         let mut origin = self.view.origin;
         if let Some(found) = good {
@@ -161,7 +178,7 @@ impl ServerTracker {
         } else if let Observation::Stale(old, _) = &self.active.selection {
             // An old list beats none, but never one that we already hold.
             if self.last_good.servers.is_empty() && old.problem.is_none() {
-                self.last_good = LastGoodList::new(old.healthy.clone());
+                self.last_good = LastGoodList::new(old.accepted.clone());
                 self.list_selection = Some(self.selection_id.clone());
             }
         }
@@ -201,7 +218,6 @@ mod tests {
     use std::num::NonZeroU16;
 
     use super::*;
-    use crate::model::time::secs;
     use crate::model::{Instance, Reason};
 
     /// A tracker on simulated time, whose servers are named by one letter each.

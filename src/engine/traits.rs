@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Inspection, ServerView, TargetSettings, Verdict};
+use super::{Inspection, ServerView, ServiceWatch, TargetSettings, Verdict};
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, secs};
-use crate::model::{Problem, Reason, ServerSet};
+use crate::model::{Catalog, Problem, Reason, ServerSet};
 
 /// What a reconciler is told on every turn.
 #[derive(Clone, Copy)]
@@ -46,6 +46,14 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// Takes in a change to one of those keys.
     fn observe_key(&mut self, _key: &str, _observation: &Observation<kv::Value>) {}
+
+    /// The services to watch besides the target's own.
+    fn services(&self) -> Vec<ServiceWatch> {
+        Vec::new()
+    }
+
+    /// Takes in a change to one of those services.
+    fn observe_service(&mut self, _: &ServiceWatch, _: &Observation<Catalog>, _: &Clock) {}
 
     /// The actions that are due. Each runs alongside the others, and ends in one event.
     fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Self::Action>;

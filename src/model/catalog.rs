@@ -3,6 +3,8 @@
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Host;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +27,17 @@ pub struct Instance {
     pub tags: Vec<String>,
     pub meta: Vec<(String, String)>,
     pub health: Health,
+    pub details: Arc<Details>,
+}
+
+/// What only templates use. An instance and its server share one copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Details {
+    pub id: String,
+    /// The weight for warnings while a check warns, and otherwise the one for passing checks.
+    pub weight: i64,
+    pub datacenter: String,
+    pub node_meta: Vec<(String, String)>,
 }
 
 impl Instance {

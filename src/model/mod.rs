@@ -14,7 +14,7 @@ mod syntax;
 pub mod text;
 pub mod time;
 
-pub use catalog::{Address, Catalog, Health, Instance, TaggedAddress};
+pub use catalog::{Address, Catalog, Details, Health, Instance, TaggedAddress};
 pub use endpoint::{AddressError, Endpoint, Host};
 pub use problem::{Problem, Reason, Warning, WarningReason};
 pub use secret::Secret;

@@ -8,12 +8,14 @@ use super::{Address, Catalog, Endpoint, Health, Instance, Problem, Reason, Serve
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector {
+    /// Empty for a template that has no service.
     pub service: String,
     pub tags: Vec<String>,
     pub meta: Vec<(String, String)>,
     pub address_from: AddressFrom,
     pub port: Option<NonZeroU16>,
     pub accept_warning: bool,
+    pub accept_critical: bool,
     pub min_servers: usize,
 }
 
@@ -28,12 +30,14 @@ pub enum AddressFrom {
 /// The matching instances, by health.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
+    /// What belongs in the list: the healthy, and with `accept_critical` the failing too.
+    pub accepted: ServerSet,
     pub healthy: ServerSet,
     pub failing: ServerSet,
     pub in_maintenance: ServerSet,
     /// Matching instances without a usable address and port.
     pub skipped: usize,
-    /// Why `healthy` must not replace the last good list.
+    /// Why `accepted` must not replace the last good list.
     pub problem: Option<Problem>,
     pub catalog: Catalog,
 }
@@ -48,8 +52,17 @@ impl Selector {
             address_from: AddressFrom::Service,
             port: None,
             accept_warning: false,
+            accept_critical: false,
             min_servers: 1,
         }
+    }
+
+    pub fn without_service() -> Self {
+        Self::new("")
+    }
+
+    pub fn has_service(&self) -> bool {
+        !self.service.is_empty()
     }
 
     pub fn select(&self, catalog: &Catalog) -> Selection {
@@ -60,22 +73,31 @@ impl Selector {
                 skipped += 1;
                 continue;
             };
+            let is_healthy = instance.health == Health::Passing
+                || (instance.health == Health::Warning && self.accept_warning);
             let group = match instance.health {
-                Health::Passing => &mut healthy,
-                Health::Warning if self.accept_warning => &mut healthy,
-                Health::Warning | Health::Critical => &mut failing,
+                _ if is_healthy => &mut healthy,
                 Health::Maintenance => &mut in_maintenance,
+                _ => &mut failing,
             };
             group.push(Arc::new(Server {
                 address,
+                is_failing: !is_healthy,
                 node: instance.node.clone(),
                 tags: instance.tags.clone(),
                 meta: instance.meta.iter().cloned().collect(),
+                details: Some(instance.details.clone()),
             }));
         }
+        let (healthy, failing) = (ServerSet::from(healthy), ServerSet::from(failing));
+        let accepted = match self.accept_critical {
+            true => healthy.iter().chain(failing.iter()).cloned().collect::<Vec<_>>().into(),
+            false => healthy.clone(),
+        };
         let selection = Selection {
-            healthy: healthy.into(),
-            failing: failing.into(),
+            accepted,
+            healthy,
+            failing,
             in_maintenance: in_maintenance.into(),
             skipped,
             problem: None,
@@ -109,15 +131,17 @@ impl Selector {
 
     fn why_too_few(&self, found: &Selection) -> Option<Problem> {
         let (service, needed) = (&self.service, self.min_servers);
-        let (healthy, failing) = (found.healthy.len(), found.failing.len());
+        let (accepted, failing) = (found.accepted.len(), found.failing.len());
         let in_maintenance = found.in_maintenance.len();
-        if healthy >= needed {
+        if accepted >= needed {
             return None;
         }
         Some(if found.catalog.instances.is_empty() {
             self.no_such_service(&found.catalog)
-        } else if healthy > 0 {
-            let message = format!("{service:?} has {healthy} healthy, and min_servers is {needed}");
+        } else if accepted > 0 {
+            let which = if self.accept_critical { "outside maintenance" } else { "healthy" };
+            let message =
+                format!("{service:?} has {accepted} {which}, and min_servers is {needed}");
             Problem::new(Reason::TooFewServers, message)
         } else if failing + in_maintenance > 0 {
             let counts = format!("{failing} failing checks, {in_maintenance} in maintenance");
@@ -173,7 +197,7 @@ impl Selector {
 fn blame_acls(problem: Problem) -> Problem {
     Problem::new(
         problem.reason,
-        format!("{}; ACLs hide some instances from our token", problem.message),
+        format!("{}; ACLs hide some instances from rejoin's token", problem.message),
     )
     .hint("Give the Consul token service:read on this service, and node:read on its nodes.")
 }
@@ -200,7 +224,7 @@ mod tests {
         let mut selector = Selector::new("nomad");
         adjust(&mut selector);
         let found = selector.select(&Catalog { instances: instances.into(), ..Catalog::default() });
-        found.problem.map_or_else(|| some_of(found.healthy.addresses()), |why| why.to_string())
+        found.problem.map_or_else(|| some_of(found.accepted.addresses()), |why| why.to_string())
     }
 
     #[test]
@@ -230,6 +254,16 @@ mod tests {
     fn warnings_count_only_when_accepted() {
         let all = [instance("10.0.0.1", Health::Warning), instance("10.0.0.2", Health::Critical)];
         assert_eq!(outcome(&all, |s| s.accept_warning = true), "10.0.0.1:4647");
+    }
+
+    #[test]
+    fn accept_critical_takes_any_health_but_not_maintenance() {
+        use Health::*;
+        let all = [("10.0.0.1", Warning), ("10.0.0.2", Critical), ("10.0.0.3", Maintenance)];
+        let all = all.map(|(ip, health)| instance(ip, health));
+        assert_eq!(outcome(&all, |s| s.accept_critical = true), "10.0.0.1:4647, 10.0.0.2:4647");
+        let three = |s: &mut Selector| (s.accept_critical, s.min_servers) = (true, 3);
+        assert!(outcome(&all, three).contains("has 2 outside maintenance"));
     }
 
     #[test]

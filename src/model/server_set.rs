@@ -6,27 +6,40 @@ use std::sync::Arc;
 use ring::digest;
 use serde::{Deserialize, Serialize};
 
-use super::Endpoint;
+use super::{Details, Endpoint};
 
+/// Of two with one address, the first in this order is kept. Release 0.1.0 saves neither of the
+/// optional fields, and ignores them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Server {
     pub address: Endpoint,
+    /// It is listed only because of `accept_critical`, or until `remove_after` has passed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_failing: bool,
     pub node: String,
     pub tags: Vec<String>,
     pub meta: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Arc<Details>>,
 }
 
 impl Server {
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
-        let texts = self.tags.iter().chain(self.meta.iter().flat_map(|(key, value)| [key, value]));
+        let meta = self.meta.iter().flat_map(|(key, value)| [key, value]);
+        let details = self.details.iter().flat_map(|details| {
+            let node_meta = details.node_meta.iter().flat_map(|(key, value)| [key, value]);
+            node_meta.chain([&details.id, &details.datacenter])
+        });
+        let texts = self.tags.iter().chain(meta).chain(details);
         256 + self.node.len() + texts.map(|text| 32 + text.len()).sum::<usize>()
     }
 }
 
 impl From<Endpoint> for Server {
     fn from(address: Endpoint) -> Self {
-        Self { address, node: String::new(), tags: Vec::new(), meta: BTreeMap::new() }
+        let (node, tags, meta) = Default::default();
+        Self { address, is_failing: false, node, tags, meta, details: None }
     }
 }
 

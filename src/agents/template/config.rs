@@ -10,12 +10,13 @@ use rustix::process::Signal;
 use toml::de::DeValue;
 
 use super::io::{Probe, Reload};
-use super::logic::Template;
+use super::logic::{Template, ValueSettings};
 use super::renderer;
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{ConfigError, Environment, MAX_FILE_BYTES, Section, values};
-use crate::engine::SecretSource;
-use crate::engine::config::destination;
+use crate::engine::config::{SELECTION_KEYS, destination, policy};
+use crate::engine::{SecretSource, TrackingPolicy};
+use crate::model::text::is_plain_name;
 use crate::model::time::{millis, secs};
 use crate::model::{Secret, Selector};
 use crate::system::command::Command;
@@ -29,6 +30,7 @@ pub const KEYS: &[&str] = &[
     "check",
     "reload",
     "probe",
+    "services",
     "values",
     "timeout",
     "reload_min_interval",
@@ -41,7 +43,8 @@ pub struct TemplateSettings {
     pub template: Template,
     pub source_file: Option<PathBuf>,
     pub file: Destination,
-    pub values: BTreeMap<String, SecretSource>,
+    pub services: BTreeMap<String, TrackingPolicy>,
+    pub values: BTreeMap<String, ValueSettings>,
     /// `{file}` in an argument stands for the staged file.
     pub check: Option<Command>,
     pub reload: Option<Reload>,
@@ -57,18 +60,19 @@ pub fn read(
     section: &Section,
     context: &mut ConfigContext,
 ) -> Result<(Arc<dyn Agent>, Selector), ConfigError> {
-    let required = |key| section.error(key, "it is required");
-    let service = section.get("service", values::name)?.ok_or_else(|| required("service"))?;
-    let path = section.path("file")?.ok_or_else(|| required("file"))?;
-    let sources = value_sources(&section.section("values")?, context.environment)?;
+    let selector = selector(section)?;
+    let path =
+        section.path("file")?.ok_or_else(|| section.error("file", "this key is required"))?;
+    let values = value_settings(&section.section("values")?, context.environment)?;
     let span = |key, default| {
         Ok(section.get(key, values::span_within(millis(100)..=secs(3600)))?.unwrap_or(default))
     };
     let settings = TemplateSettings {
         template: template(section)?,
         source_file: section.path("source")?,
-        file: destination(section, path, !sources.is_empty())?,
-        values: sources,
+        file: destination(section, path, values.values().any(|value| value.is_secret))?,
+        services: services(section)?,
+        values,
         check: section.get("check", |value| check(value, section))?,
         reload: reload(section)?,
         probe: section.get("probe", |value| probe(value, section))?,
@@ -77,7 +81,36 @@ pub fn read(
         probe_interval: span("probe_interval", secs(5))?,
         probe_timeout: span("probe_timeout", secs(5))?,
     };
-    Ok((Arc::new(settings), Selector::new(&service)))
+    context.warnings.extend(settings.template.doubled_port());
+    Ok((Arc::new(settings), selector))
+}
+
+fn selector(section: &Section) -> Result<Selector, ConfigError> {
+    if let Some(service) = section.get("service", values::name)? {
+        return Ok(Selector::new(&service));
+    }
+    // `remove_after` is also the default for the further services.
+    match SELECTION_KEYS.iter().find(|key| section.has(key) && **key != "remove_after") {
+        Some(key) => Err(section.error(key, "it needs service, or belongs in a services.NAME")),
+        None => Ok(Selector::without_service()),
+    }
+}
+
+fn services(section: &Section) -> Result<BTreeMap<String, TrackingPolicy>, ConfigError> {
+    let misshapen = r#"expected services.NAME = { service = "..." }"#;
+    let all = section.section("services").map_err(|_| section.error("services", misshapen))?;
+    let remove_after = section.get("remove_after", values::span)?;
+    let read = |name: &str| {
+        if !is_plain_name(name) {
+            return Err(all.error(name, "a name may have up to 64 letters, digits, - and _"));
+        }
+        let one = all.section(name).map_err(|_| all.error(name, misshapen))?;
+        one.allow(&[SELECTION_KEYS])?;
+        let mut defaults = TrackingPolicy::new(Selector::new(name));
+        defaults.remove_after = remove_after.unwrap_or(defaults.remove_after);
+        Ok((name.to_owned(), policy(&one, defaults)?))
+    };
+    all.keys().map(read).collect()
 }
 
 fn template(section: &Section) -> Result<Template, ConfigError> {
@@ -91,7 +124,7 @@ fn template(section: &Section) -> Result<Template, ConfigError> {
         (None, Some(source)) => {
             Ok(Template { origin: format!("{}.contents", section.name()), source })
         }
-        _ => Err(section.error("source", "set either source or contents")),
+        _ => Err(section.error("source", "set exactly one of source and contents")),
     }
 }
 
@@ -103,11 +136,11 @@ pub fn verify(sections: &[Section]) -> Result<(), ConfigError> {
     Err(section.error(if section.has("source") { "source" } else { "contents" }, why))
 }
 
-fn value_sources(
+fn value_settings(
     all: &Section,
     environment: &Environment,
-) -> Result<BTreeMap<String, SecretSource>, ConfigError> {
-    let source = |name: &str| {
+) -> Result<BTreeMap<String, ValueSettings>, ConfigError> {
+    let read = |name: &str| {
         let misshapen = || {
             all.error(
                 name,
@@ -115,7 +148,7 @@ fn value_sources(
             )
         };
         let section = all.section(name).map_err(|_| misshapen())?;
-        section.allow(&[&["file", "kv", "env"]])?;
+        section.allow(&[&["file", "kv", "env", "default", "secret"]])?;
         let source = match (
             section.path("file")?,
             section.get("kv", values::kv_key)?,
@@ -128,16 +161,23 @@ fn value_sources(
             }
             _ => return Err(misshapen()),
         };
-        Ok((name.to_owned(), source))
+        let default = section.get("default", default)?;
+        let is_secret = section.get("secret", values::flag)?.unwrap_or(true);
+        Ok((name.to_owned(), ValueSettings { source, default, is_secret }))
     };
-    all.keys().map(source).collect()
+    all.keys().map(read).collect()
+}
+
+/// Text may be empty, which makes a value optional.
+fn default(value: &DeValue) -> Result<Secret, String> {
+    values::verbatim(value).or_else(|_| values::scalar(value)).map(Secret::new)
 }
 
 fn check(value: &DeValue, section: &Section) -> Result<Command, String> {
     let command = Some(values::command(section.folder())(value)?)
         .filter(|it| it.arguments.iter().any(|word| word.contains("{file}")));
     command.ok_or_else(|| {
-        "an argument must hold {file}, or the candidate is not what gets checked".into()
+        "one argument must contain {file}, so that the command checks the new file".into()
     })
 }
 

@@ -5,12 +5,13 @@ mod io;
 pub mod logic;
 
 use std::path::Path;
+use std::time::Duration;
 
 pub use config::TemplateSettings;
 use futures_util::future::BoxFuture;
 pub use io::renderer;
 use io::{Reload, TemplateExecutor};
-use logic::{Options, Task, TemplateReconciler};
+use logic::{ListShape, Options, Shape, Task, TemplateReconciler};
 
 use super::{Agent, Context, Kind, Sections};
 use crate::engine::{Inspection, Mode, SecretSource, TargetSettings};
@@ -29,10 +30,16 @@ pub const KIND: Kind = Kind {
 impl Agent for TemplateSettings {
     fn start(&self, context: Context) -> BoxFuture<'static, Inspection> {
         let executor = TemplateExecutor::new(self, &context);
+        let (mut services, is_single_pass) = (self.services.clone(), context.mode != Mode::Daemon);
+        if is_single_pass {
+            // A single pass cannot wait for a timer.
+            services.values_mut().for_each(|policy| policy.remove_after = Duration::ZERO);
+        }
         let options = Options {
+            services,
+            uses_host: renderer::uses_host(&self.template),
             values: self.values.clone(),
-            // Only a person at a terminal may see what a command printed about a secret.
-            shows_output: context.mode != Mode::Daemon,
+            is_single_pass,
             last_reload: *lock(&context.carryover.last_reload),
             has_check: self.check.is_some(),
             has_reload: self.reload.is_some(),
@@ -40,7 +47,8 @@ impl Agent for TemplateSettings {
             splay: context.target.splay.unwrap_or_default(),
             probe_interval: self.probe.as_ref().map(|_| self.probe_interval),
         };
-        let reconciler = TemplateReconciler::new(options, executor.record.load());
+        let reconciler =
+            TemplateReconciler::new(options, executor.record.load(), executor.saved_lists());
         context.run(reconciler, executor)
     }
 
@@ -49,7 +57,7 @@ impl Agent for TemplateSettings {
     }
 
     fn input_files(&self) -> Vec<&Path> {
-        let values = self.values.values().filter_map(|source| match source {
+        let values = self.values.values().filter_map(|value| match &value.source {
             SecretSource::File(path) => Some(path.as_path()),
             SecretSource::Key(_) | SecretSource::Variable { .. } => None,
         });
@@ -60,12 +68,19 @@ impl Agent for TemplateSettings {
         values.chain(pid_file).chain(self.source_file.as_deref()).collect()
     }
 
-    fn validate(&self, target: &TargetSettings) -> Result<(), String> {
-        let Selector { tags, meta, min_servers, .. } = target.policy.selector.clone();
-        let names = self.values.keys().cloned().collect();
-        let task = Task::Trial { count: min_servers.max(3), tags, meta, names };
-        renderer::run(&self.template, &self.file.path, task)
-            .map(drop)
-            .map_err(|failure| failure.message)
+    fn further_services(&self) -> Vec<&Selector> {
+        self.services.values().map(|policy| &policy.selector).collect()
+    }
+
+    fn validate(&self, target: &TargetSettings) -> Result<Option<String>, String> {
+        let own = Some(&target.policy.selector).filter(|selector| selector.has_service());
+        let services = self.services.iter();
+        let shape = Shape {
+            servers: own.map(ListShape::from),
+            services: services.map(|(name, it)| (name.clone(), (&it.selector).into())).collect(),
+            values: self.values.keys().cloned().collect(),
+        };
+        let warning = renderer::run(&self.template, &self.file.path, Task::Trial(shape));
+        Ok(Some(warning.map_err(|failure| failure.message)?).filter(|text| !text.is_empty()))
     }
 }

@@ -6,6 +6,8 @@ use crate::agents::{ConfigContext, KINDS, Kind, Sections, Target};
 use crate::config::{ConfigError, Origin, Section};
 use crate::engine;
 use crate::engine::TargetSettings;
+use crate::engine::config::{OTHER_KEYS, SELECTION_KEYS};
+use crate::model::text::is_plain_name;
 use crate::system::files::real_path;
 
 const MAX_TARGETS: usize = 1000;
@@ -86,19 +88,13 @@ fn sections_of<'a>(
     }
 }
 
-/// A target's name goes into file names, URLs and metric labels.
-fn is_plain_name(name: &str) -> bool {
-    (1..=64).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-}
-
 fn read_one(
     kind: &Kind,
     name: &str,
     section: &Section,
     context: &mut ConfigContext,
 ) -> Result<Target, ConfigError> {
-    section.allow(&[&kind.keys.concat(), engine::config::KEYS])?;
+    section.allow(&[&kind.keys.concat(), SELECTION_KEYS, OTHER_KEYS])?;
     let (agent, selector) = (kind.read)(section, context)?;
     let settings = engine::config::read(section, TargetSettings::new(name, kind.name, selector))?;
     Ok(Target { settings, agent })

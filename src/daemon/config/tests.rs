@@ -116,7 +116,7 @@ fn an_error_has_the_file_line_key_and_a_way_out() {
 #[test]
 fn a_templates_mistakes_are_named() {
     let mistakes = [
-        ("check = ['nginx', '-t']", "template.a.check: an argument must hold {file}"),
+        ("check = ['nginx', '-t']", "template.a.check: one argument must contain {file}"),
         ("reload = 'nginx -s reload'", "template.a.reload: the command does not run in a shell"),
         ("reload = { signal = 'HUP' }", "template.a.reload: a signal needs both"),
         ("reload = { signal = 'KILL', pid_file = '/p' }", "template.a.reload.signal: expected HUP"),
@@ -127,10 +127,18 @@ fn a_templates_mistakes_are_named() {
             "template.a.values.v.key: unknown key; the valid keys here are file, kv, env",
         ),
         ("values.v = { kv = 'a/../b' }", "expected one key"),
-        ("source = 't.j2'", "set either source or contents"),
+        ("source = 't.j2'", "set exactly one of source and contents"),
         ("[template.nomad]", "cannot be nomad or swarm"),
         ("[template.'../b']", "a name may contain only letters"),
-        ("[template.b]", "template.b.service: it is required"),
+        ("[template.b]", "template.b.file: this key is required"),
+        ("[template.b]\ntags = 'x'", "template.b.tags: it needs service"),
+        ("services = ['db']", "template.a.services: expected services.NAME = {"),
+        ("services.db = 'postgres'", "template.a.services.db: expected services.NAME = {"),
+        ("services.'../db' = {}", "a name may have up to 64 letters"),
+        ("services.db = { tag = 'x' }", "services.db.tag: unknown key; did you mean `tags`?"),
+        ("values.v = { kv = 'k', secret = 'no' }", "values.v.secret: expected true or false"),
+        ("values.v = { kv = 'k', default = [] }", "values.v.default: expected text"),
+        ("values.v = { default = 1 }", "values.v: expected one of"),
         (
             "[nomad]\nfile = '/etc/./f.json'",
             "template.a.file: the target nomad writes this file too",
@@ -200,11 +208,12 @@ fn tls_settings_imply_https_when_there_is_no_scheme() {
 
 #[test]
 fn the_reference_lists_exactly_the_keys_of_each_section() {
+    use crate::engine::config::{OTHER_KEYS, SELECTION_KEYS};
     let page = include_str!("../../../docs/configuration.md");
     let mut sections = vec![
         ("Top level".to_owned(), vec!["listen", "state_dir"]),
         ("`[consul]`".to_owned(), [consul::config::KEYS, credentials::KEYS].concat()),
-        ("Every target".to_owned(), crate::engine::config::KEYS.to_vec()),
+        ("Every target".to_owned(), [SELECTION_KEYS, OTHER_KEYS].concat()),
     ];
     for kind in KINDS {
         sections.push((

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
-use hyper::body::Body;
+use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use tokio::time::{timeout, timeout_at};
 use tower::layer::layer_fn;
@@ -106,8 +106,15 @@ pub async fn deadline(call: Call, next: Next<Reply>) -> Result<Reply, Error> {
 
 /// Collects the body, unless it is too large or stops arriving.
 pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply, Error> {
-    let (limit, stream_for) = (call.limit, call.stream_for);
+    let (limit, stream_for, needs_body) = (call.limit, call.stream_for, call.needs_body);
     let mut reply = next.oneshot(call).await?;
+    if !needs_body {
+        let page = match reply.response.status().is_success() {
+            true => Vec::new(),
+            false => first_piece(reply.response.body_mut()).await.unwrap_or_default(),
+        };
+        return Ok(reply.abandon(page));
+    }
     let stream = reply.response.body_mut();
     if stream.size_hint().lower() > limit as u64 {
         return Err(Error::TooLarge(limit));
@@ -131,4 +138,9 @@ pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply,
             body.extend_from_slice(data);
         }
     }
+}
+
+async fn first_piece(body: &mut Incoming) -> Option<Vec<u8>> {
+    let frame = timeout(MAX_PAUSE_IN_BODY, body.frame()).await.ok()??.ok()?;
+    Some(frame.data_ref()?.to_vec())
 }

@@ -18,6 +18,8 @@ pub struct Call {
     pub limit: usize,
     /// For a body that never ends: it counts as whole this long after its first bytes.
     pub stream_for: Option<Duration>,
+    /// False if only the status matters. Then just the start of an error page is read.
+    pub needs_body: bool,
     pub sends_token: bool,
     /// The credentials layer adds to these.
     pub headers: HeaderMap<HeaderValue>,
@@ -32,6 +34,7 @@ impl Call {
             deadline: Some(secs(5)),
             limit: 1 << 20,
             stream_for: None,
+            needs_body: true,
             sends_token: true,
             headers: HeaderMap::new(),
         }
@@ -47,6 +50,10 @@ impl Call {
 
     pub fn without_deadline(self) -> Self {
         Self { deadline: None, ..self }
+    }
+
+    pub fn for_status_only(self) -> Self {
+        Self { needs_body: false, ..self }
     }
 
     /// For routes that need no token.

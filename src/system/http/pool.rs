@@ -87,4 +87,10 @@ impl StreamingReply {
         let (head, _) = self.response.into_parts();
         Reply { status: head.status, headers: head.headers, body, reconnected: self.reconnected }
     }
+
+    /// Closes the connection, with the rest of the body unread.
+    pub fn abandon(self, body: Vec<u8>) -> Reply {
+        let (head, _) = self.response.into_parts();
+        Reply { status: head.status, headers: head.headers, body, reconnected: self.reconnected }
+    }
 }

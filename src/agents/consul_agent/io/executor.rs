@@ -128,6 +128,6 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
             diagnostics::fallback(&search, &probes, info, !commands.is_empty(), restart.is_some()),
             diagnostics::leader(reconciler.contact()),
         ];
-        Inspection { changes: change.into_iter().collect(), diagnostics }
+        Inspection { changes: change.into_iter().collect(), is_undecided: false, diagnostics }
     }
 }

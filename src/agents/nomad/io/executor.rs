@@ -196,6 +196,6 @@ impl Executor<NomadReconciler> for NomadExecutor {
             diagnostics::heartbeat(client),
         ]);
         diagnostics.extend(config_diagnostics::settings(&self.settings));
-        Inspection { changes, diagnostics }
+        Inspection { changes, is_undecided: false, diagnostics }
     }
 }

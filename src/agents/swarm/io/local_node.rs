@@ -134,6 +134,6 @@ impl LocalNode {
                 node.and_then(|node| node.id.as_ref()).map(|id| format!("node {id}")),
             ),
         ];
-        Inspection { changes: Vec::new(), diagnostics }
+        Inspection { diagnostics, ..Inspection::default() }
     }
 }

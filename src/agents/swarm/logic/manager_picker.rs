@@ -33,7 +33,8 @@ impl ManagerPicker {
         self.job.start(clock);
         // The held list serves only while Consul names no passing manager.
         let passing = view.current.as_ref().filter(|found| found.problem.is_none());
-        let listed = passing.map_or(&view.servers, |found| &found.healthy);
+        let passing = passing.map(|found| &found.healthy).filter(|all| !all.is_empty());
+        let listed = passing.unwrap_or(&view.servers);
         self.failed.retain(|manager| listed.contains(manager));
         if self.failed.len() >= listed.len() {
             self.failed.clear();

@@ -9,7 +9,10 @@ use futures_util::future::join_all;
 use super::{TemplateExecutor, renderer};
 use crate::agents::template::config::TemplateSettings;
 use crate::agents::template::logic::{Redaction, RenderInput, Rendered, Task, TemplateReconciler};
+use crate::consul::AgentNode;
 use crate::engine::{Diagnostic, FileChange, Finding, Inspection, ServerView, TargetSettings};
+use crate::model::Endpoint;
+use crate::model::text::some_of;
 use crate::model::time::millis;
 use crate::system::files::off_thread;
 use crate::system::tcp::connects;
@@ -41,21 +44,51 @@ pub async fn inspect(
     let said = |is_so: bool, evidence: &str| is_so.then(|| evidence.to_owned());
     let probe = match executor.settings.probe {
         Some(_) => said(reconciler.has_probed(), "it passes"),
-        None => said(true, "none is set, so a join is not proven"),
+        None => said(true, "no probe is set, so rejoin cannot confirm the join"),
     };
-    let values = reconciler.input().map(|input| format!("{} present", input.values.len()));
+    let values =
+        said(reconciler.has_all_values(), &format!("{} present", executor.settings.values.len()));
     let lines =
         wanted.map(|wanted| format!("it renders {} lines", wanted.text.expose().lines().count()));
-    let diagnostics = vec![
-        Diagnostic::ports(probes),
+    let mut diagnostics = Vec::new();
+    if target.policy.selector.has_service() {
+        diagnostics.push(ports(probes, target));
+    }
+    diagnostics.extend(reconciler.service_views().filter_map(|(name, view)| service(name, view)));
+    diagnostics.extend(reconciler.host().map(|AgentNode { name, address }| {
+        Diagnostic::new("host", &[], Finding::Ok(format!("{name:?} at {address}")))
+    }));
+    diagnostics.extend([
         Diagnostic::new("values", &[ValueMissing], values),
         Diagnostic::new("template", &[RenderFailed], lines),
         Diagnostic::new("check", &[CheckFailed], check),
         file,
-        Diagnostic::new("reload", &[ReloadFailed], said(!reconciler.owes_reload(), "none is owed")),
+        Diagnostic::new(
+            "reload",
+            &[ReloadFailed],
+            said(!reconciler.owes_reload(), "no reload is pending"),
+        ),
         Diagnostic::new("probe", &[ProbeFailed], probe),
-    ];
-    Inspection { changes: Vec::from_iter(change), diagnostics }
+    ]);
+    Inspection { changes: Vec::from_iter(change), is_undecided: wanted.is_none(), diagnostics }
+}
+
+/// With `accept_critical`, the peers may all be waiting for this very file.
+fn ports(probes: Vec<(&Endpoint, Result<(), String>)>, target: &TargetSettings) -> Diagnostic {
+    let mut ports = Diagnostic::ports(probes);
+    if let (Finding::Failed(problem), true) =
+        (&ports.finding, target.policy.selector.accept_critical)
+    {
+        ports.finding = Finding::warning(&problem.message, &problem.hint);
+    }
+    ports
+}
+
+/// One that has a problem is shown with the target's problems.
+fn service(name: &str, view: &ServerView) -> Option<Diagnostic> {
+    let evidence = format!("services.{name}: {}", some_of(view.servers.addresses()));
+    let is_fine = view.current.is_some() && view.problem.is_none();
+    is_fine.then(|| Diagnostic::new("services", &[], Finding::Ok(evidence)))
 }
 
 /// Runs the check on a copy beside the file, where relative includes work as they will there.
@@ -76,10 +109,10 @@ async fn try_check(
     let Ok(trial) = off_thread(stage).await else { return Finding::Skipped };
     let check = executor.check(trial.path().to_owned(), &wanted.sha256, &redaction);
     match tokio::time::timeout(TRIAL_TIMEOUT, check).await {
-        Ok(Ok(())) => Finding::Ok("the candidate passes".into()),
+        Ok(Ok(())) => Finding::Ok("the new file passes".into()),
         Ok(Err(problem)) => Finding::Failed(problem),
         Err(_) => Finding::warning(
-            "it is too slow to be tried here",
+            "it takes too long to run here",
             "See `rejoin status` for the daemon's result.",
         ),
     }
@@ -102,29 +135,29 @@ fn examine_file(
         let change = FileChange { path: file.path().to_owned(), before, after };
         // With no record to go by, a file that others may not read is taken to hold secrets.
         let may_hold_secrets =
-            !settings.values.is_empty() || has_secrets.unwrap_or_else(|| file.is_private());
+            settings.file.holds_secrets || has_secrets.unwrap_or_else(|| file.is_private());
         if may_hold_secrets { masked(change, settings, &wanted.input) } else { change }
     });
     (Diagnostic::file(file, is_current, observe_only), change)
 }
 
-/// The old file may hold values that we no longer know. So in both versions, a line is shown only
-/// if the template also makes it without any value.
+/// The old file may hold secrets that we no longer know. So in both versions, a line is shown only
+/// if the template also makes it without any secret.
 fn masked(change: FileChange, settings: &TemplateSettings, input: &RenderInput) -> FileChange {
-    let task = Task::WithoutValues {
-        servers: input.servers.clone(),
-        names: input.values.keys().cloned().collect(),
-    };
+    let task = Task::without_secrets(input);
     let harmless = renderer::run(&settings.template, &change.path, task).unwrap_or_default();
     let harmless: HashSet<&str> = harmless.lines().collect();
     let hide = |text: &str, other: &str, label: &str| {
         let shared: HashSet<&str> = other.lines().collect();
-        let mask = |line| match (harmless.contains(line), shared.contains(line)) {
-            (true, _) => format!("{line}\n"),
-            (false, true) => "[hidden]\n".to_owned(),
-            (false, false) => format!("[hidden: {label} line]\n"),
+        let mask = |whole: &str| {
+            let (line, ending) = whole.split_at(whole.trim_end_matches(['\r', '\n']).len());
+            match (harmless.contains(line), shared.contains(line)) {
+                (true, _) => whole.to_owned(),
+                (false, true) => format!("[hidden]{ending}"),
+                (false, false) => format!("[hidden: {label} line]{ending}"),
+            }
         };
-        text.lines().map(mask).collect()
+        text.split_inclusive('\n').map(mask).collect()
     };
     let FileChange { path, before, after } = change;
     FileChange { path, before: hide(&before, &after, "old"), after: hide(&after, &before, "new") }

@@ -1,7 +1,9 @@
 //! Carries out the template reconciler's actions.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -15,8 +17,10 @@ use crate::agents::template::logic::{
     Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Redaction, RenderFailure,
     RenderInput, Rendered, Staged, Task, TemplateReconciler,
 };
+use crate::consul::Consul;
 use crate::engine::{
-    Executor, FILE_WORK, HANG_HINT, Inspection, SecretSource, ServerView, TargetSettings,
+    Executor, FILE_WORK, HANG_HINT, Inspection, Leftovers, SavedList, SecretSource, ServerView,
+    TargetSettings,
 };
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason};
@@ -32,6 +36,11 @@ pub struct TemplateExecutor {
     pub settings: TemplateSettings,
     pub file: ManagedFile,
     pub record: StateFile<AppliedFile>,
+    /// One for each further service.
+    lists: BTreeMap<String, StateFile<SavedList>>,
+    /// The most of these state files that have existed at once.
+    state_file_count: AtomicUsize,
+    consul: Arc<Consul>,
     /// Dropping it removes it from the disk.
     staged: Mutex<Option<(StagedFile, Arc<Rendered>)>>,
     backup: Backup,
@@ -42,7 +51,15 @@ pub struct TemplateExecutor {
 
 impl TemplateExecutor {
     pub fn new(settings: &TemplateSettings, context: &Context) -> Self {
+        let list_file = |name: &String| {
+            let file =
+                StateFile::new(&context.state_dir, &format!("{}.{name}", context.target.name));
+            (name.clone(), file)
+        };
         Self {
+            lists: settings.services.keys().map(list_file).collect(),
+            state_file_count: AtomicUsize::default(),
+            consul: context.consul.clone(),
             settings: settings.clone(),
             file: ManagedFile::new(settings.file.clone()),
             record: StateFile::new(&context.state_dir, &context.target.name),
@@ -52,6 +69,11 @@ impl TemplateExecutor {
             name: context.target.name.clone(),
             metrics: context.carryover.metrics.clone(),
         }
+    }
+
+    pub fn saved_lists(&self) -> BTreeMap<String, Leftovers> {
+        let load = |file| Leftovers::load(file, Some(&self.file));
+        self.lists.iter().map(|(name, file)| (name.clone(), load(file))).collect()
     }
 
     async fn install(self: Arc<Self>, action: InstallAction) -> InstallEvent {
@@ -84,7 +106,7 @@ impl TemplateExecutor {
     }
 
     fn render(&self, input: RenderInput) -> Result<Arc<Rendered>, RenderFailure> {
-        let task = Task::render(&input.servers, &input.values);
+        let task = Task::render(&input);
         Ok(Rendered::new(renderer::run(&self.settings.template, self.file.path(), task)?, input))
     }
 
@@ -127,10 +149,8 @@ impl TemplateExecutor {
                 format!("{check} changed or removed the file that it checked"),
             )
             .hint("Use a check that only reads {file}.")),
-            Err(_) => {
-                Err(Problem::new(Reason::WriteFailed, "reading the checked file hangs")
-                    .hint(HANG_HINT))
-            }
+            Err(_) => Err(Problem::new(Reason::WriteFailed, "reading the checked file timed out")
+                .hint(HANG_HINT)),
         }
     }
 
@@ -179,6 +199,14 @@ impl Executor<TemplateReconciler> for TemplateExecutor {
             Action::ReadValue { name, path } => {
                 Event::ValueRead { name, value: SecretSource::read_file(path).await }
             }
+            Action::ReadHost => Event::HostRead(self.consul.agent_node().await),
+            Action::SaveList { name, list } => {
+                off_thread(move || {
+                    let outcome = self.lists.get(&name).map_or(Ok(()), |file| file.save(&list));
+                    Event::ListSaved { name, outcome }
+                })
+                .await
+            }
             Action::Install(action) => Event::Install(self.install(action).await),
             Action::SaveRecord(record) => {
                 Event::RecordSaved(off_thread(move || self.record.save(&record)).await)
@@ -188,8 +216,11 @@ impl Executor<TemplateReconciler> for TemplateExecutor {
         }
     }
 
+    /// False if one has been deleted. One that was never written is not missed.
     fn has_state_file(&self) -> bool {
-        self.record.exists()
+        let lists = self.lists.values().filter(|file| file.exists()).count();
+        let count = lists + usize::from(self.record.exists());
+        count > 0 && count >= self.state_file_count.fetch_max(count, Ordering::Relaxed)
     }
 
     async fn inspect(

@@ -34,7 +34,7 @@ impl Reload {
             Self::Signal { signal, pid_file } => {
                 let (signal, path) = (*signal, pid_file.clone());
                 let sent = timeout(limit, off_thread(move || signal_pid_file(&path, signal))).await;
-                sent.unwrap_or(Err("reading the file hangs".into())).map_err(|why| {
+                sent.unwrap_or(Err("reading the file timed out".into())).map_err(|why| {
                     let message =
                         format!("cannot signal the process in {}: {why}", pid_file.display());
                     Problem::new(Reason::ReloadFailed, message)
@@ -56,7 +56,8 @@ impl Probe {
         let failed = |why: String| {
             Problem::new(Reason::ProbeFailed, format!("the probe of {origin} failed: {why}"))
         };
-        match Client::new(origin.clone().into()).call(Call::get(path).within(limit)).await {
+        let call = Call::get(path).within(limit).for_status_only();
+        match Client::new(origin.clone().into()).call(call).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) => Err(failed(format!("HTTP {}", reply.status.as_u16()))
                 .detail(redaction.apply(&reply.excerpt()))),

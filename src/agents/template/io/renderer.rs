@@ -66,6 +66,13 @@ pub fn run(template: &Template, file: &Path, task: Task) -> Result<String, Rende
     })
 }
 
+/// Whether the template takes `host` from its context. It blocks. If the parse fails, so may the
+/// render, and asking Consul does no harm.
+pub fn uses_host(template: &Template) -> bool {
+    let names = || run(template, Path::new(""), Task::Parse).ok();
+    template.may_use_host() && names().is_none_or(|names| names.lines().any(|name| name == "host"))
+}
+
 /// The place in the list of the first template with a syntax error, and that error. One that
 /// crashes the parser is left to fail when it is rendered, so that the other targets can start.
 pub fn first_syntax_error(templates: &[Template]) -> Option<(usize, String)> {

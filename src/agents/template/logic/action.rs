@@ -1,5 +1,6 @@
 //! What the reconciler asks of the executor, and what that reports.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,8 +8,11 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Redaction, Values};
-use crate::engine::{ActionInfo, Deadline, Describe, MissingSecret, SECRET_READ};
+use super::{Facts, Redaction, Secrets};
+use crate::consul::AgentNode;
+use crate::engine::{
+    ActionInfo, Deadline, Describe, MissingSecret, SAVE_LIST, SECRET_READ, SavedList,
+};
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason, Secret, ServerSet, StateFormat};
 
@@ -24,6 +28,9 @@ pub struct AppliedFile {
     /// The digest of the list that it was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub servers_sha256: Option<String>,
+    /// The same for each further service.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services_sha256: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub has_secrets: Option<bool>,
 }
@@ -49,8 +56,9 @@ impl StateFormat for AppliedFile {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RenderInput {
-    pub servers: ServerSet,
-    pub values: Values,
+    /// Its values are those that are not secret.
+    pub facts: Facts,
+    pub secrets: Secrets,
 }
 
 /// A file's contents, and what they were made from.
@@ -59,14 +67,17 @@ pub struct Rendered {
     pub text: Secret,
     pub sha256: String,
     pub servers_sha256: String,
+    pub services_sha256: BTreeMap<String, String>,
     pub input: RenderInput,
 }
 
 impl Rendered {
     pub fn new(text: String, input: RenderInput) -> Arc<Self> {
-        let servers_sha256 = sha256_hex(&serde_json::to_vec(&input.servers).unwrap_or_default());
+        let digest = |list: &ServerSet| sha256_hex(&serde_json::to_vec(list).unwrap_or_default());
+        let services = input.facts.services.iter();
         Arc::new(Self {
-            servers_sha256,
+            servers_sha256: digest(&input.facts.servers),
+            services_sha256: services.map(|(name, list)| (name.clone(), digest(list))).collect(),
             sha256: sha256_hex(text.as_bytes()),
             text: Secret::new(text),
             input,
@@ -76,7 +87,16 @@ impl Rendered {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    ReadValue { name: String, path: PathBuf },
+    ReadValue {
+        name: String,
+        path: PathBuf,
+    },
+    ReadHost,
+    /// Of a further service.
+    SaveList {
+        name: String,
+        list: SavedList,
+    },
     Install(InstallAction),
     SaveRecord(AppliedFile),
     Reload(Redaction),
@@ -100,6 +120,8 @@ pub enum InstallAction {
 #[derive(Clone, Debug)]
 pub enum Event {
     ValueRead { name: String, value: Result<Secret, MissingSecret> },
+    HostRead(Result<AgentNode, Problem>),
+    ListSaved { name: String, outcome: Result<(), Problem> },
     Install(InstallEvent),
     RecordSaved(Result<(), Problem>),
     Reloaded(Result<(), Problem>),
@@ -132,6 +154,8 @@ impl Describe for Action {
                 Deadline::Problem(SECRET_READ, Reason::ValueMissing),
             )
             .routine(),
+            Self::ReadHost => ActionInfo::new("ask for this host's name", Deadline::Own).routine(),
+            Self::SaveList { .. } => SAVE_LIST,
             // The renderer has a limit of its own, but until then the file is out of date.
             Self::Install(InstallAction::Render(_)) => ActionInfo::file_work("render the template"),
             Self::Install(InstallAction::Stage(_)) => {
@@ -159,10 +183,12 @@ impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use InstallEvent::{Checked, Rendered, Replaced, Staged};
         match self {
-            Self::ValueRead { value: Err(why), .. } => f.write_str(why),
+            Self::ValueRead { value: Err(why), .. } => why.fmt(f),
             Self::Install(
                 Staged(Err(problem)) | Checked(Err(problem)) | Replaced(Err(problem)),
             )
+            | Self::HostRead(Err(problem))
+            | Self::ListSaved { outcome: Err(problem), .. }
             | Self::RecordSaved(Err(problem))
             | Self::Reloaded(Err(problem))
             | Self::Probed(Err(problem)) => problem.fmt(f),

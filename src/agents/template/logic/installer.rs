@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::{
     Action, AppliedFile, FileState, InstallAction, InstallEvent, Options, Redaction, RenderFailure,
-    RenderInput, Rendered, Staged, Values,
+    RenderInput, Rendered, Secrets, Staged,
 };
-use crate::engine::{Inputs, Job, ListOrigin, Persisted};
+use crate::engine::{Inputs, Job, Persisted};
 use crate::model::time::{Backoff, Clock, secs};
 use crate::model::{Problem, Reason, Secret};
 
@@ -53,9 +53,19 @@ pub struct Pass {
     pub is_on_record: bool,
     /// And, if we may not write, it is what we would write.
     pub is_intact: bool,
+    /// The file is what we would write, whoever wrote it.
+    pub is_right: bool,
     /// The file was left alone, because the list at hand may be older than it.
     pub is_held: bool,
     pub problems: Vec<Problem>,
+}
+
+/// The lists that were saved before the file was last written, and that Consul has not yet
+/// confirmed. If a save failed, they are older than the file.
+#[derive(Debug, Default, PartialEq)]
+pub struct Unconfirmed {
+    pub servers: bool,
+    pub services: Vec<String>,
 }
 
 type Next = (Step, Option<InstallAction>);
@@ -64,7 +74,7 @@ type Next = (Step, Option<InstallAction>);
 pub struct Installer {
     has_check: bool,
     has_reload: bool,
-    has_values: bool,
+    has_secrets: bool,
     shows_output: bool,
     job: Job,
     step: Step,
@@ -74,7 +84,7 @@ pub struct Installer {
     problems: Vec<Problem>,
     is_held: bool,
     last_pass: Option<Pass>,
-    origin: ListOrigin,
+    unconfirmed: Unconfirmed,
     input: Option<RenderInput>,
     last_render: Option<(RenderInput, Result<Arc<Rendered>, RenderFailure>)>,
     /// For restoring the file while no new contents can be made.
@@ -91,15 +101,15 @@ impl Installer {
         Self {
             has_check: options.has_check,
             has_reload: options.has_reload,
-            has_values: !options.values.is_empty(),
-            shows_output: options.shows_output,
+            has_secrets: options.values.values().any(|value| value.is_secret),
+            shows_output: options.is_single_pass,
             job: Job::default(),
             step: Step::Idle,
             reply: None,
             problems: Vec::new(),
             is_held: false,
             last_pass: None,
-            origin: ListOrigin::Consul,
+            unconfirmed: Unconfirmed::default(),
             input: None,
             last_render: None,
             installed: None,
@@ -109,9 +119,14 @@ impl Installer {
         }
     }
 
-    pub fn set_input(&mut self, input: Option<RenderInput>, origin: ListOrigin, clock: &mut Clock) {
-        if input != self.input || origin != self.origin {
-            (self.input, self.origin) = (input, origin);
+    pub fn set_input(
+        &mut self,
+        input: Option<RenderInput>,
+        unconfirmed: Unconfirmed,
+        clock: &mut Clock,
+    ) {
+        if input != self.input || unconfirmed != self.unconfirmed {
+            (self.input, self.unconfirmed) = (input, unconfirmed);
             self.job.run_now(clock);
         }
     }
@@ -267,21 +282,27 @@ impl Installer {
             self.version += 1;
         }
         // The same contents can come from another list, or from a config that has gained values.
-        let AppliedFile { servers_sha256, has_secrets, .. } = change.record();
-        (self.applied.servers_sha256, self.applied.has_secrets) =
-            (servers_sha256, has_secrets.max(self.applied.has_secrets));
+        let AppliedFile { servers_sha256, services_sha256, has_secrets, .. } = change.record();
+        self.applied.servers_sha256 = servers_sha256;
+        self.applied.services_sha256 = services_sha256;
+        self.applied.has_secrets = has_secrets.max(self.applied.has_secrets);
         self.installed = Some(change.contents);
     }
 
-    /// A list from the state folder may be older than the file, if a save failed. Until Consul has
-    /// answered, it replaces only a file that is known to have been made from it.
+    /// An unconfirmed list replaces only a file that is known to have been made from it.
     fn may_replace(&self, found: &FileState, contents: &Rendered) -> bool {
-        let is_from_this_list = found.sha256 == self.applied.sha256
-            && self.applied.servers_sha256.as_ref() == Some(&contents.servers_sha256);
-        self.origin != ListOrigin::SavedBeforeFile
+        let (Unconfirmed { servers, services }, applied) = (&self.unconfirmed, &self.applied);
+        let made_it = |then: Option<&String>, now: Option<&String>| {
+            found.sha256 == applied.sha256 && then == now
+        };
+        let trusts_servers =
+            !servers || made_it(applied.servers_sha256.as_ref(), Some(&contents.servers_sha256));
+        let trusts_services = services.iter().all(|name| {
+            made_it(applied.services_sha256.get(name), contents.services_sha256.get(name))
+        });
+        (trusts_servers && trusts_services)
             || self.installed.is_some()
             || found.sha256 == contents.sha256
-            || is_from_this_list
     }
 
     /// Notes the time of the file on record. If that changed while rejoin was not running, the agent
@@ -297,6 +318,11 @@ impl Installer {
     }
 
     fn finish(&mut self, found: Option<FileState>, may_act: bool, clock: &mut Clock) -> Next {
+        let wanted = self.rendered().and_then(|outcome| outcome.as_ref().ok()).cloned();
+        let both = found.as_ref().zip(wanted.as_deref());
+        let is_right = both.is_some_and(|(found, wanted)| found.sha256 == wanted.sha256);
+        // With no right to write, nothing was staged, so nothing has been held yet.
+        self.is_held |= !may_act && both.is_some_and(|(found, it)| !self.may_replace(found, it));
         let on_record = found.filter(|found| found.sha256 == self.applied.sha256);
         on_record.iter().for_each(|found| self.note_time(found));
         let problems = mem::take(&mut self.problems);
@@ -305,13 +331,17 @@ impl Installer {
         } else {
             self.job.finish(clock.about(PERIOD), clock);
         }
-        let wanted = self.rendered().and_then(|outcome| outcome.as_ref().ok());
         let is_behind =
             !may_act && wanted.is_some_and(|wanted| wanted.sha256 != self.applied.sha256);
         let (is_intact, is_held) =
             (!is_behind && on_record.is_some(), mem::take(&mut self.is_held));
-        self.last_pass =
-            Some(Pass { is_on_record: on_record.is_some(), is_intact, is_held, problems });
+        self.last_pass = Some(Pass {
+            is_on_record: on_record.is_some(),
+            is_intact,
+            is_right,
+            is_held,
+            problems,
+        });
         // The inputs may have changed during the pass, and then the next one is due.
         if self.job.is_due(clock) {
             clock.wake_at(clock.now);
@@ -329,16 +359,16 @@ impl Installer {
         (self.input.as_ref() == Some(input)).then_some(outcome)
     }
 
-    /// The values in the file, and the latest.
-    fn known_values(&self) -> impl Iterator<Item = &Values> {
+    /// The secrets in the file, and the latest.
+    fn known_secrets(&self) -> impl Iterator<Item = &Secrets> {
         let latest = self.last_render.iter().map(|(input, _)| input);
-        latest.chain(self.installed.iter().map(|file| &file.input)).map(|input| &input.values)
+        latest.chain(self.installed.iter().map(|file| &file.input)).map(|input| &input.secrets)
     }
 
     pub fn redaction(&self) -> Redaction {
-        let known: Vec<Secret> = self.known_values().flat_map(Values::values).cloned().collect();
+        let known: Vec<Secret> = self.known_secrets().flat_map(Secrets::values).cloned().collect();
         // The file may still hold the values of an earlier config.
-        let has_secrets = self.has_values || self.applied.has_secrets == Some(true);
+        let has_secrets = self.has_secrets || self.applied.has_secrets == Some(true);
         match (has_secrets, self.shows_output) {
             (true, false) => Redaction::Everything,
             _ => Redaction::Values(known),
@@ -377,13 +407,14 @@ impl Installer {
 
 impl Change {
     fn record(&self) -> AppliedFile {
-        let Rendered { sha256, servers_sha256, input, .. } = &*self.contents;
+        let Rendered { sha256, servers_sha256, services_sha256, input, .. } = &*self.contents;
         AppliedFile {
             sha256: sha256.clone(),
             reloaded: false,
             modified: None,
             servers_sha256: Some(servers_sha256.clone()),
-            has_secrets: Some(!input.values.is_empty()),
+            services_sha256: services_sha256.clone(),
+            has_secrets: Some(!input.secrets.is_empty()),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! A template target's decisions, and its rendering. Nothing here does I/O.
 
 mod action;
-mod format;
 mod installer;
-mod quote;
+mod own_host;
 mod reconciler;
 mod reloads;
 mod render;
+mod services;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -16,5 +16,5 @@ pub use action::{
     Rendered, Staged,
 };
 pub use reconciler::{Options, TemplateReconciler};
-pub use render::{Task, Template};
-pub use values::{Redaction, Values};
+pub use render::{Facts, ListShape, Shape, Task, Template};
+pub use values::{Redaction, Secrets, ValueSettings};

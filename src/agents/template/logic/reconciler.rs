@@ -7,25 +7,30 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::installer::Installer;
+use super::installer::{Installer, Unconfirmed};
+use super::own_host::OwnHost;
 use super::reloads::Reloads;
+use super::services::Services;
 use super::values::WatchedValues;
-use super::{Action, AppliedFile, Event, Redaction, RenderInput, Rendered};
-use crate::consul::{Observation, kv};
+use super::{Action, AppliedFile, Event, Facts, Redaction, RenderInput, Rendered, ValueSettings};
+use crate::consul::{AgentNode, Observation, kv};
 use crate::engine::{
-    Inputs, Job, ListOrigin, Proof, Reconciler, SecretSource, ServerView, Verdict,
+    Inputs, Job, Leftovers, ListOrigin, Proof, Reconciler, ServerView, ServiceWatch,
+    StateFileStatus, TrackingPolicy, Verdict,
 };
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Catalog, Problem, Reason, ServerSet};
 
 /// How long an agent's start is held up for Consul's first answer.
 const FIRST_ANSWER: Duration = secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    pub values: BTreeMap<String, SecretSource>,
-    /// Whether a command's output may be shown even though the target has values.
-    pub shows_output: bool,
+    pub services: BTreeMap<String, TrackingPolicy>,
+    pub values: BTreeMap<String, ValueSettings>,
+    pub uses_host: bool,
+    /// A person runs it at a terminal, and so may see what a command printed about a secret.
+    pub is_single_pass: bool,
     /// Under an earlier version of the config.
     pub last_reload: Option<Instant>,
     pub has_check: bool,
@@ -40,7 +45,9 @@ pub struct Options {
 pub struct TemplateReconciler {
     options: Options,
     started_at: Option<Instant>,
+    services: Services,
     values: WatchedValues,
+    host: OwnHost,
     installer: Installer,
     reloads: Reloads,
     probe_job: Job,
@@ -48,11 +55,18 @@ pub struct TemplateReconciler {
 }
 
 impl TemplateReconciler {
-    pub fn new(options: Options, saved: Option<AppliedFile>) -> Self {
+    /// `lists` is what each further service has left on disk.
+    pub fn new(
+        options: Options,
+        saved: Option<AppliedFile>,
+        lists: BTreeMap<String, Leftovers>,
+    ) -> Self {
         let installer = Installer::new(&options, saved);
         Self {
             started_at: None,
+            services: Services::new(&options.services, lists),
             values: WatchedValues::new(&options.values),
+            host: OwnHost::new(options.uses_host),
             reloads: Reloads::new(&options, installer.is_reloaded()),
             installer,
             probe_job: Job::default(),
@@ -61,13 +75,21 @@ impl TemplateReconciler {
         }
     }
 
-    pub fn input(&self) -> Option<&RenderInput> {
-        self.installer.input()
+    pub fn has_all_values(&self) -> bool {
+        self.values.complete().is_some()
+    }
+
+    pub fn service_views(&self) -> impl Iterator<Item = (&String, &ServerView)> {
+        self.services.views()
+    }
+
+    pub fn host(&self) -> Option<&AgentNode> {
+        self.host.node()
     }
 
     /// The contents that the file should have.
     pub fn wanted(&self) -> Option<&Arc<Rendered>> {
-        self.installer.rendered()?.as_ref().ok()
+        self.installer.rendered()?.as_ref().ok().filter(|_| !self.is_held())
     }
 
     pub fn has_probed(&self) -> bool {
@@ -86,6 +108,30 @@ impl TemplateReconciler {
     pub fn has_secrets(&self) -> Option<bool> {
         let has = self.installer.applied().has_secrets;
         has.filter(|has| *has || self.installer.is_on_record())
+    }
+
+    fn is_held(&self) -> bool {
+        self.installer.last_pass().is_some_and(|pass| pass.is_held)
+    }
+
+    /// The target's own list, and then the further ones.
+    fn lists<'a>(&'a self, own: &'a ServerView) -> impl Iterator<Item = &'a ServerView> {
+        self.services.views().map(|(_, view)| view).chain([own])
+    }
+
+    /// `None` until every list and value is there.
+    fn input(&self, own: &ServerView) -> Option<RenderInput> {
+        let services = self.services.views().map(|(name, it)| Some((name.clone(), usable(it)?)));
+        let (servers, services) = (usable(own)?, services.collect::<Option<_>>()?);
+        let (values, secrets) = self.values.complete().filter(|_| !self.host.is_awaited())?;
+        let facts = Facts { servers, services, values, host: self.host.node().cloned() };
+        Some(RenderInput { facts, secrets })
+    }
+
+    fn unconfirmed(&self, own: &ServerView) -> Unconfirmed {
+        let is_old = |view: &ServerView| view.origin == ListOrigin::SavedBeforeFile;
+        let services = self.services.views().filter(|(_, view)| is_old(view));
+        Unconfirmed { servers: is_old(own), services: services.map(|it| it.0.clone()).collect() }
     }
 
     fn reloaded(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
@@ -115,21 +161,18 @@ impl TemplateReconciler {
         let awaits_file = self.installer.is_busy(clock) && !is_intact && !self.has_problem(inputs);
         match &self.reloads.last {
             _ if self.installer.last_pass().is_none() || awaits_file => Verdict::default(),
-            _ if self.installer.last_pass().is_some_and(|pass| pass.is_held) => {
+            _ if self.is_held() => {
                 let message = "the file is newer than the saved list, so it stays as it is until Consul lists the servers";
-                let problem = Problem::new(Reason::WriteFailed, message)
-                    .hint("Mend the problem with Consul.");
-                let proof =
-                    if inputs.view.has_answer() { Proof::Unobservable } else { Proof::Pending };
+                let problem =
+                    Problem::new(Reason::WriteFailed, message).hint("Fix the problem with Consul.");
+                let has_answers = self.lists(inputs.view).all(ServerView::has_answer);
+                let proof = if has_answers { Proof::Unobservable } else { Proof::Pending };
                 Verdict { proof, ..Verdict::not_joined(problem) }
             }
             _ if !inputs.may_act
                 && (!is_intact || (self.owes_reload() && !self.reloads.is_running())) =>
             {
-                let message = "rejoin has not applied the file, and there is no probe";
-                let problem = Problem::new(Reason::ReloadFailed, message)
-                    .hint("Check that the daemon runs, and is not paused or only observing.");
-                Verdict { proof: Proof::Unobservable, ..Verdict::not_joined(problem) }
+                self.while_not_acting(inputs)
             }
             _ if !is_intact => not_joined(),
             _ if !self.options.has_reload => {
@@ -139,10 +182,31 @@ impl TemplateReconciler {
             // A reload that is only waiting for its turn does not undo the last one.
             Some(Ok(())) => Verdict::joined("the file is written and reloaded; there is no probe"),
             None => Verdict::pending(
-                Problem::new(Reason::NeverRegistered, "the first reload is waiting or under way")
+                Problem::new(Reason::NeverRegistered, "the first reload is waiting or running")
                     .hint("Wait for splay and timeout to pass."),
             ),
         }
+    }
+
+    /// With no probe, for a file that rejoin has not applied and may not apply now.
+    fn while_not_acting(&self, inputs: Inputs) -> Verdict {
+        let is_right = self.installer.last_pass().is_some_and(|pass| pass.is_right);
+        let unknown = Verdict { proof: Proof::Unobservable, ..Verdict::default() };
+        let reason = match self.owes_reload() {
+            // Another tool wrote it, as before a migration, and sees to its own reloads.
+            false if is_right && inputs.state_file == StateFileStatus::Off => {
+                return Verdict::joined(match self.options.has_reload {
+                    true => "the file is already right; rejoin will reload once when it takes over",
+                    false => "the file is already right; there is no reload or probe",
+                });
+            }
+            false if self.wanted().is_none() && self.has_problem(inputs) => return unknown,
+            false if self.options.is_single_pass => Reason::NeverRegistered,
+            _ => Reason::ReloadFailed,
+        };
+        let problem = Problem::new(reason, "rejoin has not applied the file, and there is no probe")
+            .hint("Check that the rejoin daemon is running, is not paused, and does not have observe_only set.");
+        Verdict { problems: vec![problem], ..unknown }
     }
 
     fn has_problem(&self, inputs: Inputs) -> bool {
@@ -152,7 +216,20 @@ impl TemplateReconciler {
     fn problems(&self) -> impl Iterator<Item = Problem> {
         let of_file = self.installer.last_pass().into_iter().flat_map(|pass| &pass.problems);
         let of_file = of_file.chain(self.installer.record.problem()).cloned();
-        self.values.problems().chain(of_file).chain(self.reloads.problem())
+        // A template can name `host` in a part that it never runs.
+        let has_failed = matches!(self.installer.rendered(), Some(Err(_)));
+        let of_host = self.host.problem().filter(|_| has_failed).cloned();
+        let of_inputs = self.services.problems().chain(self.values.problems()).chain(of_host);
+        of_inputs.chain(of_file).chain(self.reloads.problem())
+    }
+}
+
+/// The list, if a file may be made from it.
+fn usable(view: &ServerView) -> Option<ServerSet> {
+    match view.origin {
+        ListOrigin::NoService => Some(ServerSet::default()),
+        ListOrigin::OtherSelection => None,
+        _ => Some(view.servers.clone()).filter(|servers| !servers.is_empty()),
     }
 }
 
@@ -163,6 +240,8 @@ impl Reconciler for TemplateReconciler {
     fn observe(&mut self, event: Event, clock: &mut Clock) {
         match event {
             Event::ValueRead { name, value } => self.values.file_read(&name, value, clock),
+            Event::HostRead(outcome) => self.host.read(outcome, clock),
+            Event::ListSaved { name, outcome } => self.services.saved(&name, outcome, clock),
             Event::Install(event) => self.installer.observe(event),
             Event::RecordSaved(outcome) => self.installer.record.saved(outcome, clock),
             Event::Reloaded(outcome) => self.reloaded(outcome, clock),
@@ -178,21 +257,30 @@ impl Reconciler for TemplateReconciler {
         self.values.observe_key(key, observation);
     }
 
+    fn services(&self) -> Vec<ServiceWatch> {
+        self.services.watches()
+    }
+
+    fn observe_service(
+        &mut self,
+        watch: &ServiceWatch,
+        catalog: &Observation<Catalog>,
+        clock: &Clock,
+    ) {
+        self.services.observe(watch, catalog, clock);
+    }
+
     fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
         self.started_at.get_or_insert(clock.now);
         let mut actions = Vec::new();
         self.values.plan(&mut actions, clock);
+        self.services.plan(&mut actions, inputs.state_file, clock);
+        actions.extend(self.host.plan(clock));
 
-        let servers = &inputs.view.servers;
-        let origin = inputs.view.origin;
-        let has_list = !servers.is_empty() && origin != ListOrigin::OtherSelection;
-        let values = self.values.complete().filter(|_| has_list);
-        self.installer.set_input(
-            values.map(|values| RenderInput { servers: servers.clone(), values }),
-            origin,
-            clock,
-        );
-        let may_start = (inputs.view.has_answer() || has_list) && self.values.has_answers();
+        self.installer.set_input(self.input(inputs.view), self.unconfirmed(inputs.view), clock);
+        let may_start = self.lists(inputs.view).all(|it| it.has_answer() || usable(it).is_some())
+            && self.values.has_answers()
+            && !self.host.is_awaited();
         let version = self.installer.version();
         actions.extend(self.installer.plan(inputs, may_start, clock));
         if self.installer.version() != version {
@@ -230,6 +318,7 @@ impl Reconciler for TemplateReconciler {
         Verdict {
             prepared: has_passed || (has_waited && !is_busy),
             settled: has_passed
+                && self.lists(inputs.view).all(ServerView::has_answer)
                 && !is_busy
                 && !has_work
                 && !self.reloads.is_running()

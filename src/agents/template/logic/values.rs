@@ -1,4 +1,4 @@
-//! A template's named values. All of them are secrets.
+//! A template's named values, and keeping the secret ones out of what is shown.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,30 +10,56 @@ use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Reason, Secret};
 
-pub type Values = BTreeMap<String, Secret>;
+pub type Secrets = BTreeMap<String, Secret>;
 
 const FILE_PERIOD: Duration = secs(1);
 /// Only the start of an output is shown, and a large value has many words to look for.
 const MAX_REDACTED: usize = 2048;
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct ValueSettings {
+    pub source: SecretSource,
+    /// For when the source is known not to exist.
+    pub default: Option<Secret>,
+    pub is_secret: bool,
+}
+
 #[derive(Debug)]
-pub struct WatchedValues(BTreeMap<String, WatchedSecret>);
+struct WatchedValue {
+    watch: WatchedSecret,
+    settings: ValueSettings,
+}
+
+impl WatchedValue {
+    /// `None` until the source has answered. So no default is used only because Consul is down.
+    fn latest(&self) -> Option<Result<&Secret, &MissingSecret>> {
+        Some(match (self.watch.latest()?, &self.settings.default) {
+            (Err(MissingSecret::Absent(_)), Some(default)) => Ok(default),
+            (latest, _) => latest.as_ref(),
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct WatchedValues(BTreeMap<String, WatchedValue>);
 
 impl WatchedValues {
-    pub fn new(sources: &BTreeMap<String, SecretSource>) -> Self {
-        let watch = |source: &SecretSource| WatchedSecret::new(source.clone(), FILE_PERIOD);
-        Self(sources.iter().map(|(name, source)| (name.clone(), watch(source))).collect())
+    pub fn new(all: &BTreeMap<String, ValueSettings>) -> Self {
+        let watch = |settings: &ValueSettings| WatchedValue {
+            watch: WatchedSecret::new(settings.source.clone(), FILE_PERIOD),
+            settings: settings.clone(),
+        };
+        Self(all.iter().map(|(name, settings)| (name.clone(), watch(settings))).collect())
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.values().filter_map(WatchedSecret::key)
+        self.0.values().filter_map(|value| value.watch.key())
     }
 
     pub fn plan(&mut self, actions: &mut Vec<Action>, clock: &mut Clock) {
         for (name, value) in &mut self.0 {
-            actions.extend(
-                value.plan(clock).map(|path| Action::ReadValue { name: name.clone(), path }),
-            );
+            let to_read = value.watch.plan(clock);
+            actions.extend(to_read.map(|path| Action::ReadValue { name: name.clone(), path }));
         }
     }
 
@@ -44,25 +70,31 @@ impl WatchedValues {
         clock: &mut Clock,
     ) {
         if let Some(value) = self.0.get_mut(name) {
-            value.file_read(outcome, clock);
+            value.watch.file_read(outcome, clock);
         }
     }
 
     pub fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
-        self.0.values_mut().for_each(|value| value.observe_key(key, observation));
+        self.0.values_mut().for_each(|value| value.watch.observe_key(key, observation));
     }
 
     /// Whether every source has answered or failed.
     pub fn has_answers(&self) -> bool {
-        self.0.values().all(|value| value.latest().is_some() || value.consul_problem().is_some())
+        self.0.values().all(|it| it.latest().is_some() || it.watch.consul_problem().is_some())
     }
 
-    /// `None` unless every value is there.
-    pub fn complete(&self) -> Option<Values> {
-        self.0
-            .iter()
-            .map(|(name, value)| Some((name.clone(), value.latest()?.clone().ok()?)))
-            .collect()
+    /// The plain values and the secret ones. `None` unless every value is there.
+    pub fn complete(&self) -> Option<(BTreeMap<String, String>, Secrets)> {
+        let (mut plain, mut secrets) = (BTreeMap::new(), Secrets::new());
+        for (name, value) in &self.0 {
+            let text = value.latest()?.ok()?;
+            if value.settings.is_secret {
+                secrets.insert(name.clone(), text.clone());
+            } else {
+                plain.insert(name.clone(), text.expose().to_owned());
+            }
+        }
+        Some((plain, secrets))
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
@@ -70,11 +102,12 @@ impl WatchedValues {
             Some(Ok(_)) => None,
             Some(Err(why)) => Some(format!("values.{name}: {why}")),
             None => value
+                .watch
                 .consul_problem()
-                .map(|_| format!("values.{name}: {} could not be read", value.source())),
+                .map(|_| format!("values.{name}: {} could not be read", value.watch.source())),
         });
         let missing = Some(some_of(missing)).filter(|message| !message.is_empty());
-        let of_consul = self.0.values().filter_map(|value| value.consul_problem().cloned());
+        let of_consul = self.0.values().filter_map(|value| value.watch.consul_problem().cloned());
         of_consul.chain(missing.map(|message| Problem::new(Reason::ValueMissing, message)))
     }
 }
@@ -95,7 +128,7 @@ impl Redaction {
                 redact(&text[..text.floor_char_boundary(MAX_REDACTED)], values.iter())
             }
             Self::Everything => {
-                "[withheld, as it may quote a value; `rejoin doctor` or `rejoin once` shows it]"
+                "[withheld, because it may contain a secret; `rejoin doctor` or `rejoin once` shows it]"
                     .into()
             }
         }
@@ -105,7 +138,7 @@ impl Redaction {
 /// Takes the values out of what a command printed. A checker tends to quote the word at which it
 /// stopped, and our filters escape some characters, so each word of a value goes too.
 pub fn redact<'a>(text: &str, values: impl Iterator<Item = &'a Secret>) -> String {
-    let wholes: Vec<&str> = values.map(Secret::expose).collect();
+    let wholes: Vec<&str> = values.map(Secret::expose).filter(|it| !it.is_empty()).collect();
     let words = wholes.iter().flat_map(|value| {
         value.split(|c: char| c.is_whitespace() || c.is_control() || "\"'\\;{}$%".contains(c))
     });

@@ -92,7 +92,7 @@ impl fmt::Display for Event {
             Self::Join(event) => event.fmt(f),
             Self::Reset(event) => event.fmt(f),
             Self::TokenFileRead(Ok(_)) | Self::LeaveRefunded => f.write_str("done"),
-            Self::TokenFileRead(Err(why)) => f.write_str(why),
+            Self::TokenFileRead(Err(why)) => why.fmt(f),
             Self::ReadBeforeLeave(reading) => reading.fmt(f),
             Self::LeaveRecorded(outcome)
             | Self::Left(outcome)

@@ -1,0 +1,236 @@
+//! The names that a template sees. A lookup that finds nothing is noted, to explain an error.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use minijinja::value::{Enumerator, Object, Value};
+use serde::{Deserialize, Serialize};
+
+use super::guard::Mask;
+use super::trial::stand_in;
+use crate::consul::AgentNode;
+use crate::model::text::{nearest, one_line};
+use crate::model::{Server, ServerSet};
+
+const DETAILS: [&str; 4] = ["id", "weight", "datacenter", "node_meta"];
+
+/// What a template is rendered from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Facts {
+    /// Empty only if the target has no `service`.
+    pub servers: ServerSet,
+    pub services: BTreeMap<String, ServerSet>,
+    pub values: BTreeMap<String, String>,
+    pub host: Option<AgentNode>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Metadata {
+    AsGiven,
+    /// Offline, we cannot know which keys the servers have.
+    HasEveryKey,
+}
+
+/// A name that was looked up, and not found.
+#[derive(Clone)]
+pub struct Miss {
+    pub owner: Owner,
+    key: String,
+    similar: Option<String>,
+}
+
+/// What a name was looked up in.
+#[derive(Clone)]
+pub enum Owner {
+    Template,
+    Services,
+    Values,
+    Host,
+    Server,
+    Meta(Arc<Server>),
+    NodeMeta(Arc<Server>),
+}
+
+impl Miss {
+    /// Whether the name would be missing from every catalog.
+    pub fn is_mistake(&self) -> bool {
+        !matches!(self.owner, Owner::Meta(_) | Owner::NodeMeta(_))
+    }
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = one_line(&self.key, 64);
+        let mut lacks = |server: &Server, map| {
+            let (address, node) = (&server.address, one_line(&server.node, 64));
+            write!(f, "the server {address} on the node {node} has no {map} key {key:?}; ")?;
+            f.write_str("add the key, or use the filter default")
+        };
+        match (&self.owner, key.as_str()) {
+            (Owner::Meta(server), _) => return lacks(server, "meta"),
+            (Owner::NodeMeta(server), _) => return lacks(server, "node_meta"),
+            (Owner::Template, "servers") => return f.write_str("this target has no service"),
+            (Owner::Template, "host") => {
+                return f.write_str("Consul has not given this host's name and address");
+            }
+            (Owner::Server, key) if DETAILS.contains(&key) => {
+                return write!(f, "the saved list has no {key} until Consul lists the servers");
+            }
+            (Owner::Template, _) => write!(f, "nothing is named {key:?}"),
+            (Owner::Services, _) => write!(f, "the config has no services.{key}"),
+            (Owner::Values, _) => write!(f, "the config has no values.{key}"),
+            (Owner::Host, _) => write!(f, "host has a name and an address, but no {key:?}"),
+            (Owner::Server, _) => write!(f, "a server has no field {key:?}"),
+        }?;
+        self.similar.iter().try_for_each(|similar| write!(f, "; did you mean {similar:?}?"))
+    }
+}
+
+pub struct Lookups {
+    metadata: Metadata,
+    /// The latest for each name.
+    misses: Mutex<BTreeMap<String, Miss>>,
+}
+
+impl Lookups {
+    pub fn new(metadata: Metadata) -> Arc<Self> {
+        Arc::new(Self { metadata, misses: Mutex::default() })
+    }
+
+    pub fn find_miss(&self, fits: impl Fn(&str, &Miss) -> bool) -> Option<Miss> {
+        let misses = self.misses.lock().ok()?;
+        misses.iter().find(|(key, miss)| fits(key, miss)).map(|(_, miss)| miss.clone())
+    }
+}
+
+impl Facts {
+    pub(super) fn context(&self, mask: Mask, lookups: &Arc<Lookups>) -> Value {
+        let build = Builder { mask, lookups };
+        let services = self.services.iter().map(|(name, list)| (name.as_str(), build.list(list)));
+        let values = self.values.iter().map(|(name, text)| (name.as_str(), build.text(text)));
+        let mut names = vec![
+            ("services", build.fields(Owner::Services, services).into()),
+            ("values", build.fields(Owner::Values, values).into()),
+        ];
+        if !self.servers.is_empty() {
+            names.push(("servers", build.list(&self.servers)));
+        }
+        if let Some(AgentNode { name, address }) = &self.host {
+            let host = [("name", build.text(name)), ("address", address.to_string().into())];
+            names.push(("host", build.fields(Owner::Host, host).into()));
+        }
+        build.fields(Owner::Template, names).into()
+    }
+}
+
+struct Builder<'a> {
+    mask: Mask,
+    lookups: &'a Arc<Lookups>,
+}
+
+impl Builder<'_> {
+    /// All outside text enters here.
+    fn text(&self, text: &str) -> Value {
+        self.mask.apply(text).into()
+    }
+
+    fn list(&self, servers: &ServerSet) -> Value {
+        servers.iter().map(|server| self.server(server)).collect::<Vec<_>>().into()
+    }
+
+    fn server(&self, server: &Arc<Server>) -> Value {
+        let tags: Vec<Value> = server.tags.iter().map(|tag| self.text(tag)).collect();
+        let listed = [
+            ("address", server.address.to_string().into()),
+            ("host", server.address.host.to_string().into()),
+            ("port", server.address.port.get().into()),
+            ("node", self.text(&server.node)),
+            ("tags", tags.into()),
+            ("meta", self.metadata(Owner::Meta(server.clone()), server.meta.iter())),
+        ];
+        let mut unlisted = vec![("healthy", (!server.is_failing).into())];
+        if let Some(details) = &server.details {
+            let node_meta = details.node_meta.iter().map(|(key, text)| (key, text));
+            unlisted.extend([
+                ("id", self.text(&details.id)),
+                ("weight", details.weight.into()),
+                ("datacenter", self.text(&details.datacenter)),
+                ("node_meta", self.metadata(Owner::NodeMeta(server.clone()), node_meta)),
+            ]);
+        }
+        Fields { unlisted, ..self.fields(Owner::Server, listed) }.into()
+    }
+
+    fn metadata<'t>(
+        &self,
+        owner: Owner,
+        pairs: impl Iterator<Item = (&'t String, &'t String)>,
+    ) -> Value {
+        self.fields(owner, pairs.map(|(key, text)| (self.mask.apply(key), self.text(text)))).into()
+    }
+
+    fn fields<K: Into<String>>(
+        &self,
+        owner: Owner,
+        pairs: impl IntoIterator<Item = (K, Value)>,
+    ) -> Fields {
+        let listed = pairs.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        Fields { owner, listed, unlisted: Vec::new(), lookups: self.lookups.clone() }
+    }
+}
+
+struct Fields {
+    owner: Owner,
+    listed: BTreeMap<String, Value>,
+    /// These must be named. `servers | json` leaves them out, so that it prints what 0.1.0 did.
+    unlisted: Vec<(&'static str, Value)>,
+    lookups: Arc<Lookups>,
+}
+
+impl Fields {
+    fn note_miss(&self, key: &str) {
+        let mut miss = Miss { owner: self.owner.clone(), key: key.to_owned(), similar: None };
+        if miss.is_mistake() {
+            let unlisted = self.unlisted.iter().map(|(name, _)| *name);
+            let names = self.listed.keys().map(String::as_str).chain(unlisted);
+            miss.similar = nearest(key, names).map(str::to_owned);
+        }
+        if let Ok(mut misses) = self.lookups.misses.lock() {
+            misses.insert(key.to_owned(), miss);
+        }
+    }
+}
+
+impl Object for Fields {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let key = key.as_str()?;
+        let unlisted = || self.unlisted.iter().find(|(name, _)| *name == key).map(|(_, it)| it);
+        match (self.listed.get(key).or_else(unlisted), &self.owner, self.lookups.metadata) {
+            (Some(value), ..) => Some(value.clone()),
+            (None, Owner::Meta(server) | Owner::NodeMeta(server), Metadata::HasEveryKey) => {
+                Some(stand_in(&format!("{} {key}", server.address)).into())
+            }
+            (None, ..) => {
+                self.note_miss(key);
+                None
+            }
+        }
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(self.listed.keys().map(|key| key.as_str().into()).collect())
+    }
+}
+
+impl From<Fields> for Value {
+    fn from(fields: Fields) -> Self {
+        Self::from_object(fields)
+    }
+}
+
+impl fmt::Debug for Fields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.listed.fmt(f)
+    }
+}

@@ -1,0 +1,202 @@
+//! The filters and tests that people know from Jinja and Ansible, and that the engine lacks.
+
+use std::collections::BTreeSet;
+use std::net::Ipv6Addr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::value::{Kwargs, Rest, StringInput, Value, ValueKind, ValueOrKwargs};
+use minijinja::{Environment, Error, ErrorKind, State};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex_lite::{Captures, Regex, RegexBuilder};
+
+use super::OWN_ERROR;
+use super::guard::Mask;
+
+/// A filter that decodes can make syntax characters out of plain outside text, so it gets the mask.
+pub fn add_to(engine: &mut Environment, mask: Mask) {
+    engine.add_filter("b64encode", |text: StringInput| BASE64_STANDARD.encode(text.as_str()));
+    engine.add_filter("b64decode", move |text: StringInput| b64decode(text.as_str(), mask));
+    engine.add_filter("from_json", move |text: StringInput| from_json(text.as_str(), mask));
+    engine.add_filter("format", move |state: &mut State, pattern: &Value, rest| {
+        format(state, pattern, rest, mask)
+    });
+    engine.add_filter("urlencode", urlencode);
+    engine.add_filter("ipwrap", ipwrap);
+    engine.add_filter("regex_replace", regex_replace);
+    engine.add_filter("regex_search", regex_search);
+    engine.add_filter("mandatory", |value: Value| defined(&value).cloned());
+    engine.add_filter("ternary", |test: Value, yes: Value, no: Value| {
+        defined(&test).map(|test| if test.is_true() { yes } else { no })
+    });
+    engine.add_filter("flatten", flatten);
+    engine.add_filter("union", |ours: Value, theirs: Value| {
+        Ok(unique(items(&ours)?.into_iter().chain(items(&theirs)?)))
+    });
+    engine.add_filter("intersect", |ours: Value, theirs: Value| compare(&ours, &theirs, true));
+    engine.add_filter("difference", |ours: Value, theirs: Value| compare(&ours, &theirs, false));
+    engine.add_test("contains", |state: &mut State, all: Value, one: Value| {
+        state.perform_test("in", &[one, all])
+    });
+    engine.add_test("search", |text: StringInput, pattern: &str, options: Kwargs| {
+        Ok(regex(pattern, &options)?.is_match(text.as_str()))
+    });
+    engine.add_test("match", |text: StringInput, pattern: &str, options: Kwargs| {
+        Ok(regex(pattern, &options)?.find(text.as_str()).is_some_and(|it| it.start() == 0))
+    });
+}
+
+fn defined(value: &Value) -> Result<&Value, Error> {
+    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
+}
+
+fn b64decode(text: &str, mask: Mask) -> Result<String, Error> {
+    let bytes = BASE64_STANDARD.decode(String::from_iter(text.split_whitespace())).ok();
+    let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+    Ok(mask.apply(&text.ok_or_else(|| Error::new(OWN_ERROR, "the value is not text in base64"))?))
+}
+
+fn from_json(text: &str, mask: Mask) -> Result<Value, Error> {
+    fn convert(json: serde_json::Value, mask: Mask) -> Value {
+        use serde_json::Value::*;
+        match json {
+            Null => ().into(),
+            Bool(flag) => flag.into(),
+            Number(number) => number.as_i128().map_or(number.as_f64().into(), Value::from),
+            String(text) => mask.apply(&text).into(),
+            Array(items) => Vec::from_iter(items.into_iter().map(|it| convert(it, mask))).into(),
+            Object(pairs) => Value::from_pairs(
+                pairs.into_iter().map(|(key, it)| (mask.apply(&key), convert(it, mask))),
+            ),
+        }
+    }
+    let json = serde_json::from_str(text);
+    Ok(convert(json.map_err(|_| Error::new(OWN_ERROR, "the value is not valid JSON"))?, mask))
+}
+
+/// The engine's own, except that `%c` decodes a number.
+fn format(
+    state: &mut State,
+    pattern: &Value,
+    arguments: Rest<ValueOrKwargs>,
+    mask: Mask,
+) -> Result<Value, Error> {
+    let is_character = |rest: &str| {
+        let rest = if rest.starts_with('(') { rest.split(')').nth(1) } else { Some(rest) };
+        rest.is_none_or(|it| {
+            it.trim_start_matches(|c| "-+ #.0123456789hlL".contains(c)).starts_with('c')
+        })
+    };
+    let decodes = pattern.to_string().split('%').skip(1).any(is_character);
+    let text = minijinja::filters::format(state, pattern, arguments)?;
+    Ok(if decodes && !text.is_safe() { mask.apply(&text.to_string()).into() } else { text })
+}
+
+/// As in Jinja, text keeps its slashes, and a map becomes a query.
+fn urlencode(value: &Value) -> Result<Value, Error> {
+    const IN_QUERY: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
+    let encode = |value: &Value, set| match value.kind() {
+        ValueKind::String | ValueKind::Number | ValueKind::Bool => {
+            Ok(utf8_percent_encode(&value.to_string(), set).to_string())
+        }
+        ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
+        _ => Err(Error::new(OWN_ERROR, "urlencode takes text, a number, or a map of those")),
+    };
+    if value.kind() != ValueKind::Map {
+        return encode(value, IN_PATH).map(Value::from);
+    }
+    let pair = |key: Value| {
+        Ok(format!("{}={}", encode(&key, IN_QUERY)?, encode(&value.get_item(&key)?, IN_QUERY)?))
+    };
+    let pairs = value.try_iter()?.map(pair).collect::<Result<Vec<_>, Error>>()?;
+    Ok(Value::from_safe_string(pairs.join("&").replace("%20", "+")))
+}
+
+fn ipwrap(host: StringInput) -> String {
+    let host = host.as_str();
+    host.parse::<Ipv6Addr>().map_or_else(|_| host.to_owned(), |_| format!("[{host}]"))
+}
+
+fn regex(pattern: &str, options: &Kwargs) -> Result<Regex, Error> {
+    let flag = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
+    let mut builder = RegexBuilder::new(pattern);
+    builder.case_insensitive(flag("ignorecase")?).multi_line(flag("multiline")?);
+    options.assert_all_used()?;
+    let invalid = |why| Error::new(OWN_ERROR, format!("the regular expression is invalid: {why}"));
+    builder.build().map_err(invalid)
+}
+
+fn regex_replace(
+    text: StringInput,
+    pattern: &str,
+    replacement: Option<&str>,
+    options: Kwargs,
+) -> Result<String, Error> {
+    let replace = |groups: &Captures| expand(replacement.unwrap_or_default(), groups);
+    Ok(regex(pattern, &options)?.replace_all(text.as_str(), replace).into_owned())
+}
+
+/// The match or none. With a group such as `'\\1'`, Ansible gives a list that holds that group.
+fn regex_search(
+    text: StringInput,
+    pattern: &str,
+    group: Option<&str>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    Ok(match (regex(pattern, &options)?.captures(text.as_str()), group) {
+        (None, _) => ().into(),
+        (Some(groups), None) => groups[0].into(),
+        (Some(groups), Some(group)) => vec![expand(group, &groups)].into(),
+    })
+}
+
+/// Fills in Python's `\1` and `\g<name>`.
+fn expand(replacement: &str, groups: &Captures) -> String {
+    let group = |name: &str| {
+        let found = name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number));
+        found.map_or("", |found| found.as_str())
+    };
+    let (mut text, mut rest) = (String::new(), replacement);
+    while let Some((before, after)) = rest.split_once('\\') {
+        let digits = after.bytes().take(2).take_while(u8::is_ascii_digit).count();
+        let named = after.strip_prefix("g<").and_then(|it| it.split_once('>'));
+        let (filling, following) = match named {
+            Some((name, following)) => (group(name), following),
+            None if digits > 0 => (group(&after[..digits]), &after[digits..]),
+            None => ("\\", after.strip_prefix('\\').unwrap_or(after)),
+        };
+        text.extend([before, filling]);
+        rest = following;
+    }
+    text + rest
+}
+
+fn is_list(value: &Value) -> bool {
+    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
+}
+
+fn items(list: &Value) -> Result<Vec<Value>, Error> {
+    match is_list(defined(list)?) {
+        true => Ok(list.try_iter()?.collect()),
+        false => Err(Error::new(OWN_ERROR, "the filter takes a list")),
+    }
+}
+
+fn flatten(list: &Value) -> Result<Vec<Value>, Error> {
+    let mut flat = Vec::new();
+    for item in items(list)? {
+        flat.extend(if is_list(&item) { flatten(&item)? } else { vec![item] });
+    }
+    Ok(flat)
+}
+
+fn unique(items: impl Iterator<Item = Value>) -> Vec<Value> {
+    let mut seen = BTreeSet::new();
+    items.filter(|item| seen.insert(item.clone())).collect()
+}
+
+fn compare(ours: &Value, theirs: &Value, is_shared: bool) -> Result<Vec<Value>, Error> {
+    let theirs = BTreeSet::from_iter(items(theirs)?);
+    Ok(unique(items(ours)?.into_iter().filter(|item| theirs.contains(item) == is_shared)))
+}
