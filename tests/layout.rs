@@ -101,6 +101,7 @@ fn logic_does_no_io() {
         "persisted",
         "running",
         "saved_list",
+        "tracked_list",
         "tracker",
         "verdict",
     ];

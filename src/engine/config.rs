@@ -81,6 +81,7 @@ pub fn policy(section: &Section, defaults: TrackingPolicy) -> Result<TrackingPol
         accept_warning: section.get("accept_warning", values::flag)?.unwrap_or(false),
         accept_critical: section.get("accept_critical", values::flag)?.unwrap_or(false),
         min_servers: section.get("min_servers", values::number(1..=MAX_INSTANCES))?.unwrap_or(1),
+        keeps_details: defaults.keeps_details,
     };
     Ok(TrackingPolicy {
         selector,

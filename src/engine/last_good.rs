@@ -44,9 +44,10 @@ impl LastGoodList {
             let since = self.gone_since.get(&server.address);
             since.is_some_and(|since| !has_moved(server) && !clock.reached(*since + remove_after))
         };
-        let failing = |server: &Arc<Server>| match server.is_failing {
-            true => server.clone(),
-            false => Arc::new(Server { is_failing: true, ..Server::clone(server) }),
+        // Only a list with details has a reader that can tell.
+        let failing = |server: &Arc<Server>| match server.details {
+            Some(_) => Arc::new(Server { is_failing: true, ..Server::clone(server) }),
+            None => server.clone(),
         };
         let mut absent: Vec<_> = self.servers.iter().filter(&mut may_return).map(failing).collect();
         if absent.iter().map(|server| server.bytes()).sum::<usize>() > MAX_ABSENT_BYTES {

@@ -115,6 +115,14 @@ impl Runner {
     }
 }
 
+impl Leftovers {
+    /// It may block.
+    pub fn load(list: &StateFile<SavedList>, agents_file: Option<&ManagedFile>) -> Self {
+        let is_file_newer = agents_file.and_then(ManagedFile::modified) > list.modified();
+        Self { saved: list.load(), is_file_newer, ..Self::default() }
+    }
+}
+
 async fn execute<R: Reconciler, X: Executor<R>>(
     executor: Arc<X>,
     id: ActionId,

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::ListOrigin;
 use crate::model::{ServerSet, StateFormat};
-use crate::system::files::{ManagedFile, StateFile};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedList {
@@ -30,12 +29,6 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// It may block.
-    pub fn load(list: &StateFile<SavedList>, agents_file: Option<&ManagedFile>) -> Self {
-        let is_file_newer = agents_file.and_then(ManagedFile::modified) > list.modified();
-        Self { saved: list.load(), written: ServerSet::default(), is_file_newer }
-    }
-
     /// The list to start from.
     pub fn initial_list(&self, selection_id: &str) -> (SavedList, ListOrigin) {
         let mut list = self.saved.clone().unwrap_or_default();

@@ -17,6 +17,8 @@ pub struct Selector {
     pub accept_warning: bool,
     pub accept_critical: bool,
     pub min_servers: usize,
+    /// Only a template can print them. For other targets, a change in them must not be a new list.
+    pub keeps_details: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,7 @@ impl Selector {
             accept_warning: false,
             accept_critical: false,
             min_servers: 1,
+            keeps_details: false,
         }
     }
 
@@ -86,7 +89,7 @@ impl Selector {
                 node: instance.node.clone(),
                 tags: instance.tags.clone(),
                 meta: instance.meta.iter().cloned().collect(),
-                details: Some(instance.details.clone()),
+                details: self.keeps_details.then(|| instance.details.clone()),
             }));
         }
         let (healthy, failing) = (ServerSet::from(healthy), ServerSet::from(failing));

@@ -19,7 +19,11 @@ impl TransitionLog {
 
     pub fn record(&mut self, status: &TargetStatus, now: Instant) {
         let (name, last) = (status.name.as_str(), self.last.as_ref());
-        if !status.servers.is_empty() && last.is_none_or(|last| last.servers != status.servers) {
+        let differs = |last: &TargetStatus| {
+            last.servers != status.servers
+                && last.servers.addresses().ne(status.servers.addresses())
+        };
+        if !status.servers.is_empty() && last.is_none_or(differs) {
             let (count, servers) = (status.servers.len(), some_of(status.servers.addresses()));
             tracing::info!(name, count, servers, "server list");
         }

@@ -90,3 +90,22 @@ fn a_state_file_from_a_newer_release_is_left_intact() {
         rejoin.await_end_of("write_failed");
     });
 }
+
+#[test]
+fn the_lists_of_a_template_open_with_their_details() {
+    lab(&[], |lab| {
+        lab.sh(&format!("cp -r {REPOSITORY}/tests/fixtures/state-v1-with-services state"));
+        lab.write(
+            "t.j2",
+            "{% for s in servers + services.db %}{{ s.id }} {{ s.weight }} {{ s.healthy | json }} \
+             {{ s.datacenter }} {{ s.node_meta.rack }};{% endfor %}",
+        );
+        lab.configure(
+            "[template.t]\nservice = 'web'\nfile = 'out'\nsource = 't.j2'\n\
+             services.db = { accept_critical = true }",
+        );
+        lab.rejoin(&["once"]).says("consul_unreachable");
+        assert_eq!(lab.read("out"), "web-1 7 true dc1 r1;db-1 1 false dc1 r1;");
+        assert!(lab.list("state").iter().all(|name| !name.ends_with(".corrupt")));
+    });
+}

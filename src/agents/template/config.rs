@@ -85,9 +85,13 @@ pub fn read(
     Ok((Arc::new(settings), selector))
 }
 
+fn with_details(service: &str) -> Selector {
+    Selector { keeps_details: true, ..Selector::new(service) }
+}
+
 fn selector(section: &Section) -> Result<Selector, ConfigError> {
     if let Some(service) = section.get("service", values::name)? {
-        return Ok(Selector::new(&service));
+        return Ok(with_details(&service));
     }
     // `remove_after` is also the default for the further services.
     match SELECTION_KEYS.iter().find(|key| section.has(key) && **key != "remove_after") {
@@ -106,7 +110,7 @@ fn services(section: &Section) -> Result<BTreeMap<String, TrackingPolicy>, Confi
         }
         let one = all.section(name).map_err(|_| all.error(name, misshapen))?;
         one.allow(&[SELECTION_KEYS])?;
-        let mut defaults = TrackingPolicy::new(Selector::new(name));
+        let mut defaults = TrackingPolicy::new(with_details(name));
         defaults.remove_after = remove_after.unwrap_or(defaults.remove_after);
         Ok((name.to_owned(), policy(&one, defaults)?))
     };

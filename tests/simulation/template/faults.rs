@@ -1,7 +1,7 @@
 //! What can happen to a template's host, and the schedule that a seed stands for.
 
 use fastrand::Rng;
-use rejoin::agents::template::logic::Options;
+use rejoin::agents::template::logic::{Options, ValueSettings};
 use rejoin::engine::SecretSource;
 use rejoin::model::time::secs;
 
@@ -36,7 +36,14 @@ pub enum Change {
 }
 
 pub fn random_options(rng: &mut Rng) -> Options {
-    let value = ("v".to_owned(), SecretSource::Key(VALUE_KEY.into()));
+    let value = (
+        "v".to_owned(),
+        ValueSettings {
+            source: SecretSource::Key(VALUE_KEY.into()),
+            default: None,
+            is_secret: true,
+        },
+    );
     Options {
         values: rng.bool().then_some(value).into_iter().collect(),
         has_check: rng.bool(),

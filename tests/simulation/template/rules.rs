@@ -1,9 +1,9 @@
 //! The invariants. They judge by what is true in the model, never by what rejoin believes.
 
 use rejoin::agents::template::logic::{Action, InstallAction};
-use rejoin::model::State;
+use rejoin::model::{ServerSet, State};
 
-use super::world::World;
+use super::world::{World, lists_of};
 use crate::harness::{Checked, Ms, Rule, SECOND, require};
 
 /// Covers `remove_after`, two passes with late replies, and a reload that waits for its turn.
@@ -21,7 +21,7 @@ impl World {
                 self.now,
             ),
             Action::Install(InstallAction::Stage(contents)) => {
-                let mut servers = contents.input.servers.addresses();
+                let mut servers = lists_of(&contents.input).flat_map(ServerSet::addresses);
                 let are_selected = servers.all(|server| server.port.get() == self.running_port);
                 require(are_selected, Rule::OneSelection, "used an earlier config's list", self.now)
             }

@@ -2,7 +2,8 @@
 
 use rejoin::agents::template::logic::{Action, Event, TemplateReconciler};
 use rejoin::consul::{Observation, kv};
-use rejoin::engine::{Inputs, Reconciler, ServerView, Verdict};
+use rejoin::engine::{Inputs, Reconciler, ServerView, ServiceWatch, Verdict};
+use rejoin::model::Catalog;
 use rejoin::model::time::Clock;
 
 use super::world::World;
@@ -36,6 +37,15 @@ impl Reconciler for Saboteur {
 
     fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
         self.real.observe_key(key, observation);
+    }
+
+    fn observe_service(
+        &mut self,
+        watch: &ServiceWatch,
+        catalog: &Observation<Catalog>,
+        clock: &Clock,
+    ) {
+        self.real.observe_service(watch, catalog, clock);
     }
 
     fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {

@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use rejoin::agents::template::logic::{
-    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Options, Rendered, Staged,
-    TemplateReconciler,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Options, RenderInput,
+    Rendered, Staged, TemplateReconciler,
 };
 use rejoin::consul::KvWrite;
-use rejoin::engine::{ActionId, TargetSettings, Wakeup};
+use rejoin::engine::{ActionId, Leftovers, SavedList, ServiceWatch, TargetSettings, Wakeup};
 use rejoin::model::text::{sha256_hex, some_of};
 use rejoin::model::{Reason, Secret, Selector, ServerSet, State};
 
@@ -21,6 +21,7 @@ use crate::harness::timeline::{Timeline, delay};
 use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, problem, require};
 
 pub const VALUE_KEY: &str = "value";
+const FURTHER: &str = "further";
 const FAULTS_LAST: Ms = 40 * SECOND;
 /// Covers a slept-through long poll and the longest backoffs.
 const TO_CONVERGE: Ms = 3 * MINUTE;
@@ -29,6 +30,15 @@ const TO_CONVERGE: Ms = 3 * MINUTE;
 enum Message {
     Call(ActionId, Action),
     Reply(ActionId, Event),
+}
+
+/// Which lists the file is made from. They are of one service, but each is saved on its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Lists {
+    #[default]
+    Own,
+    Further,
+    Both,
 }
 
 #[derive(Default)]
@@ -51,6 +61,9 @@ pub struct World {
     pub consul: Consul,
     pub daemon: Option<Daemon<Saboteur>>,
     pub state: StateDisk,
+    lists: Lists,
+    further_list: Option<SavedList>,
+    further_list_saved_at: Option<Ms>,
     record: Option<AppliedFile>,
     pub file: Option<String>,
     modified: Ms,
@@ -71,8 +84,13 @@ pub struct World {
     log: Log,
 }
 
-fn render(servers: &ServerSet, value: Option<&Secret>) -> String {
-    format!("{} {}", some_of(servers.addresses()), value.map_or("", Secret::expose))
+pub fn lists_of(input: &RenderInput) -> impl Iterator<Item = &ServerSet> {
+    input.facts.services.values().chain([&input.facts.servers])
+}
+
+fn render<'a>(lists: impl Iterator<Item = &'a ServerSet>, value: Option<&Secret>) -> String {
+    let servers = some_of(lists.flat_map(ServerSet::addresses));
+    format!("{servers} {}", value.map_or("", Secret::expose))
 }
 
 impl World {
@@ -83,7 +101,8 @@ impl World {
         let mut world =
             Self { rng, options, vice, is_traced, changes, port: 80, ..Self::default() };
         world.remove_after = Duration::from_secs(if world.rng.bool() { 0 } else { 2 });
-        world.trace(&(&world.options, world.remove_after));
+        world.lists = world.rng.choice([Lists::Own, Lists::Further, Lists::Both]).unwrap();
+        world.trace(&(&world.options, world.remove_after, world.lists));
         [Change::List(0), Change::Value(0), Change::StartRejoin]
             .into_iter()
             .for_each(|it| world.apply(it));
@@ -119,7 +138,9 @@ impl World {
     pub(super) fn right_file(&self) -> String {
         let data = self.consul.data();
         let value = data.value(VALUE_KEY).filter(|_| !self.options.values.is_empty());
-        render(&self.selector().select(&data.catalog()).healthy, value.as_ref())
+        let servers = self.selector().select(&data.catalog()).healthy;
+        let count = if self.lists == Lists::Both { 2 } else { 1 };
+        render(std::iter::repeat_n(&servers, count), value.as_ref())
     }
 
     fn trace(&self, what: &dyn fmt::Debug) {
@@ -162,8 +183,22 @@ impl World {
             } else if let Some(daemon) = &mut self.daemon {
                 let wakeup =
                     daemon.step(&mut self.consul, &mut self.state, self.now, &mut self.rng);
-                wakeup.map_or(Ok(()), |wakeup| self.turn(wakeup))?;
+                wakeup.map_or(Ok(()), |wakeup| self.deliver(wakeup))?;
             }
+        }
+    }
+
+    /// The harness has one watch, so a change in the catalog is passed on to each list.
+    fn deliver(&mut self, wakeup: Wakeup<Event>) -> Checked {
+        let Wakeup::Catalog(place, catalog) = wakeup else { return self.turn(wakeup) };
+        if self.lists != Lists::Own {
+            let query = self.options.services[FURTHER].query(place);
+            let watch = ServiceWatch { list: FURTHER.into(), place, query };
+            self.turn(Wakeup::Service(watch, catalog.clone()))?;
+        }
+        match self.lists {
+            Lists::Own | Lists::Both => self.turn(Wakeup::Catalog(place, catalog)),
+            Lists::Further => Ok(()),
         }
     }
 
@@ -192,7 +227,7 @@ impl World {
         match action {
             Action::Install(action) => Event::Install(match action {
                 InstallAction::Render(input) => {
-                    let text = render(&input.servers, input.values.get("v"));
+                    let text = render(lists_of(&input), input.secrets.get("v"));
                     InstallEvent::Rendered(Ok(Rendered::new(text, input)))
                 }
                 InstallAction::Stage(contents) => {
@@ -217,7 +252,16 @@ impl World {
                     self.log.reloads += 1;
                 }))
             }
-            Action::ReadValue { .. } | Action::Probe(_) => unreachable!("none is configured"),
+            Action::SaveList { name, list } => {
+                let outcome = self.state.save(&mut self.further_list, list);
+                if outcome.is_ok() {
+                    self.further_list_saved_at = Some(self.now);
+                }
+                Event::ListSaved { name, outcome }
+            }
+            Action::ReadValue { .. } | Action::ReadHost | Action::Probe(_) => {
+                unreachable!("none is configured")
+            }
         }
     }
 
@@ -291,11 +335,22 @@ impl World {
             self.running_port = self.port;
             let mut target = TargetSettings::new("t", "template", self.selector());
             target.policy.remove_after = self.remove_after;
-            let real = TemplateReconciler::new(self.options.clone(), self.record.clone());
+            if self.lists != Lists::Own {
+                self.options.services = [(FURTHER.into(), target.policy.clone())].into();
+            }
+            if self.lists == Lists::Further {
+                target.policy.selector = Selector::without_service();
+            }
+            let written_at = self.file.as_ref().map(|_| self.modified);
+            let further = Leftovers {
+                saved: self.further_list.clone(),
+                is_file_newer: written_at > self.further_list_saved_at,
+                ..Leftovers::default()
+            };
+            let (options, record) = (self.options.clone(), self.record.clone());
+            let real = TemplateReconciler::new(options, record, [(FURTHER.into(), further)].into());
             let reconciler = Saboteur { real, vice: self.vice };
-            let leftovers = self
-                .state
-                .leftovers(ServerSet::default(), self.file.as_ref().map(|_| self.modified));
+            let leftovers = self.state.leftovers(ServerSet::default(), written_at);
             self.daemon = Some(Daemon::start(target, reconciler, leftovers, self.now));
         }
     }

@@ -1,12 +1,17 @@
+mod dry_run;
+mod etcd;
+mod inputs;
 mod kubelet;
+mod language;
+mod migrated;
 mod proxies;
 mod reloads;
 mod values;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::consul::Consul;
-use crate::lab::{Lab, shipped};
+use crate::lab::{Lab, shipped, until};
 
 /// Sets a shipped recipe up, with its `/etc` inside the lab and `changes` made to its text.
 pub fn use_recipe(lab: &Lab, recipe: &str, template: &str, changes: &[(&str, &str)]) {
@@ -30,4 +35,23 @@ pub fn list_api_server(consul: &Consul, node: &str, ip: &str) {
         json!({"Service": "kube-apiserver", "Address": ip, "Port": 6443}),
         "passing",
     );
+}
+
+/// The target `t` writes `out` from `source`. `more` goes on in its section.
+pub fn configure(lab: &Lab, source: &str, more: &str) {
+    lab.write("t.j2", source);
+    lab.configure(&format!("[template.t]\nsource = 't.j2'\nfile = 'out'\n{more}\n"));
+}
+
+/// Registers `service` on the node `nNUMBER`, at `127.0.1.NUMBER:80`, with `fields` added.
+pub fn list(consul: &Consul, service: &str, number: u8, status: &str, mut fields: Value) {
+    fields["Service"] = service.into();
+    fields["Address"] = format!("127.0.1.{number}").into();
+    fields["Port"] = 80.into();
+    consul.register(&format!("n{number}"), fields, status);
+}
+
+#[track_caller]
+pub fn await_file(lab: &Lab, text: &str) {
+    until(&format!("the file to be {text:?}"), || lab.read("out") == text);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use yaml_rust2::YamlLoader;
 
-use super::{list_api_server, use_recipe};
+use super::use_recipe;
 use crate::lab::consul::Consul;
 use crate::lab::fake::{Fake, catalog, steady};
 use crate::lab::rejoin::Rejoin;
@@ -12,10 +12,9 @@ use crate::lab::{lab, run, until};
 const CLOUD: &str = "etc/kubernetes/cloud.json";
 
 #[test]
-fn the_json_recipe_is_never_partial_and_ten_hosts_agree() {
+fn the_json_recipe_needs_no_api_server_and_is_never_partial_and_ten_hosts_agree() {
     lab(&["consul"], |lab| {
         let consul = Consul::start(lab);
-        list_api_server(&consul, "a", "127.0.0.2");
         use_recipe(lab, "cloud-provider", "cloud.json.j2", &[]);
         consul.call("PUT", "kv/cluster/cloud/tenant-id", "hunter-tenant\n").ok();
         lab.write("cloud-client-secret", "hunter-old\r\n");

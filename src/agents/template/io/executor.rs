@@ -61,7 +61,7 @@ impl TemplateExecutor {
             state_file_count: AtomicUsize::default(),
             consul: context.consul.clone(),
             settings: settings.clone(),
-            file: ManagedFile::new(settings.file.clone()),
+            file: context.managed_file(&settings.file),
             record: StateFile::new(&context.state_dir, &context.target.name),
             staged: Mutex::default(),
             backup: Backup::new(&context.state_dir, &context.target.name),

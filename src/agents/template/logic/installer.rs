@@ -349,10 +349,6 @@ impl Installer {
         (Step::Idle, None)
     }
 
-    pub fn input(&self) -> Option<&RenderInput> {
-        self.input.as_ref()
-    }
-
     /// What the present inputs give, if they have been rendered.
     pub fn rendered(&self) -> Option<&Result<Arc<Rendered>, RenderFailure>> {
         let (input, outcome) = self.last_render.as_ref()?;

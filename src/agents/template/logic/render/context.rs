@@ -13,7 +13,7 @@ use crate::consul::AgentNode;
 use crate::model::text::{nearest, one_line};
 use crate::model::{Server, ServerSet};
 
-const DETAILS: [&str; 4] = ["id", "weight", "datacenter", "node_meta"];
+const DETAILS: [&str; 5] = ["id", "weight", "healthy", "datacenter", "node_meta"];
 
 /// What a template is rendered from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,12 +149,13 @@ impl Builder<'_> {
             ("tags", tags.into()),
             ("meta", self.metadata(Owner::Meta(server.clone()), server.meta.iter())),
         ];
-        let mut unlisted = vec![("healthy", (!server.is_failing).into())];
+        let mut unlisted = Vec::new();
         if let Some(details) = &server.details {
             let node_meta = details.node_meta.iter().map(|(key, text)| (key, text));
             unlisted.extend([
                 ("id", self.text(&details.id)),
                 ("weight", details.weight.into()),
+                ("healthy", (!server.is_failing).into()),
                 ("datacenter", self.text(&details.datacenter)),
                 ("node_meta", self.metadata(Owner::NodeMeta(server.clone()), node_meta)),
             ]);

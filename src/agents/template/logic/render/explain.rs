@@ -28,7 +28,7 @@ pub fn describe(template: &Template, error: &Error, lookups: &Lookups) -> String
         .map(|tag| format!(", in {}", one_line(&without_strings(tag), 120)))
         .unwrap_or_default();
     let advice = match missing_name(template, error, lookups) {
-        _ if error.kind() != OWN_ERROR && template.looks_like_go() => {
+        _ if error.kind() == SyntaxError && template.looks_like_go() => {
             ": this looks like a template for consul-template, and rejoin's templates are Jinja; \
             docs/alternatives.md shows how to translate it"
                 .to_owned()

@@ -5,12 +5,12 @@ use std::net::Ipv6Addr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::{Kwargs, Rest, StringInput, Value, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, Error, ErrorKind, State};
+use minijinja::{Environment, Error, State};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::{Captures, Regex, RegexBuilder};
 
-use super::OWN_ERROR;
 use super::guard::Mask;
+use super::{OWN_ERROR, defined};
 
 /// A filter that decodes can make syntax characters out of plain outside text, so it gets the mask.
 pub fn add_to(engine: &mut Environment, mask: Mask) {
@@ -24,16 +24,21 @@ pub fn add_to(engine: &mut Environment, mask: Mask) {
     engine.add_filter("ipwrap", ipwrap);
     engine.add_filter("regex_replace", regex_replace);
     engine.add_filter("regex_search", regex_search);
-    engine.add_filter("mandatory", |value: Value| defined(&value).cloned());
-    engine.add_filter("ternary", |test: Value, yes: Value, no: Value| {
-        defined(&test).map(|test| if test.is_true() { yes } else { no })
+    engine.add_filter("mandatory", |state: &State, value: &Value| defined(state, value).cloned());
+    engine.add_filter("ternary", |state: &State, test: &Value, yes: Value, no: Value| {
+        defined(state, test).map(|test| if test.is_true() { yes } else { no })
     });
     engine.add_filter("flatten", flatten);
-    engine.add_filter("union", |ours: Value, theirs: Value| {
-        Ok(unique(items(&ours)?.into_iter().chain(items(&theirs)?)))
+    engine.add_filter("union", |state: &State, ours: &Value, theirs: &Value| {
+        Ok(unique(items(state, ours)?.into_iter().chain(items(state, theirs)?)))
     });
-    engine.add_filter("intersect", |ours: Value, theirs: Value| compare(&ours, &theirs, true));
-    engine.add_filter("difference", |ours: Value, theirs: Value| compare(&ours, &theirs, false));
+    for (name, keeps_shared) in [("intersect", true), ("difference", false)] {
+        engine.add_filter(name, move |state: &State, ours: &Value, theirs: &Value| {
+            let theirs = BTreeSet::from_iter(items(state, theirs)?);
+            let is_kept = |item: &Value| theirs.contains(item) == keeps_shared;
+            Ok(unique(items(state, ours)?.into_iter().filter(is_kept)))
+        });
+    }
     engine.add_test("contains", |state: &mut State, all: Value, one: Value| {
         state.perform_test("in", &[one, all])
     });
@@ -43,10 +48,6 @@ pub fn add_to(engine: &mut Environment, mask: Mask) {
     engine.add_test("match", |text: StringInput, pattern: &str, options: Kwargs| {
         Ok(regex(pattern, &options)?.find(text.as_str()).is_some_and(|it| it.start() == 0))
     });
-}
-
-fn defined(value: &Value) -> Result<&Value, Error> {
-    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
 }
 
 fn b64decode(text: &str, mask: Mask) -> Result<String, Error> {
@@ -92,15 +93,14 @@ fn format(
 }
 
 /// As in Jinja, text keeps its slashes, and a map becomes a query.
-fn urlencode(value: &Value) -> Result<Value, Error> {
+fn urlencode(state: &State, value: &Value) -> Result<Value, Error> {
     const IN_QUERY: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
-    let encode = |value: &Value, set| match value.kind() {
+    let encode = |value: &Value, set| match defined(state, value)?.kind() {
         ValueKind::String | ValueKind::Number | ValueKind::Bool => {
             Ok(utf8_percent_encode(&value.to_string(), set).to_string())
         }
-        ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
         _ => Err(Error::new(OWN_ERROR, "urlencode takes text, a number, or a map of those")),
     };
     if value.kind() != ValueKind::Map {
@@ -176,17 +176,17 @@ fn is_list(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
 
-fn items(list: &Value) -> Result<Vec<Value>, Error> {
-    match is_list(defined(list)?) {
+fn items(state: &State, list: &Value) -> Result<Vec<Value>, Error> {
+    match is_list(defined(state, list)?) {
         true => Ok(list.try_iter()?.collect()),
         false => Err(Error::new(OWN_ERROR, "the filter takes a list")),
     }
 }
 
-fn flatten(list: &Value) -> Result<Vec<Value>, Error> {
+fn flatten(state: &State, list: &Value) -> Result<Vec<Value>, Error> {
     let mut flat = Vec::new();
-    for item in items(list)? {
-        flat.extend(if is_list(&item) { flatten(&item)? } else { vec![item] });
+    for item in items(state, list)? {
+        flat.extend(if is_list(&item) { flatten(state, &item)? } else { vec![item] });
     }
     Ok(flat)
 }
@@ -194,9 +194,4 @@ fn flatten(list: &Value) -> Result<Vec<Value>, Error> {
 fn unique(items: impl Iterator<Item = Value>) -> Vec<Value> {
     let mut seen = BTreeSet::new();
     items.filter(|item| seen.insert(item.clone())).collect()
-}
-
-fn compare(ours: &Value, theirs: &Value, is_shared: bool) -> Result<Vec<Value>, Error> {
-    let theirs = BTreeSet::from_iter(items(theirs)?);
-    Ok(unique(items(ours)?.into_iter().filter(|item| theirs.contains(item) == is_shared)))
 }

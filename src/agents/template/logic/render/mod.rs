@@ -20,7 +20,8 @@ pub use context::Facts;
 use context::{Lookups, Metadata};
 use guard::Pass;
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
+use minijinja::value::{StringInput, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 pub use trial::{ListShape, Shape};
 
@@ -117,6 +118,14 @@ fn engine<'a>(pass: &Arc<Pass>) -> Result<Environment<'a>, Error> {
     let pass = pass.clone();
     engine.set_formatter(move |output, _, value| pass.print(output, value));
     Ok(engine)
+}
+
+/// Refuses an undefined value with the engine's own error, which knows where the value came from.
+fn defined<'a>(state: &State, value: &'a Value) -> Result<&'a Value, Error> {
+    if !value.is_undefined() {
+        return Ok(value);
+    }
+    StringInput::new(state, value).and(Err(ErrorKind::UndefinedError.into()))
 }
 
 struct Bounded(Vec<u8>);

@@ -1,10 +1,10 @@
 //! Filters that write a value in a file's own syntax. The guard lets their output pass.
 
 use minijinja::value::{Kwargs, StringInput, Value, ValueKind};
-use minijinja::{Environment, Error, ErrorKind};
+use minijinja::{Environment, Error, ErrorKind, State};
 
-use super::OWN_ERROR;
 use super::guard::is_unprintable;
+use super::{OWN_ERROR, defined};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -23,12 +23,15 @@ pub fn add_to(engine: &mut Environment) {
     let styles = [("json", Json), ("yaml", Json), ("toml", Toml), ("hcl", Hcl), ("shell", Shell)];
     for (name, style) in styles.into_iter().chain([("to_yaml", Json), ("quote", Shell)]) {
         let layout = Layout { style, indent: None };
-        engine.add_filter(name, move |value: &Value| layout.filter(value));
+        engine.add_filter(name, move |state: &State, value: &Value| layout.filter(state, value));
     }
     engine.add_filter("to_json", json);
-    engine.add_filter("to_nice_json", |value: &Value, indent: Option<usize>, options: Kwargs| {
-        json(value, indent.or(Some(4)), options)
-    });
+    engine.add_filter(
+        "to_nice_json",
+        |state: &State, value: &Value, indent: Option<usize>, options: Kwargs| {
+            json(state, value, indent.or(Some(4)), options)
+        },
+    );
     engine.add_filter("tojson", json_for_html);
     engine.add_filter("escape", escape);
     engine.add_filter("e", escape);
@@ -39,25 +42,35 @@ fn inexpressible() -> Error {
     Error::new(OWN_ERROR, "the filter cannot encode this value")
 }
 
-fn json(value: &Value, indent: Option<usize>, options: Kwargs) -> Result<Value, Error> {
+fn json(
+    state: &State,
+    value: &Value,
+    indent: Option<usize>,
+    options: Kwargs,
+) -> Result<Value, Error> {
     let indent = options.get::<Option<usize>>("indent")?.or(indent);
     // Keys are always sorted.
     options.get::<Option<bool>>("sort_keys")?;
     options.assert_all_used()?;
-    Layout { style: Style::Json, indent: indent.map(|it| it.min(MAX_INDENT)) }.filter(value)
+    Layout { style: Style::Json, indent: indent.map(|it| it.min(MAX_INDENT)) }.filter(state, value)
 }
 
 /// Jinja's `tojson` also escapes what has a meaning in HTML.
-fn json_for_html(value: &Value, indent: Option<usize>, options: Kwargs) -> Result<Value, Error> {
+fn json_for_html(
+    state: &State,
+    value: &Value,
+    indent: Option<usize>,
+    options: Kwargs,
+) -> Result<Value, Error> {
     let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
-    let text = json(value, indent, options)?.to_string();
+    let text = json(state, value, indent, options)?.to_string();
     Ok(Value::from_safe_string("<>&'".chars().fold(text, escape)))
 }
 
 /// As in Jinja, text that is marked safe stays as it is.
-fn escape(value: &Value) -> Result<Value, Error> {
-    match value.kind() {
-        ValueKind::Undefined | ValueKind::None => Err(ErrorKind::UndefinedError.into()),
+fn escape(state: &State, value: &Value) -> Result<Value, Error> {
+    match defined(state, value)?.kind() {
+        ValueKind::None => Err(ErrorKind::UndefinedError.into()),
         _ if value.is_safe() => Ok(value.clone()),
         _ => xml(&value.to_string()),
     }
@@ -89,15 +102,14 @@ struct Layout {
 }
 
 impl Layout {
-    fn filter(self, value: &Value) -> Result<Value, Error> {
-        self.literal(value, 0).map(Value::from_safe_string)
+    fn filter(self, state: &State, value: &Value) -> Result<Value, Error> {
+        self.literal(state, value, 0).map(Value::from_safe_string)
     }
 
-    fn literal(self, value: &Value, depth: usize) -> Result<String, Error> {
-        let (style, nested) = (self.style, |item: &Value| self.literal(item, depth + 1));
-        match (value.kind(), style) {
+    fn literal(self, state: &State, value: &Value, depth: usize) -> Result<String, Error> {
+        let (style, nested) = (self.style, |item: &Value| self.literal(state, item, depth + 1));
+        match (defined(state, value)?.kind(), style) {
             _ if depth > MAX_DEPTH => Err(inexpressible()),
-            (ValueKind::Undefined, _) => Err(ErrorKind::UndefinedError.into()),
             (ValueKind::None, Style::Json | Style::Hcl) => Ok("null".into()),
             (ValueKind::Bool, _) => Ok(value.is_true().to_string()),
             (ValueKind::Number, _) => Ok(value.to_string()),

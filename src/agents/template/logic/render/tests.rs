@@ -165,7 +165,7 @@ fn the_filters_of_jinja_and_ansible_print_what_they_print_there() {
         (r"'Ab' | regex_replace('(?P<n>a)', '\\g<n>0', ignorecase=true)", "A0b"),
         ("'node-12' | regex_search('[0-9]+')", "12"),
         (r"'node-12' | regex_search('-(.)', '\\1') | first", "1"),
-        ("servers[0].healthy | ternary('up', 'down')", "up"),
+        ("(servers[0].port > 1) | ternary('up', 'down')", "up"),
         ("[1, [2, [3]]] | flatten | join", "123"),
         ("[2, 1, 2] | union([3, 1]) | join", "213"),
         ("[2, 1] | intersect([1, 3]) | join ~ [2, 1] | difference([1]) | join", "12"),
