@@ -76,7 +76,11 @@ fn each_service_has_its_own_selection_and_its_own_last_good_list() {
         lab.rejoin(&["once"]).expect_code(0);
         assert_eq!(lab.read("out"), "n2 / n5");
 
+        // A saved list may be older than a file that was not made from it.
         drop(consul);
+        lab.sh("echo newer > out; touch state/t.servers.json");
+        lab.rejoin(&["once"]).expect_code(1).says("newer than the saved list");
+        assert_eq!(lab.read("out"), "newer\n");
         lab.remove("out");
         lab.rejoin(&["once"]).expect_code(0).says("consul_unreachable");
         assert_eq!(lab.read("out"), "n2 / n5");
