@@ -1,31 +1,52 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TOOLS := $(TARGET)/tools
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
-ASSETS := $(TARGET)/release/assets
+MANUALS := $(TARGET)/manuals
+DIST := $(TARGET)/dist
+# The binary that the packages hold, for the processor $(1).
+shipped = $(TARGET)/$(1)-unknown-linux-gnu/release/rejoin
+MACHINE := $(shell uname -m)
 
-.PHONY: bench build deb demo test test-system lint
+.PHONY: bench build deb demo dist lint manuals shipped-aarch64 shipped-x86_64 system-tools test \
+	test-system
 
-# These flags save memory. They need a fitting linker and C library, so `cargo install` goes
-# without them.
+# The order of the code and packed relocations save memory. They need a fitting linker and C
+# library, so `cargo install` goes without them.
+LINK_SCRIPTS := scripts/hot-code.ld scripts/rare-code.ld
+# Zig takes only one script. Cargo does not watch it, so its name follows its contents.
+ORDER := $(TARGET)/order-$(firstword $(shell cat $(LINK_SCRIPTS) | cksum)).ld
 HAS_RELR := $(shell grep -ls GLIBC_ABI_DT_RELR "$$(cc -print-file-name=libc.so.6)")
-LINK_SCRIPTS := $(CURDIR)/scripts/hot-code.ld $(CURDIR)/scripts/rare-code.ld
-LINK_FLAGS := $(addprefix -T,$(LINK_SCRIPTS)) $(if $(HAS_RELR),-zpack-relative-relocs)
 
-build:
-	cargo rustc --locked --release --bin rejoin -- $(addprefix -Clink-arg=,$(LINK_FLAGS))
+build: $(ORDER)
+	cargo rustc --locked --release --bin rejoin -- -Clink-arg=-T$(ORDER) \
+		$(if $(HAS_RELR),-Clink-arg=-zpack-relative-relocs)
 
-# Unoptimised and with no compressor of its own, cargo-deb builds in a fraction of the time.
-$(TOOLS)/bin/cargo-deb:
-	CARGO_PROFILE_DEV_DEBUG=false cargo install --locked --debug --no-default-features \
-		--root $(TOOLS) cargo-deb@3.8.0
+$(ORDER):
+	mkdir -p $(TARGET)
+	cat $(LINK_SCRIPTS) >$@
 
-deb: build $(TOOLS)/bin/cargo-deb
-	rm -rf $(ASSETS) $(TARGET)/debian
-	cargo run --locked --example manuals -- $(ASSETS)
-	gzip -9n $(ASSETS)/man/*
-	mkdir $(ASSETS)/examples
-	cp -R $(filter-out deploy/debian,$(wildcard deploy/* dashboards)) $(ASSETS)/examples
-	$(TOOLS)/bin/cargo-deb --locked --no-build --no-strip --compress-type xz --compress-system
+# Zig links these for glibc 2.17, which has no packed relocations.
+shipped-aarch64 shipped-x86_64: shipped-%: $(ORDER)
+	scripts/get-zig $(TOOLS)
+	rustc=$$(scripts/get-rustc $(TOOLS) $*-unknown-linux-gnu) && \
+	RUSTC=$$rustc PATH="$(TOOLS)/zig/bin:$$PATH" cargo-zigbuild rustc --locked --release \
+		--target $*-unknown-linux-gnu.2.17 --bin rejoin -- -Clink-arg=-T$(ORDER) $(RUSTC_FLAGS)
+
+manuals:
+	rm -rf $(MANUALS)
+	cargo run --locked --example manuals -- $(MANUALS)
+
+dist: shipped-x86_64 shipped-aarch64 manuals
+	rm -rf $(DIST)
+	scripts/package amd64 $(call shipped,x86_64) $(MANUALS) $(DIST) deb rpm tar
+	scripts/package arm64 $(call shipped,aarch64) $(MANUALS) $(DIST) deb rpm tar
+	cd $(DIST) && sha256sum rejoin* >SHA256SUMS
+
+# For this host's processor and C library. It needs no tool that Debian and Rust do not bring.
+deb: build manuals
+	rm -rf $(TARGET)/debian
+	scripts/package "$$(dpkg --print-architecture)" $(TARGET)/release/rejoin $(MANUALS) \
+		$(TARGET)/debian deb
 
 demo:
 	scripts/get-agents $(TOOLS) consul nomad
@@ -38,25 +59,28 @@ test:
 	-scripts/get-agents $(TOOLS) nomad-1.3.14
 	cargo test --locked -- --test-threads 14
 
-# The tests that need root, a virtual machine or minutes.
-test-system: deb
+# A test whose tool is missing says so and skips.
+system-tools:
 	scripts/get-agents $(TOOLS) consul nomad
 	-scripts/get-agents $(TOOLS) prometheus-2.34.0 etcd kubelet kube-apiserver
 	-scripts/get-debs $(TOOLS) prometheus docker.io containerd runc \
 		nginx libnginx-mod-stream haproxy
 	-scripts/get-docker $(TOOLS)
-	-scripts/get-released $(TOOLS) $(TARGET)
 	-scripts/get-guest $(TOOLS)
+
+# The tests that need root, a virtual machine or minutes.
+test-system: dist system-tools
+	-scripts/get-released $(TOOLS) $(TARGET)
 	cargo test --locked --test suite -- --ignored --test-threads 8
 	SIMULATION_SCHEDULES=10000 cargo test --locked --test simulation hosts_that_boot
 
 # BENCH takes the names of scenarios, and --short to show only that they work. The harness is a
-# debug build, and measures the release build.
-bench: build
+# debug build, and measures the binary that the packages hold.
+bench: shipped-$(MACHINE)
 	scripts/get-agents $(TOOLS) consul nomad
 	-scripts/get-debs $(TOOLS) runc
 	-scripts/get-docker $(TOOLS)
-	REJOIN_UNDER_TEST=$(TARGET)/release/rejoin cargo test --locked --bench peers -- $(BENCH)
+	REJOIN_UNDER_TEST=$(call shipped,$(MACHINE)) cargo test --locked --bench peers -- $(BENCH)
 ifeq ($(BENCH),)
 	for hosts in 500 1000 3000 10000; do \
 		SIMULATION_HOSTS=$$hosts cargo test --locked --quiet --test simulation -- \

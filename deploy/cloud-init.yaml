@@ -1,6 +1,8 @@
 #cloud-config
 # Installs rejoin on an image that has Consul and a Nomad client, and fails the provisioning,
 # with the reason, unless the client joins. Put your own address for the package below.
+# A failure shows in `cloud-init status`, and its reason in /var/log/cloud-init-output.log.
+# This example is checked against cloud-init's schema, and has not been run on a cloud.
 
 packages:
   - curl

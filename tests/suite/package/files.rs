@@ -68,7 +68,7 @@ print(json.dumps(data))";
 /// Runs the package's last script on a root folder that has the lab's drop-in and state.
 fn purge(lab: &Lab) -> String {
     lab.sh("mkdir -p root/etc root/var/lib; ln -s ../../nomad.d root/etc; mv state root/var/lib/rejoin");
-    let mut postrm = Command::new(format!("{REPOSITORY}/deploy/debian/postrm"));
+    let mut postrm = Command::new(format!("{REPOSITORY}/deploy/package/debian/postrm"));
     run(postrm.arg("purge").env("DPKG_ROOT", lab.path("root"))).expect_code(0).stderr
 }
 

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
+use super::dist::package;
 use crate::lab::{Lab, lab, run, within};
 
-/// Where the guest has the package, and the same package under a later version.
+/// Where the guest has the `.deb`.
 pub const PACKAGE: &str = "/lab/rejoin.deb";
-pub const LATER_PACKAGE: &str = "/lab/later.deb";
 const BOOT_VARIABLE: &str = "GUEST_BOOT";
 
 /// A path in the build folder.
@@ -18,29 +18,51 @@ pub fn built(path: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(path)
 }
 
-/// Boots one machine once for each of `boots`, and runs that function in it as root.
+#[derive(Clone, Copy)]
+pub struct Guest<'a> {
+    /// Debian's name for its release.
+    pub release: &'a str,
+    /// What the host needs for `prepare`.
+    pub needs: &'a [&'a str],
+    /// Programs of the host's that the machine gets.
+    pub programs: &'a [&'a str],
+    /// Runs on the host first. What it puts in `root/lab` is in the machine's working folder.
+    pub prepare: fn(&Lab),
+}
+
+pub const DEBIAN_12: Guest =
+    Guest { release: "bookworm", needs: &[], programs: &[], prepare: |_| {} };
+/// This one has rpm too.
+pub const DEBIAN_13: Guest = Guest { release: "trixie", ..DEBIAN_12 };
+
+/// Boots Debian 12 as it is.
 pub fn guest(boots: &[fn(&Lab)]) {
-    guest_with(&[], boots);
+    DEBIAN_12.run(boots);
 }
 
-/// The machine also gets these programs of the host's.
-pub fn guest_with(programs: &[&str], boots: &[fn(&Lab)]) {
-    let packages = built("debian").display().to_string();
-    let needs = [&["root", "boot-guest", "mke2fs", "dpkg-deb", &packages], programs].concat();
-    lab(&needs, |lab| {
-        if let Ok(number) = env::var(BOOT_VARIABLE) {
-            return boots[number.parse::<usize>().unwrap()](lab);
-        }
-        make_disk(lab, programs);
-        (0..boots.len()).for_each(|number| boot(lab, number));
-    });
-}
-
-fn make_disk(lab: &Lab, programs: &[&str]) {
-    run(Command::new("cp").arg("-a").arg(built("tools/guest/root")).arg("root")).expect_code(0);
-    for program in programs {
-        lab.sh(&format!("cp \"$(command -v {program})\" root/usr/local/bin"));
+impl Guest<'_> {
+    /// Boots one machine once for each of `boots`, and runs that function in it as root.
+    pub fn run(self, boots: &[fn(&Lab)]) {
+        let package = package("amd64.deb");
+        let needs = [&["root", "boot-guest", "mke2fs", &package], self.needs, self.programs];
+        lab(&needs.concat(), |lab| {
+            if let Ok(number) = env::var(BOOT_VARIABLE) {
+                return boots[number.parse::<usize>().unwrap()](lab);
+            }
+            let root = built("tools/guest").join(self.release);
+            run(Command::new("cp").arg("-a").arg(root).arg("root")).expect_code(0);
+            lab.sh(&format!("mkdir root/lab; cp '{package}' root{PACKAGE}"));
+            for program in self.programs {
+                lab.sh(&format!("cp \"$(command -v {program})\" root/usr/local/bin"));
+            }
+            (self.prepare)(lab);
+            make_disk(lab);
+            (0..boots.len()).for_each(|number| boot(lab, number));
+        });
     }
+}
+
+fn make_disk(lab: &Lab) {
     let name = thread::current().name().unwrap().to_owned();
     let unit = format!(
         "[Unit]
@@ -55,15 +77,8 @@ fn make_disk(lab: &Lab, programs: &[&str]) {
         StandardOutput=file:/dev/ttyS1"
     );
     lab.write("root/etc/systemd/system/suite.service", unit);
-    lab.sh(&format!(
-        "mkdir root/lab; cp '{}'/rejoin_*.deb root{PACKAGE}
-        dpkg-deb --raw-extract root{PACKAGE} later
-        sed -i '/^Version:/s/$/+later/' later/DEBIAN/control
-        dpkg-deb -Znone --build later root{LATER_PACKAGE}",
-        built("debian").display()
-    ));
     fs::copy(env::current_exe().unwrap(), lab.path("root/lab/suite")).unwrap();
-    lab.sh("mke2fs -q -t ext4 -d root disk 1G; rm -r root later");
+    lab.sh("mke2fs -q -t ext4 -d root disk 1G; rm -r root");
 }
 
 fn boot(lab: &Lab, number: usize) {

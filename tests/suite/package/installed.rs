@@ -3,22 +3,22 @@
 use std::fs;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
-use std::process::Command;
 
 use super::credentials::{locked_client, token_sent};
-use super::guest::{LATER_PACKAGE, PACKAGE, guest};
+use super::dist::build_later;
+use super::guest::{DEBIAN_12, DEBIAN_13, Guest, PACKAGE};
+use super::host::{
+    CONFIG, DROP_IN, IP_FILE, add_to_config, have_started_before_nomad, install_nomad, property,
+    read, systemctl, upgrade,
+};
 use crate::lab::fake::{Fake, catalog, steady};
 use crate::lab::http::get;
-use crate::lab::{Lab, Output, run, until, within};
-
-const CONFIG: &str = "/etc/rejoin/rejoin.toml";
-const DROP_IN: &str = "/etc/nomad.d/00-rejoin.hcl";
-const IP_FILE: &str = "/var/lib/rejoin/nomad.ips";
+use crate::lab::{Lab, until, within};
 
 #[test]
 #[ignore = "boots a virtual machine: make test-system"]
 fn the_package_installs_reloads_upgrades_boots_and_purges() {
-    guest(&[
+    Guest { prepare: |lab| build_later(lab, "deb"), ..DEBIAN_12 }.run(&[
         |lab| {
             install_beside_nomad_with_consul_down(lab);
             let consul = Fake::start("127.0.0.1:8500", steady(catalog(["127.0.0.2"])));
@@ -26,11 +26,11 @@ fn the_package_installs_reloads_upgrades_boots_and_purges() {
             pass_a_credential(lab, &consul);
             reload(lab);
             consul.play(|_, _| {});
-            upgrade(lab);
+            upgrade(lab, "dpkg -i later/*.deb; dpkg-query -W rejoin | grep -e -2$");
             fs::remove_file(DROP_IN).unwrap();
         },
         |lab| {
-            have_started_before_nomad_with_consul_down(lab);
+            have_started_before_nomad(lab);
             keep_trying_with_a_bad_config(lab);
             remove_and_purge(lab);
         },
@@ -40,45 +40,29 @@ fn the_package_installs_reloads_upgrades_boots_and_purges() {
 #[test]
 #[ignore = "boots a virtual machine: make test-system"]
 fn the_sandbox_lets_commands_work_and_the_watchdog_revives_a_frozen_daemon() {
-    guest(&[|lab| {
-        install_before_nomad(lab);
-        accept_a_local_address(lab);
-        run_a_restart_command(lab);
-        survive_the_watchdog(lab);
+    DEBIAN_12.run(&[use_the_sandbox]);
+}
+
+#[test]
+#[ignore = "boots a virtual machine: make test-system"]
+fn the_sandbox_and_the_watchdog_work_on_debian_13_too() {
+    DEBIAN_13.run(&[|lab| {
+        systemctl(&["--version"]).says("systemd 257");
+        use_the_sandbox(lab);
     }]);
 }
 
-fn read(path: &str) -> String {
-    fs::read_to_string(path).unwrap_or_default()
-}
-
-fn systemctl(arguments: &[&str]) -> Output {
-    run(Command::new("systemctl").args(arguments))
-}
-
-fn property(unit: &str, name: &str) -> String {
-    systemctl(&["show", unit, "--value", "--property", name]).stdout.trim().to_owned()
-}
-
-fn add_to_config(lines: &str) {
-    fs::write(CONFIG, format!("{}{lines}\n", read(CONFIG))).unwrap();
+fn use_the_sandbox(lab: &Lab) {
+    install_before_nomad(lab);
+    accept_a_local_address(lab);
+    run_a_restart_command(lab);
+    survive_the_watchdog(lab);
 }
 
 #[track_caller]
 fn await_journal(lab: &Lab, priority: &str, text: &str) {
     let command = format!("journalctl -u rejoin -o cat -p {priority}..{priority}");
     until(text, || lab.sh(&command).lines().any(|line| line.starts_with(text)));
-}
-
-/// The stand-in starts only if its own user can read both of rejoin's files.
-fn install_nomad(lab: &Lab) {
-    let unit = format!(
-        "[Service]\nType=oneshot\nRemainAfterExit=yes\nUser=nomad\n\
-        ExecStart=cat {DROP_IN} {IP_FILE}\n[Install]\nWantedBy=multi-user.target\n"
-    );
-    fs::write("/etc/systemd/system/nomad.service", unit).unwrap();
-    lab.sh("useradd --system nomad; install -d -o nomad -g nomad -m 0750 /etc/nomad.d
-        systemctl enable nomad");
 }
 
 fn install_beside_nomad_with_consul_down(lab: &Lab) {
@@ -124,25 +108,6 @@ fn reload(lab: &Lab) {
     until("the new owner", || attributes() == "nomad:nomad 640\n");
     until("the reload to end", || property("rejoin", "ActiveState") == "active");
     assert_eq!(property("rejoin", "MainPID"), process);
-}
-
-fn upgrade(lab: &Lab) {
-    let kept = || [CONFIG, DROP_IN, IP_FILE, "/var/lib/rejoin/nomad.servers.json"].map(read);
-    let (before, process) = (kept(), property("rejoin", "MainPID"));
-    assert!(before.iter().all(|text| !text.is_empty()));
-    lab.sh(&format!("dpkg -i {LATER_PACKAGE}; dpkg-query -W rejoin | grep later"));
-    assert_eq!(property("rejoin", "ActiveState"), "active");
-    assert_ne!(property("rejoin", "MainPID"), process);
-    assert_eq!(kept(), before);
-}
-
-/// The drop-in was deleted before this boot, so only the saved list can have brought it back.
-fn have_started_before_nomad_with_consul_down(lab: &Lab) {
-    assert_eq!(property("nomad", "ActiveState"), "active");
-    let moment = |unit, name| property(unit, name).parse::<u64>().unwrap();
-    let ready = moment("rejoin", "ActiveEnterTimestampMonotonic");
-    assert!(0 < ready && ready <= moment("nomad", "InactiveExitTimestampMonotonic"));
-    until("what Nomad read", || lab.sh("journalctl -b -t cat").contains("127.0.0.2:4647"));
 }
 
 fn keep_trying_with_a_bad_config(lab: &Lab) {
