@@ -7,8 +7,8 @@ DIST := $(TARGET)/dist
 shipped = $(TARGET)/$(1)-unknown-linux-gnu/release/rejoin
 MACHINE := $(shell uname -m)
 
-.PHONY: bench build deb demo dist lint manuals shipped-aarch64 shipped-x86_64 system-tools test \
-	test-system
+.PHONY: bench build deb demo demo-agents demo-build dist lint manuals shipped-aarch64 \
+	shipped-x86_64 simulate system-tools test test-system
 
 # The order of the code and packed relocations save memory. They need a fitting linker and C
 # library, so `cargo install` goes without them.
@@ -48,10 +48,16 @@ deb: build manuals
 	scripts/package "$$(dpkg --print-architecture)" $(TARGET)/release/rejoin $(MANUALS) \
 		$(TARGET)/debian deb
 
+# The agents are fetched while rejoin compiles. The empty MAKEFLAGS lets cargo use every core.
 demo:
+	@$(MAKE) --no-print-directory --jobs 2 demo-agents demo-build
+	@$(WITH_TOOLS) scripts/demo $(TARGET)/demo/rejoin
+
+demo-agents:
 	scripts/get-agents $(TOOLS) consul nomad
-	cargo build --locked
-	@$(WITH_TOOLS) scripts/demo $(TARGET)/debug/rejoin
+
+demo-build:
+	MAKEFLAGS= cargo build --locked --profile demo
 
 # The tests mostly wait, so many run at once. Only those on the older Nomad may skip.
 test:
@@ -67,12 +73,26 @@ system-tools:
 		nginx libnginx-mod-stream haproxy
 	-scripts/get-docker $(TOOLS)
 	-scripts/get-guest $(TOOLS)
+	-scripts/get-ansible $(TOOLS)
+	-scripts/get-container $(TOOLS)
+	-scripts/get-grafana-schema $(TOOLS)
 
 # The tests that need root, a virtual machine or minutes.
 test-system: dist system-tools
 	-scripts/get-released $(TOOLS) $(TARGET)
 	cargo test --locked --test suite -- --ignored --test-threads 8
 	SIMULATION_SCHEDULES=10000 cargo test --locked --test simulation hosts_that_boot
+
+# Optimised, and still with overflow checks and debug assertions.
+SIMULATION := CARGO_INCREMENTAL=0 cargo test --locked --test simulation \
+	--config profile.dev.package.rejoin.opt-level=3 -- --nocapture --test-threads 1
+SCHEDULES := 1000000
+FIRST := 0
+KIND := consul_agent nomad swarm template
+
+simulate:
+	SIMULATION_FIRST=$(FIRST) SIMULATION_SCHEDULES=$(SCHEDULES) $(SIMULATION) --include-ignored \
+		$(addsuffix ::every_schedule,$(patsubst nomad,nomad::schedules,$(KIND)))
 
 # BENCH takes the names of scenarios, and --short to show only that they work. The harness is a
 # debug build, and measures the binary that the packages hold.
@@ -82,10 +102,7 @@ bench: shipped-$(MACHINE)
 	-scripts/get-docker $(TOOLS)
 	REJOIN_UNDER_TEST=$(call shipped,$(MACHINE)) cargo test --locked --bench peers -- $(BENCH)
 ifeq ($(BENCH),)
-	for hosts in 500 1000 3000 10000; do \
-		SIMULATION_HOSTS=$$hosts cargo test --locked --quiet --test simulation -- \
-			--nocapture the_splay_holds_a_fleet || exit 1; \
-	done
+	SIMULATION_HOSTS="1000 10000" $(SIMULATION) --quiet the_splay_holds_a_fleet
 endif
 
 lint:
@@ -93,3 +110,6 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $$(grep -rlE '^#!.*(/|env )(ba)?sh$$' --exclude='*.md' --exclude='*.rs' \
 		.ci $(filter-out target $(notdir $(TARGET)),$(wildcard *)))
+	scripts/get-ansible $(TOOLS)
+	$(TOOLS)/ansible/bin/ansible-lint --offline --strict --profile production \
+		deploy/ansible/roles/rejoin
