@@ -1299,7 +1299,7 @@ SECTIONS {
     *libcompiler_builtins*:*(.text .text.*)
     *crt*.o(.text .text.*)
     *libc_nonshared*:*(.text .text.*)
-    *(.text.main .plt)
+    *(.text.main)
     *(.text.unlikely.*)
     *(
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorEBM_*
