@@ -83,7 +83,7 @@ pub fn status(status: &Status<impl Display, impl Display>) {
         }
         match target.servers.is_empty() {
             // A template may have no service.
-            true if target.kind == "template" && target.state.is_ready() => {}
+            true if target.kind == "template" => {}
             true => say("  servers: none yet"),
             false => say(format_args!("  servers: {}", some_of(target.servers.addresses()))),
         }

@@ -192,21 +192,26 @@ impl TemplateReconciler {
     fn while_not_acting(&self, inputs: Inputs) -> Verdict {
         let is_right = self.installer.last_pass().is_some_and(|pass| pass.is_right);
         let unknown = Verdict { proof: Proof::Unobservable, ..Verdict::default() };
-        let reason = match self.owes_reload() {
+        let (reason, hint) = match self.owes_reload() {
             // Another tool wrote it, as before a migration, and sees to its own reloads.
             false if is_right && inputs.state_file == StateFileStatus::Off => {
                 return Verdict::joined(match self.options.has_reload {
-                    true => "the file is already right; rejoin will reload once when it takes over",
-                    false => "the file is already right; there is no reload or probe",
+                    true => "the text is already right; rejoin will reload once when it takes over",
+                    false => "the text is already right; there is no reload or probe",
                 });
             }
             false if self.wanted().is_none() && self.has_problem(inputs) => return unknown,
-            false if self.options.is_single_pass => Reason::NeverRegistered,
-            _ => Reason::ReloadFailed,
+            false if self.options.is_single_pass => (
+                Reason::NeverRegistered,
+                "If `rejoin once --dry-run` shows the right file, run the daemon without observe_only.",
+            ),
+            _ => (
+                Reason::ReloadFailed,
+                "Check that the rejoin daemon is running, is not paused, and does not have observe_only set.",
+            ),
         };
-        let problem = Problem::new(reason, "rejoin has not applied the file, and there is no probe")
-            .hint("Check that the rejoin daemon is running, is not paused, and does not have observe_only set.");
-        Verdict { problems: vec![problem], ..unknown }
+        let message = "rejoin has not applied the file, and there is no probe";
+        Verdict { problems: vec![Problem::new(reason, message).hint(hint)], ..unknown }
     }
 
     fn has_problem(&self, inputs: Inputs) -> bool {

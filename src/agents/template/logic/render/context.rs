@@ -98,6 +98,10 @@ impl Lookups {
         Arc::new(Self { metadata, misses: Mutex::default() })
     }
 
+    pub fn missed_host(&self) -> Option<Miss> {
+        self.find_miss(|key, miss| key == "host" && matches!(miss.owner, Owner::Template))
+    }
+
     pub fn find_miss(&self, fits: impl Fn(&str, &Miss) -> bool) -> Option<Miss> {
         let misses = self.misses.lock().ok()?;
         misses.iter().find(|(key, miss)| fits(key, miss)).map(|(_, miss)| miss.clone())

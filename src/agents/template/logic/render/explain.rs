@@ -35,7 +35,11 @@ pub fn describe(template: &Template, error: &Error, lookups: &Lookups) -> String
         }
         Some(miss) => format!(": {miss}"),
         None if error.kind() == UnknownMethod => {
-            ": text and maps have no methods here; write `| items` for `.items()`".to_owned()
+            ": Python's methods do not exist here; use a filter such as items, split, join or default"
+                .to_owned()
+        }
+        None if error.detail().is_some_and(|detail| detail.contains("% operator")) => {
+            ": to format text, use the filter format".to_owned()
         }
         None => String::new(),
     };

@@ -14,13 +14,16 @@ use super::{OWN_ERROR, defined};
 
 /// A filter that decodes can make syntax characters out of plain outside text, so it gets the mask.
 pub fn add_to(engine: &mut Environment, mask: Mask) {
-    engine.add_filter("b64encode", |text: StringInput| BASE64_STANDARD.encode(text.as_str()));
+    engine.add_filter("b64encode", move |text: StringInput| {
+        BASE64_STANDARD.encode(mask.undo(text.as_str()))
+    });
     engine.add_filter("b64decode", move |text: StringInput| b64decode(text.as_str(), mask));
     engine.add_filter("from_json", move |text: StringInput| from_json(text.as_str(), mask));
     engine.add_filter("format", move |state: &mut State, pattern: &Value, rest| {
         format(state, pattern, rest, mask)
     });
-    engine.add_filter("urlencode", urlencode);
+    engine
+        .add_filter("urlencode", move |state: &State, value: &Value| urlencode(state, value, mask));
     engine.add_filter("ipwrap", ipwrap);
     engine.add_filter("regex_replace", regex_replace);
     engine.add_filter("regex_search", regex_search);
@@ -51,7 +54,7 @@ pub fn add_to(engine: &mut Environment, mask: Mask) {
 }
 
 fn b64decode(text: &str, mask: Mask) -> Result<String, Error> {
-    let bytes = BASE64_STANDARD.decode(String::from_iter(text.split_whitespace())).ok();
+    let bytes = BASE64_STANDARD.decode(String::from_iter(mask.undo(text).split_whitespace())).ok();
     let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
     Ok(mask.apply(&text.ok_or_else(|| Error::new(OWN_ERROR, "the value is not text in base64"))?))
 }
@@ -70,7 +73,7 @@ fn from_json(text: &str, mask: Mask) -> Result<Value, Error> {
             ),
         }
     }
-    let json = serde_json::from_str(text);
+    let json = serde_json::from_str(&mask.undo(text));
     Ok(convert(json.map_err(|_| Error::new(OWN_ERROR, "the value is not valid JSON"))?, mask))
 }
 
@@ -93,13 +96,13 @@ fn format(
 }
 
 /// As in Jinja, text keeps its slashes, and a map becomes a query.
-fn urlencode(state: &State, value: &Value) -> Result<Value, Error> {
+fn urlencode(state: &State, value: &Value, mask: Mask) -> Result<Value, Error> {
     const IN_QUERY: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
     let encode = |value: &Value, set| match defined(state, value)?.kind() {
         ValueKind::String | ValueKind::Number | ValueKind::Bool => {
-            Ok(utf8_percent_encode(&value.to_string(), set).to_string())
+            Ok(utf8_percent_encode(&mask.undo(&value.to_string()), set).to_string())
         }
         _ => Err(Error::new(OWN_ERROR, "urlencode takes text, a number, or a map of those")),
     };
@@ -157,7 +160,11 @@ fn expand(replacement: &str, groups: &Captures) -> String {
         let found = name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number));
         found.map_or("", |found| found.as_str())
     };
-    let (mut text, mut rest) = (String::new(), replacement);
+    // People write '\1' as often as '\\1', and Jinja reads the first as a control character.
+    let replacement = (1..=7).fold(replacement.to_owned(), |text, number: u8| {
+        text.replace(char::from(number), &format!("\\g<{number}>"))
+    });
+    let (mut text, mut rest) = (String::new(), replacement.as_str());
     while let Some((before, after)) = rest.split_once('\\') {
         let digits = after.bytes().take(2).take_while(u8::is_ascii_digit).count();
         let named = after.strip_prefix("g<").and_then(|it| it.split_once('>'));

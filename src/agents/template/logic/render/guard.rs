@@ -29,8 +29,16 @@ fn is_syntax(c: char) -> bool {
 pub struct Mask(Option<char>);
 
 impl Mask {
+    /// It is for private use, so real text hardly has it.
+    const PLACEHOLDER: &str = "\u{10fffd}";
+
     pub fn apply(self, text: &str) -> String {
-        self.0.map_or_else(|| text.to_owned(), |c| text.replace(c, " "))
+        self.0.map_or_else(|| text.to_owned(), |c| text.replace(c, Self::PLACEHOLDER))
+    }
+
+    /// For a filter that encodes or decodes, and so must see the real text.
+    pub fn undo(self, text: &str) -> String {
+        self.0.map_or_else(|| text.to_owned(), |c| text.replace(Self::PLACEHOLDER, &c.to_string()))
     }
 }
 

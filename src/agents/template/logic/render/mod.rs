@@ -79,6 +79,10 @@ impl Template {
             Task::Parse => self.names().map_err(explain),
             Task::Render(facts) => {
                 let text = self.render(facts, &lookups).map_err(explain)?;
+                // Otherwise `host is defined` would let an outage of Consul change the file.
+                if let Some(miss) = lookups.missed_host() {
+                    return Err(format!("{}: {miss}", self.origin));
+                }
                 format::verify(file, &text).map(|()| text)
             }
             Task::Preview(facts) => self.render(facts, &lookups).map_err(explain),
