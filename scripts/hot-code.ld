@@ -5,97 +5,82 @@ SECTIONS {
   .text.hot : {
     *(
       .text._RINvMs_NtNtNtCs*_5alloc11collections5btree6removeINtNtB7_4node6HandleINtBY_7NodeRefNtNtBY_6marker3MutjNtNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info10ThreadInfoNtB1v_4LeafENtB1v_2KVE14remove_leaf_kvNCNvMs7_NtNtB7_3map5entryINtB3S_13OccupiedEntryjB1M_E9remove_kv0NtNtBb_5alloc6GlobalEB1Y_*
-      .text._RINvNtCs*_3std2io19default_read_to_endNtNtB4_2fs4FileEB4_*
-      .text._RINvNtCs*_3std2io19default_read_to_endRNtNtB4_2fs4FileEB4_*
-      .text._RINvNtCs*_4core5slice20copy_from_slice_implhECs*_11miniz_oxide*
       .text._RINvNtNtNtNtCs*_3std3sys12thread_local6native5eager7destroyINtNtCs*_4core4cell4CellNtNtNtBa_6thread9spawnhook10SpawnHooksEEBa_*
       .text._RINvNvMs2_NtCs*_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalEBa_*
       .text._RINvNvMs2_NtCs*_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECs*_3std*
       .text._RINvNvMs2_NtCs*_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECs*_9addr2line*
-      .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readNtNtB6_2fs4FileEB6_*
       .text._RNvCs*_7___rustc12___rust_alloc*
       .text._RNvCs*_7___rustc14___rust_realloc*
       .text._RNvMNtCs*_3std4timeNtB2_7Instant11checked_add*
       .text._RNvMNtCs*_3std4timeNtB2_7Instant25saturating_duration_since*
       .text._RNvMNtCs*_3std4timeNtB2_7Instant3now*
       .text._RNvMNtCs*_3std4timeNtB2_7Instant7elapsed*
-      .text._RNvMNtCs*_4core3f64d8classify*
-      .text._RNvMNtCs*_4core3stre8split_at*
+      .text._RNvMNtCs*_4core3stre20eq_ignore_ascii_case*
       .text._RNvMNtCs*_4core4timeNtB2_8Duration11checked_mul*
       .text._RNvMNtCs*_4core4timeNtB2_8Duration11checked_sub*
       .text._RNvMNtCs*_4core4timeNtB2_8Duration14saturating_sub*
       .text._RNvMNtCs*_4core4timeNtB2_8Duration3new*
       .text._RNvMNtCs*_4core4timeNtB2_8Duration7mul_f64*
       .text._RNvMNtCs*_4core5sliceSh11starts_withCs*_9addr2line*
-      .text._RNvMNtCs*_4core5sliceSh9ends_withCs*_9addr2line*
       .text._RNvMNtCs*_5alloc5allocNtB2_6Global18alloc_impl_runtime*
+      .text._RNvMNtCs*_5alloc6stringNtB2_6String13with_capacity*
       .text._RNvMNtCs*_5alloc6stringNtB2_6String15from_utf8_lossy*
-      .text._RNvMNtCs*_5alloc6stringNtB2_6String3pop*
       .text._RNvMNtNtCs*_3std4sync6poisonNtB2_4Flag4done*
       .text._RNvMNtNtCs*_3std4sync6poisonNtB2_4Flag5guard*
       .text._RNvMNtNtCs*_4core3net6parserNtB2_6Parser14read_ipv4_addr*
       .text._RNvMNtNtCs*_4core4char7methodsc13is_whitespace*
-      .text._RNvMNtNtCs*_4core4char7methodsc15is_alphanumeric*
       .text._RNvMNtNtCs*_4core5slice5asciiSh16trim_ascii_start*
+      .text._RNvMNtNtCs*_4core5slice5asciiSh27eq_ignore_ascii_case_simple*
       .text._RNvMNtNtNtCs*_3std4sync6poison7condvarNtB2_7Condvar10notify_one*
       .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec*
       .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec3now*
       .text._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended*
       .text._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex4wake*
-      .text._RNvMNtNtNtNtCs*_3std3sys4sync6rwlock5futexNtB2_6RwLock4read*
       .text._RNvMNtNtNtNtCs*_3std3sys4sync7condvar5futexNtB2_7Condvar12wait_timeout*
       .text._RNvMNtNtNtNtCs*_3std3sys4sync7condvar5futexNtB2_7Condvar4wait*
-      .text._RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB5_4Once4call*
+      .text._RNvMs0_NtNtCs*_3std3ffi6os_strNtB5_8OsString17into_boxed_os_str*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path11to_path_buf*
-      .text._RNvMs16_NtCs*_3std4pathNtB6_4Path13__strip_prefix*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path15__with_file_name*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path5__join*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6exists*
+      .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6is_dir*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6parent*
-      .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6to_str*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path9file_name*
       .text._RNvMs1_NtCs*_9hashbrown3rawNtB5_11TableLayout20calculate_layout_for*
       .text._RNvMs2_NtCs*_3std2fsNtB5_4File8metadata*
+      .text._RNvMs2_NtCs*_3std2fsNtB5_4File8sync_all*
       .text._RNvMs2_NtCs*_5alloc7raw_vecNtB5_11RawVecInner10deallocateCs*_5gimli*
-      .text._RNvMs3_NtCs*_5alloc3stre18to_ascii_lowercase*
       .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecINtNtNtCs*_5gimli4read4unit14AttributeValueINtNtBR_12endian_slice11EndianSliceNtNtBT_9endianity12LittleEndianEjEE8grow_oneCs*_3std*
       .text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB5_4CStr19from_bytes_with_nul*
+      .text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB5_4CStr8from_ptr*
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growB7_*
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_3std*
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_5gimli*
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner14grow_amortizedCs*_5gimli*
       .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner15try_allocate_inCs*_5gimli*
-      .text._RNvMs5_NtCs*_3std4timeNtB5_10SystemTime14duration_since*
       .text._RNvMs5_NtCs*_3std4timeNtB5_10SystemTime3now*
-      .text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error13last_os_error*
       .text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind*
       .text._RNvMs8_NtCs*_3std4pathNtB5_10Components25parse_next_component_back*
       .text._RNvMs8_NtCs*_3std4pathNtB5_10Components7as_path*
-      .text._RNvMsB_NtCs*_4core3numm16from_ascii_radix*
       .text._RNvMsC_NtCs*_3std2fsNtB5_8DirEntry4path*
       .text._RNvMsC_NtCs*_3std2fsNtB5_8DirEntry9file_name*
-      .text._RNvMsD_NtCs*_4core3numy16from_ascii_radix*
       .text._RNvMsD_NtNtCs*_5alloc3ffi5c_strNtNtNtCs*_4core3ffi5c_str4CStr15to_string_lossy*
       .text._RNvMs_NtCs*_5alloc3vecINtB4_3VechE7reserveCs*_9addr2line*
-      .text._RNvMs_NtNtCs*_5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked*
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter12pad_integral*
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter3pad*
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter9write_fmt*
-      .text._RNvMsa_NtCs*_9hashbrown3rawNtB5_13RawTableInner31find_or_find_insert_index_inner*
       .text._RNvMsi_NtNtNtCs*_3std3sys2fs4unixNtB5_4File6open_c*
       .text._RNvMsl_NtCs*_3std2fsNtB5_11OpenOptions5__open*
       .text._RNvMsn_NtCs*_5alloc4syncINtB5_3ArcNtNtNtCs*_3std6thread6thread5InnerNtNtBM_5alloc6SystemE9drop_slowBM_*
       .text._RNvMsn_NtCs*_5alloc4syncINtB5_3ArcNtNtNtNtCs*_3std3sys2fs4unix12InnerReadDirE9drop_slowBO_*
       .text._RNvMsr_NtCs*_3std4pathNtB5_7PathBuf3pop*
-      .text._RNvMsu_NtNtCs*_4core3str7patternNtB5_11StrSearcher3new*
-      .text._RNvNtCs*_3std2fs24buffer_capacity_required*
       .text._RNvNtCs*_4core3fmt5write*
       .text._RNvNtCs*_5alloc3fmt6format*
       .text._RNvNtCs*_5alloc5boxed14box_new_uninit*
+      .text._RNvNtNtCs*_3std3sys2fs11remove_file*
       .text._RNvNtNtCs*_3std3sys2fs16symlink_metadata*
       .text._RNvNtNtCs*_3std3sys2fs8metadata*
       .text._RNvNtNtCs*_3std3sys2fs8read_dir*
-      .text._RNvNtNtCs*_4core3str5count14do_count_chars*
       .text._RNvNtNtCs*_4core3str8converts9from_utf8*
       .text._RNvNtNtCs*_4core4char7methods15encode_utf8_raw*
       .text._RNvNtNtCs*_4core4char7methods25encode_utf8_raw_unchecked*
@@ -104,78 +89,51 @@ SECTIONS {
       .text._RNvNtNtCs*_4core5slice6memchr14memchr_aligned*
       .text._RNvNtNtCs*_4core5slice6memchr6memchr*
       .text._RNvNtNtCs*_4core5slice6memchr7memrchr*
-      .text._RNvNtNtNtCs*_3std3sys2fs4unix12canonicalize*
       .text._RNvNtNtNtCs*_3std3sys2fs4unix9try_statx*
-      .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute*
+      .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys*
       .text._RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow3imp12drop_handler*
       .text._RNvNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB7_6Thread3new12thread_start*
       .text._RNvNvMsa_NtCs*_4core3fmtNtB7_9Formatter12pad_integral12write_prefix*
-      .text._RNvNvNtCs*_3std2fs14read_to_string5inner*
       .text._RNvNvNtCs*_5alloc3fmt6format12format_inner*
       .text._RNvNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable3run*
       .text._RNvXNtNtCs*_3std6thread9spawnhookNtB2_10SpawnHooksNtNtNtCs*_4core3ops4drop4Drop4drop*
-      .text._RNvXNtNtCs*_4core3str4iterNtB2_5CharsNtNtNtNtB6_4iter6traits8iterator8Iterator4next*
-      .text._RNvXNtNtCs*_4core3str6traitseNtNtB6_3cmp3Ord3cmp*
       .text._RNvXNtNtNtCs*_4core3fmt3num3imphNtB6_7Display3fmt*
       .text._RNvXs0_NtNtCs*_4core3net6parserNtNtB7_7ip_addr6IpAddrNtNtNtB9_3str6traits7FromStr8from_str*
       .text._RNvXs0_NtNtCs*_4core3str7patternNtB5_12CharSearcherNtB5_15ReverseSearcher15next_match_back*
       .text._RNvXs11_NtNtCs*_4core3num7nonzeroINtB6_7NonZerotENtNtNtBa_3str6traits7FromStr8from_str*
-      .text._RNvXs1Y_NtCs*_3std4pathNtB6_9ComponentNtNtCs*_4core3cmp9PartialEq2eq*
       .text._RNvXs1_NtCs*_4core4timeNtB5_8DurationNtNtNtB7_3ops5arith3Sub3sub*
       .text._RNvXs1_NtCs*_5alloc7raw_vecINtB5_6RawVechENtNtNtCs*_4core3ops4drop4Drop4dropCs*_5gimli*
-      .text._RNvXs1_NtNtNtCs*_3std2os2fd3netNtNtNtBb_3net3tcp9TcpStreamNtNtB7_3raw9FromRawFd11from_raw_fd*
-      .text._RNvXs1b_NtCs*_3std4pathNtB6_7DisplayNtNtCs*_4core3fmt7Display3fmt*
       .text._RNvXs1c_NtCs*_3std4pathNtB6_4PathNtNtCs*_4core3cmp9PartialEq2eq*
       .text._RNvXs1h_NtCs*_5alloc6stringNtB6_6StringNtNtCs*_4core3cmp9PartialEq2eq*
-      .text._RNvXs1i_NtCs*_4core3fmtRNtNtNtB8_3net7ip_addr8Ipv4AddrNtB6_7Display3fmtB8_*
       .text._RNvXs1k_NtCs*_5alloc6stringNtB6_6StringNtNtCs*_4core3cmp3Ord3cmp*
       .text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write*
       .text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher6finish*
-      .text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher9write_str*
       .text._RNvXs2_NtNtCs*_4core3net7ip_addrNtB5_6IpAddrNtNtB9_3fmt7Display3fmt*
       .text._RNvXs2_NtNtCs*_4core3str5lossyNtB5_10Utf8ChunksNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._RNvXs2_NtNtCs*_4core3str7patterncNtB5_7Pattern13into_searcher*
-      .text._RNvXs3_NtCs*_4core4bstrNtB5_7ByteStrNtNtB7_3fmt7Display3fmt*
+      .text._RNvXs2m_NtCs*_3std4pathNtB6_7PathBufINtNtCs*_4core3cmp9PartialEqRNtB6_4PathE2eq*
       .text._RNvXs3_NtCs*_4core4timeNtB5_8DurationINtNtNtB7_3ops5arith3MulmE3mul*
-      .text._RNvXs3_NtNtCs*_3std4hash6randomNtB5_11RandomStateNtNtCs*_4core7default7Default7default*
-      .text._RNvXs3_NtNtCs*_4core3str4iterNtB5_11CharIndicesNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._RNvXs3_NtNtNtCs*_4core3fmt3num3imptNtB9_7Display3fmt*
       .text._RNvXs4_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core5clone5Clone5clone*
-      .text._RNvXs4_NtNtCs*_4core3net11socket_addrNtB5_10SocketAddrNtNtB9_3fmt7Display3fmt*
       .text._RNvXs6_NtCs*_3std4timeNtB5_10SystemTimeINtNtNtCs*_4core3ops5arith3AddNtNtBS_4time8DurationE3add*
       .text._RNvXs6_NtCs*_4core4timeNtB5_8DurationINtNtNtB7_3ops5arith3DivmE3div*
-      .text._RNvXs6_NtNtCs*_4core3net11socket_addrNtB5_12SocketAddrV4NtNtB9_3fmt7Display3fmt*
       .text._RNvXs6_NtNtCs*_4core3net7ip_addrNtB5_8Ipv4AddrNtNtB9_3fmt7Display3fmt*
       .text._RNvXs6_NtNtCs*_4core4hash3sipNtB5_11Sip13RoundsNtB5_3Sip8c_rounds*
+      .text._RNvXs7_NtCs*_3std2fsRNtB5_4FileNtNtB7_2io4Read8read_buf*
       .text._RNvXs8_NtCs*_3std2fsRNtB5_4FileNtNtB7_2io5Write5write*
-      .text._RNvXs8_NtCs*_4core3fmtNtB5_9ArgumentsNtB5_7Display3fmt*
       .text._RNvXsB_NtCs*_3std2fsNtB5_7ReadDirNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
       .text._RNvXsG_NtNtCs*_3std3ffi6os_strNtB5_5OsStrNtNtCs*_4core3cmp9PartialEq2eq*
       .text._RNvXsG_NtNtCs*_4core3net7ip_addrNtB5_6IpAddrNtNtB9_3cmp9PartialEq2eq*
-      .text._RNvXsL_NtNtCs*_4core5slice3cmpcNtB5_13SliceContains14slice_contains*
-      .text._RNvXsW_NtCs*_3std4pathNtB5_7PathBufNtNtCs*_4core3cmp9PartialEq2eq*
-      .text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write10write_char*
       .text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str*
       .text._RNvXs_NtCs*_3std4timeNtB4_7InstantINtNtNtCs*_4core3ops5arith3AddNtNtBN_4time8DurationE3add*
       .text._RNvXs_NtCs*_4core4timeNtB4_8DurationNtNtNtB6_3ops5arith3Add3add*
-      .text._RNvXs_NtCs*_5alloc5allocNtB4_6GlobalNtNtCs*_4core5alloc9Allocator10deallocate*
-      .text._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match*
-      .text._RNvXsa_NtCs*_3std2fsNtB5_4FileNtNtB7_2io4Read8read_buf*
       .text._RNvXsc_NtNtNtCs*_3std3sys2fs4unixNtB5_9DirStreamNtNtNtCs*_4core3ops4drop4Drop4drop*
-      .text._RNvXsh_NtCs*_4core3fmteNtB5_5Debug3fmt*
-      .text._RNvXsi_NtCs*_3std4pathNtB5_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
       .text._RNvXsj_NtCs*_3std4pathNtB5_10ComponentsNtNtNtNtCs*_4core4iter6traits12double_ended19DoubleEndedIterator9next_back*
       .text._RNvXsl_NtCs*_3std4pathNtB5_10ComponentsNtNtCs*_4core3cmp9PartialEq2eq*
-      .text._RNvXso_NtCs*_4core3numlNtNtNtB7_3str6traits7FromStr8from_str*
-      .text._RNvXsq_NtCs*_4core3numxNtNtNtB7_3str6traits7FromStr8from_str*
       .text._RNvXsq_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt7Display3fmt*
-      .text._RNvXsr_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Debug3fmt*
       .text._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15is_contained_in*
       .text._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15strip_prefix_of*
-      .text._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match*
-      .text._RNvXsw_NtCs*_4core3numhNtNtNtB7_3str6traits7FromStr8from_str*
       .text._RNvXsw_NtNtCs*_5alloc3ffi5c_strNtNtNtCs*_4core3ffi5c_str4CStrNtNtB9_6borrow7ToOwned8to_owned*
-      .text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$11collect_str17h*
       .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$13serialize_map17h*
       .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$13serialize_seq17h*
@@ -185,9 +143,11 @@ SECTIONS {
       .text._ZN100_$LT$hyper..proto..h1..dispatch..Client$LT$B$GT$$u20$as$u20$hyper..proto..h1..dispatch..Dispatch$GT$8recv_msg17h*
       .text._ZN101_$LT$tokio_rustls..client..TlsStream$LT$IO$GT$$u20$as$u20$tokio..io..async_buf_read..AsyncBufRead$GT$13poll_fill_buf17h*
       .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+      .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
       .text._ZN102_$LT$futures_util..future..future..map..Map$LT$Fut$C$F$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
+      .text._ZN103_$LT$futures_util..future..select_all..SelectAll$LT$Fut$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
+      .text._ZN104_$LT$rejoin..agents..consul_agent..logic..action..Action$u20$as$u20$rejoin..engine..traits..Describe$GT$4info17h*
       .text._ZN104_$LT$tracing_subscriber..registry..sharded..Registry$u20$as$u20$tracing_core..subscriber..Subscriber$GT$12current_span17h*
-      .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
       .text._ZN106_$LT$core..iter..adapters..flatten..Flatten$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN106_$LT$core..ops..range..Range$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$9index_mut17h*
@@ -195,14 +155,22 @@ SECTIONS {
       .text._ZN108_$LT$alloc..collections..btree..map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN108_$LT$core..iter..adapters..filter..Filter$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN108_$LT$core..ops..range..RangeTo$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$9index_mut17h*
-      .text._ZN10prometheus5gauge21GenericGauge$LT$P$GT$9with_opts17h*
-      .text._ZN10prometheus5value16make_label_pairs17h*
-      .text._ZN10prometheus7counter23GenericCounter$LT$P$GT$9with_opts17h*
-      .text._ZN10prometheus7metrics4Opts3new17h*
+      .text._ZN109_$LT$rustls..msgs..message..outbound..PrefixedPayload$u20$as$u20$core..convert..AsMut$LT$$u5b$u8$u5d$$GT$$GT$6as_mut17h*
+      .text._ZN10serde_core2de5impls79_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..string..String$GT$11deserialize17h*
+      .text._ZN10serde_core2de5impls87_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..option..Option$LT$T$GT$$GT$11deserialize17h*
+      .text._ZN10serde_core2de9MapAccess10next_entry17h*
       .text._ZN10serde_core3ser12SerializeMap15serialize_entry17h*
       .text._ZN10serde_core3ser5impls61_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$bool$GT$9serialize17h*
+      .text._ZN10serde_core3ser5impls62_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$$RF$T$GT$9serialize17h*
+      .text._ZN10serde_json2de12ParserNumber5visit17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$11parse_ident17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$12ignore_value17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$12parse_number17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$13parse_integer17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$14ignore_integer17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$16parse_whitespace17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$17next_char_or_null17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$18deserialize_number17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$18parse_object_colon17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$3end17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map17h*
@@ -216,6 +184,7 @@ SECTIONS {
       .text._ZN10serde_json3ser9Formatter16begin_object_key17h*
       .text._ZN10serde_json3ser9Formatter18begin_object_value17h*
       .text._ZN10serde_json3ser9Formatter9end_array17h*
+      .text._ZN10serde_json4read11next_or_eof17h*
       .text._ZN10serde_json4read6as_str17h*
       .text._ZN10serde_json4read9SliceRead14skip_to_escape17h*
       .text._ZN10serde_json4read9SliceRead19skip_to_escape_slow17h*
@@ -224,26 +193,22 @@ SECTIONS {
       .text._ZN110_$LT$core..ops..range..RangeFrom$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$9index_mut17h*
       .text._ZN111_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter_nested..SpecFromIterNested$LT$T$C$I$GT$$GT$9from_iter17h*
       .text._ZN111_$LT$rustls..crypto..ring..tls13..Tls13MessageDecrypter$u20$as$u20$rustls..crypto..cipher..MessageDecrypter$GT$7decrypt17h*
+      .text._ZN111_$LT$rustls..crypto..ring..tls13..Tls13MessageEncrypter$u20$as$u20$rustls..crypto..cipher..MessageEncrypter$GT$7encrypt17h*
       .text._ZN111_$LT$tokio..runtime..scheduler..inject..pop..Pop$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN112_$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$u20$as$u20$rejoin..engine..traits..Reconciler$GT$4plan17h*
       .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$12current_span17h*
       .text._ZN114_$LT$core..iter..adapters..flatten..FlatMap$LT$I$C$U$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN114_$LT$core..iter..adapters..flatten..FlatMap$LT$I$C$U$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
       .text._ZN115_$LT$core..iter..adapters..filter_map..FilterMap$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-      .text._ZN115_$LT$core..ops..range..RangeInclusive$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$5index17h*
-      .text._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN11procfs_core18from_iter_optional17h*
-      .text._ZN11procfs_core7CpuTime8from_str17h*
-      .text._ZN11procfs_core9from_iter17h*
+      .text._ZN116_$LT$alloc..collections..btree..map..IntoIter$LT$K$C$V$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN12atomic_waker11AtomicWaker4wake17h*
       .text._ZN12atomic_waker11AtomicWaker8register17h*
+      .text._ZN12futures_util6future10select_all10select_all17h*
       .text._ZN12thread_local20ThreadLocal$LT$T$GT$3get17h*
       .text._ZN12tokio_rustls6common20Stream$LT$IO$C$C$GT$7read_io17h*
       .text._ZN12tokio_rustls6common20Stream$LT$IO$C$C$GT$8write_io17h*
       .text._ZN132_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$$RF$T$C$core..slice..iter..Iter$LT$T$GT$$GT$$GT$11spec_extend17h*
-      .text._ZN134_$LT$hyper..proto..h1..dispatch..Server$LT$S$C$hyper..body..incoming..Incoming$GT$$u20$as$u20$hyper..proto..h1..dispatch..Dispatch$GT$8recv_msg17h*
       .text._ZN135_$LT$core..result..Result$LT$T$C$std..sync..poison..PoisonError$LT$T$GT$$GT$$u20$as$u20$hyper..common..lock..LockResultExt$LT$T$GT$$GT$17panic_if_poisoned17h*
-      .text._ZN140_$LT$hyper..proto..h1..role..Server..encode_headers_with_lower_case..LowercaseWriter$u20$as$u20$hyper..proto..h1..role..HeaderNameWriter$GT$28write_header_name_with_colon17h*
       .text._ZN141_$LT$rustls..client..tls13..ExpectTraffic$u20$as$u20$rustls..common_state..State$LT$rustls..client..client_conn..ClientConnectionData$GT$$GT$10into_owned17h*
       .text._ZN141_$LT$rustls..client..tls13..ExpectTraffic$u20$as$u20$rustls..common_state..State$LT$rustls..client..client_conn..ClientConnectionData$GT$$GT$6handle17h*
       .text._ZN14http_body_util4full13Full$LT$D$GT$3new17h*
@@ -252,71 +217,61 @@ SECTIONS {
       .text._ZN38_$LT$u64$u20$as$u20$itoa..Unsigned$GT$3fmt17h*
       .text._ZN3mio3sys4unix5waker5Waker4wake17h*
       .text._ZN3mio3sys4unix8selector8Selector10deregister17h*
-      .text._ZN3mio3sys4unix8selector8Selector8register17h*
-      .text._ZN3std11collections4hash3map28HashMap$LT$K$C$V$C$S$C$A$GT$3get17h*
       .text._ZN3std2fs4File4open17h*
       .text._ZN3std2fs8metadata17h*
       .text._ZN3std2fs8read_dir17h*
       .text._ZN3std2io5error14repr_bitpacked11decode_repr17h*
       .text._ZN3std3sys12thread_local6native5eager7destroy17h*
       .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h*
-      .text._ZN3std4path4Path4join17h*
-      .text._ZN3std4path8absolute17h*
-      .text._ZN3std4sync4once4Once9call_once28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN3std4sync6poison5mutex14Mutex$LT$T$GT$4lock17h*
       .text._ZN3std6thread11join_handle19JoinHandle$LT$T$GT$4join17h*
-      .text._ZN3std6thread5local17LocalKey$LT$T$GT$4with17h*
       .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN45_$LT$T$u20$as$u20$alloc..string..ToString$GT$9to_string17h*
       .text._ZN49_$LT$u8$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
-      .text._ZN4core10intrinsics25typed_swap_nonoverlapping17h*
       .text._ZN4core3cmp3Ord5clamp17h*
       .text._ZN4core3cmp5impls69_$LT$impl$u20$core..cmp..PartialEq$LT$$RF$B$GT$$u20$for$u20$$RF$A$GT$2eq17h*
       .text._ZN4core3cmp5impls69_$LT$impl$u20$core..cmp..PartialEq$LT$$RF$B$GT$$u20$for$u20$$RF$A$GT$2ne17h*
-      .text._ZN4core3cmp5impls77_$LT$impl$u20$core..cmp..PartialEq$LT$$RF$B$GT$$u20$for$u20$$RF$mut$u20$A$GT$2eq17h*
       .text._ZN4core3cmp9PartialEq2ne17h*
       .text._ZN4core3fmt5Write9write_fmt17h*
       .text._ZN4core3mem4drop17h*
       .text._ZN4core3ops8function6FnOnce40call_once$u7b$$u7b$vtable.shim$u7d$$u7d$17h*
       .text._ZN4core3ops8function6FnOnce9call_once17h*
       .text._ZN4core3ptr100drop_in_place$LT$$u5b$alloc..sync..Arc$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$$u5d$$GT$17h*
-      .text._ZN4core3ptr100drop_in_place$LT$alloc..sync..Arc$LT$dyn$u20$rustls..client..client_conn..ClientSessionStore$GT$$GT$17h*
-      .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$hyper..proto..h2..Peeked$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr100drop_in_place$LT$alloc..vec..Vec$LT$core..option..Option$LT$regex_lite..int..NonMaxUsize$GT$$GT$$GT$17h*
       .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$rejoin..agents..consul_agent..logic..action..Action$GT$$GT$17h*
       .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$rejoin..agents..consul_agent..logic..rescue..Rescue$GT$$GT$17h*
       .text._ZN4core3ptr100drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$rejoin..telemetry..log_queue..Queue$GT$$GT$17h*
       .text._ZN4core3ptr101drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..consul_agent..logic..address..JoinAddress$GT$$GT$17h*
       .text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$$LP$alloc..string..String$C$core..time..Duration$RP$$GT$$GT$17h*
+      .text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rejoin..consul..health..Check$GT$$GT$$GT$17h*
       .text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr102drop_in_place$LT$core..option..Option$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
       .text._ZN4core3ptr102drop_in_place$LT$core..option..Option$LT$rejoin..agents..consul_agent..logic..monitor..Contact$GT$$GT$17h*
-      .text._ZN4core3ptr103drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$tokio..sync..batch_semaphore..Waitlist$GT$$GT$17h*
       .text._ZN4core3ptr103drop_in_place$LT$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$..changed..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr105drop_in_place$LT$$u5b$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr106drop_in_place$LT$rejoin..agents..consul_agent..io..api..Api..check_leader..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr106drop_in_place$LT$tokio..runtime..io..scheduled_io..ScheduledIo..readiness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr107drop_in_place$LT$$u5b$rejoin..model..problem..Problem$LT$rejoin..model..problem..WarningReason$GT$$u5d$$GT$17h*
-      .text._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$$RF$std..path..Path$GT$$GT$$GT$17h*
       .text._ZN4core3ptr107drop_in_place$LT$tokio..runtime..io..registration..Registration..readiness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr108drop_in_place$LT$alloc..sync..Arc$LT$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$$GT$17h*
       .text._ZN4core3ptr1097drop_in_place$LT$tower..util..map_future..MapFuture$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..layers..around$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..system..http..layers..size_limit$C$rejoin..system..http..layers..size_limit..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..message..Reply$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$..new$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..layers..around$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..system..http..layers..size_limit$C$rejoin..system..http..layers..size_limit..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..message..Reply$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr109drop_in_place$LT$alloc..vec..Vec$LT$http..header..map..Bucket$LT$http..header..value..HeaderValue$GT$$GT$$GT$17h*
       .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$core..option..IntoIter$LT$rejoin..model..problem..Problem$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$std..path..PathBuf$GT$$GT$$GT$17h*
       .text._ZN4core3ptr111drop_in_place$LT$core..option..Option$LT$$LP$rejoin..model..endpoint..Endpoint$C$std..time..Instant$RP$$GT$$GT$17h*
       .text._ZN4core3ptr111drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$$LP$$RP$$C$std..io..error..Error$GT$$GT$$GT$17h*
       .text._ZN4core3ptr113drop_in_place$LT$alloc..vec..Vec$LT$http..header..map..ExtraValue$LT$http..header..value..HeaderValue$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr113drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr114drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$rejoin..system..files..pause..ChangeGuard$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr115drop_in_place$LT$core..result..Result$LT$alloc..vec..Vec$LT$if_addrs..Interface$GT$$C$std..io..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr116drop_in_place$LT$rejoin..agents..nomad..io..probe..get$LT$alloc..string..String$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr116drop_in_place$LT$rejoin..system..files..state_file..Contents$LT$rejoin..agents..nomad..logic..memory..Memory$GT$$GT$17h*
       .text._ZN4core3ptr117drop_in_place$LT$alloc..sync..Arc$LT$std..sync..poison..mutex..Mutex$LT$futures_channel..mpsc..SenderTask$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr117drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$alloc..collections..vec_deque..VecDeque$LT$usize$GT$$GT$$GT$17h*
       .text._ZN4core3ptr118drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$bytes..bytes..Bytes$C$hyper..error..Error$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr120drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..watch..Shared$LT$rejoin..telemetry..status_store..Contents$GT$$GT$$GT$17h*
       .text._ZN4core3ptr120drop_in_place$LT$alloc..vec..Vec$LT$rejoin..model..problem..Problem$LT$rejoin..model..problem..WarningReason$GT$$GT$$GT$17h*
       .text._ZN4core3ptr120drop_in_place$LT$tokio..io..async_fd..AsyncFd$LT$std..os..fd..owned..OwnedFd$GT$..ready..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr121drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$tokio..runtime..scheduler..current_thread..Core$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr121drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$rejoin..model..secret..Secret$GT$$GT$$GT$17h*
       .text._ZN4core3ptr121drop_in_place$LT$hyper..client..conn..http1..SendRequest$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr1220drop_in_place$LT$$LP$rejoin..engine..subscriptions..first$LT$rejoin..model..catalog..Catalog$C$core..slice..iter..IterMut$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..engine..subscriptions..first$LT$rejoin..model..catalog..Catalog$C$core..iter..adapters..map..Map$LT$core..slice..iter..IterMut$LT$$LP$rejoin..engine..subscriptions..ServiceWatch$C$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$$RP$$GT$$C$rejoin..engine..subscriptions..Subscriptions..next$LT$rejoin..agents..nomad..logic..action..Event$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..engine..subscriptions..first$LT$core..option..Option$LT$rejoin..model..secret..Secret$GT$$C$core..iter..adapters..map..Map$LT$core..slice..iter..IterMut$LT$$LP$rejoin..consul..kv..Key$C$rejoin..consul..watch..Subscription$LT$core..option..Option$LT$rejoin..model..secret..Secret$GT$$GT$$RP$$GT$$C$rejoin..engine..subscriptions..Subscriptions..next$LT$rejoin..agents..nomad..logic..action..Event$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
       .text._ZN4core3ptr122drop_in_place$LT$core..ops..control_flow..ControlFlow$LT$rejoin..agents..consul_agent..logic..address..JoinAddress$GT$$GT$17h*
       .text._ZN4core3ptr122drop_in_place$LT$core..result..Result$LT$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr122drop_in_place$LT$hyper..proto..h1..io..WriteBuf$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
@@ -325,30 +280,26 @@ SECTIONS {
       .text._ZN4core3ptr123drop_in_place$LT$tokio..io..async_fd..AsyncFd$LT$std..os..fd..owned..OwnedFd$GT$..readable..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr125drop_in_place$LT$core..option..Option$LT$rejoin..model..problem..Problem$LT$rejoin..model..problem..WarningReason$GT$$GT$$GT$17h*
       .text._ZN4core3ptr125drop_in_place$LT$core..result..Result$LT$tokio..task..coop..with_budget..ResetGuard$C$std..thread..local..AccessError$GT$$GT$17h*
-      .text._ZN4core3ptr125drop_in_place$LT$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr1261drop_in_place$LT$tower..util..map_future..MapFuture$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..layers..around$LT$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$C$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..layers..trace..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..message..Reply$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$..new$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..layers..around$LT$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$C$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..layers..trace..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..message..Reply$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr1275drop_in_place$LT$tower..util..map_future..MapFuture$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..layers..around$LT$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$C$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..layers..authenticate..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..message..Reply$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$..new$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..layers..around$LT$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$C$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..layers..authenticate..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..http..message..Reply$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+      .text._ZN4core3ptr127drop_in_place$LT$rejoin..consul..link..$LT$impl$u20$rejoin..consul..Consul$GT$..until_stranded..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr128drop_in_place$LT$$LP$rejoin..agents..nomad..logic..servers..Candidate$C$rejoin..agents..nomad..logic..probe..ProbeResult$RP$$GT$17h*
       .text._ZN4core3ptr129drop_in_place$LT$tokio..task..coop..Coop$LT$tokio..sync..watch..changed_impl$LT$$LP$$RP$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr130drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$alloc..boxed..Box$LT$dyn$u20$core..any..Any$u2b$core..marker..Send$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr132drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$rejoin..system..http..location..Location$GT$$GT$$GT$17h*
       .text._ZN4core3ptr132drop_in_place$LT$hyper_util..rt..tokio..TokioIo$LT$alloc..boxed..Box$LT$dyn$u20$rejoin..system..http..connection..Stream$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr133drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$rustls_pki_types..server_name..ServerName$GT$$GT$$GT$17h*
       .text._ZN4core3ptr134drop_in_place$LT$core..option..Option$LT$$LP$alloc..vec..Vec$LT$rejoin..model..endpoint..Endpoint$GT$$C$std..time..Instant$RP$$GT$$GT$17h*
-      .text._ZN4core3ptr134drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr137drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$http..header..map..Cold$LT$http..header..value..HeaderValue$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr138drop_in_place$LT$$u5b$$LP$rejoin..agents..nomad..logic..servers..Candidate$C$rejoin..agents..nomad..logic..probe..ProbeResult$RP$$u5d$$GT$17h*
       .text._ZN4core3ptr138drop_in_place$LT$core..option..Option$LT$$LP$rejoin..system..http..token..TokenKind$C$rejoin..system..http..token..TokenSource$RP$$GT$$GT$17h*
       .text._ZN4core3ptr138drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$rejoin..agents..nomad..agent_config..reader..Entry$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr138drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..daemon..follower..Follower..next_change..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
-      .text._ZN4core3ptr139drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$$LP$std..path..PathBuf$C$std..path..PathBuf$RP$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr142drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr145drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr145drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..convert..Infallible$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr148drop_in_place$LT$core..result..Result$LT$core..result..Result$LT$$LP$$RP$$C$hyper..error..Error$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$17h*
       .text._ZN4core3ptr149drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$core..option..Option$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr151drop_in_place$LT$alloc..vec..Vec$LT$$LP$rejoin..agents..nomad..logic..servers..Candidate$C$rejoin..agents..nomad..logic..probe..ProbeResult$RP$$GT$$GT$17h*
-      .text._ZN4core3ptr154drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$alloc..string..String$C$alloc..collections..btree..set_val..SetValZST$RP$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr157drop_in_place$LT$alloc..sync..Arc$LT$tokio..util..idle_notified_set..Lists$LT$tokio..runtime..task..join..JoinHandle$LT$alloc..string..String$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr158drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$$LP$$RP$$C$alloc..boxed..Box$LT$dyn$u20$core..any..Any$u2b$core..marker..Send$GT$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr159drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$rejoin..consul..health..ServiceAddress$GT$$GT$$GT$17h*
       .text._ZN4core3ptr160drop_in_place$LT$core..option..Option$LT$tokio..runtime..task..Notified$LT$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr161drop_in_place$LT$alloc..sync..Arc$LT$tokio..util..idle_notified_set..ListEntry$LT$tokio..runtime..task..join..JoinHandle$LT$alloc..string..String$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr161drop_in_place$LT$core..option..Option$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$hyper..rt..timer..Sleep$u2b$Output$u20$$u3d$$u20$$LP$$RP$$GT$$GT$$GT$$GT$17h*
@@ -357,17 +308,16 @@ SECTIONS {
       .text._ZN4core3ptr164drop_in_place$LT$hyper..client..conn..http1..SendRequest$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$..send_request..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr166drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$rejoin..model..endpoint..Endpoint$C$alloc..collections..btree..set_val..SetValZST$RP$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr167drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$rejoin..agents..nomad..logic..files..SyncResult$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr168drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$rejoin..agents..nomad..logic..outlook..HostFacts$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr170drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$17h*
       .text._ZN4core3ptr172drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$17h*
       .text._ZN4core3ptr173drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$17h*
       .text._ZN4core3ptr177drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$..next..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr179drop_in_place$LT$core..option..Option$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr179drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..option..Option$LT$rejoin..agents..kind..Freshness$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr181drop_in_place$LT$rejoin..telemetry..routes..encode$LT$serde_json..error..Error$C$serde_json..ser..to_string$LT$rejoin..model..status..Status$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr187drop_in_place$LT$$u5b$core..pin..Pin$LT$alloc..boxed..Box$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$..next..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr189drop_in_place$LT$core..result..Result$LT$alloc..boxed..Box$LT$dyn$u20$rustls..common_state..State$LT$rustls..client..client_conn..ClientConnectionData$GT$$GT$$C$rustls..error..Error$GT$$GT$17h*
+      .text._ZN4core3ptr190drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$$LP$$RP$$C$rejoin..model..problem..Problem$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr193drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr196drop_in_place$LT$hashbrown..scopeguard..ScopeGuard$LT$hashbrown..raw..RawTableInner$C$hashbrown..raw..RawTableInner..prepare_resize$LT$alloc..alloc..Global$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr198drop_in_place$LT$core..option..Option$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr200drop_in_place$LT$alloc..vec..Vec$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$..next..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr201drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..nomad..logic..action..Event$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
@@ -377,8 +327,6 @@ SECTIONS {
       .text._ZN4core3ptr211drop_in_place$LT$hyper..client..dispatch..Callback$LT$http..request..Request$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
       .text._ZN4core3ptr211drop_in_place$LT$hyper..client..dispatch..Envelope$LT$http..request..Request$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
       .text._ZN4core3ptr216drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..array..iter..IntoIter$LT$core..option..Option$LT$rejoin..model..problem..Problem$LT$rejoin..model..problem..WarningReason$GT$$GT$$C$3_usize$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr217drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$rejoin..daemon..config..Config$C$rejoin..config..section..ConfigError$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr218drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr221drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr234drop_in_place$LT$hyper..client..conn..http1..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$alloc..boxed..Box$LT$dyn$u20$rejoin..system..http..connection..Stream$GT$$GT$$C$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
       .text._ZN4core3ptr236drop_in_place$LT$rejoin..engine..subscriptions..first$LT$rejoin..model..catalog..Catalog$C$core..slice..iter..IterMut$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -386,6 +334,7 @@ SECTIONS {
       .text._ZN4core3ptr239drop_in_place$LT$core..option..Option$LT$hyper..client..dispatch..Envelope$LT$http..request..Request$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr240drop_in_place$LT$tracing..instrument..Instrumented$LT$rejoin..engine..runner..execute$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr246drop_in_place$LT$rejoin..system..files..off_thread$LT$core..option..Option$LT$rejoin..agents..kind..Freshness$GT$$C$rejoin..daemon..follower..freshness..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr255drop_in_place$LT$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr25swap_nonoverlapping_bytes26swap_nonoverlapping_chunks17h*
       .text._ZN4core3ptr263drop_in_place$LT$tower..util..oneshot..State$LT$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$C$rejoin..system..http..message..Call$GT$$GT$17h*
       .text._ZN4core3ptr266drop_in_place$LT$tracing..instrument..Instrumented$LT$rejoin..engine..runner..execute$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -395,8 +344,7 @@ SECTIONS {
       .text._ZN4core3ptr277drop_in_place$LT$core..option..Option$LT$tokio..sync..mpsc..block..Read$LT$hyper..client..dispatch..Envelope$LT$http..request..Request$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr281drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..slice..iter..Iter$LT$std..path..PathBuf$GT$$C$alloc..vec..Vec$LT$rejoin..agents..nomad..agent_config..reader..Entry$GT$$C$rejoin..agents..nomad..agent_config..reader..Reader..read..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr281drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tracing..instrument..Instrumented$LT$rejoin..engine..runner..execute$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr295drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$rejoin..daemon..config..Config$C$rejoin..config..section..ConfigError$GT$$C$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr298drop_in_place$LT$tokio..runtime..io..registration..Registration..async_io$LT$$LP$mio..net..tcp..stream..TcpStream$C$core..net..socket_addr..SocketAddr$RP$$C$tokio..net..tcp..listener..TcpListener..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr288drop_in_place$LT$$LP$rejoin..consul..watch..follow$LT$rejoin..consul..kv..Key$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..sync..notify..Notified$C$rejoin..consul..link..$LT$impl$u20$rejoin..consul..Consul$GT$..until_stranded..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
       .text._ZN4core3ptr299drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$$LT$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr302drop_in_place$LT$tokio..time..timeout..Timeout$LT$tower..util..oneshot..Oneshot$LT$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..message..Reply$C$rejoin..system..http..error..Error$GT$$C$rejoin..system..http..message..Call$GT$$GT$$GT$17h*
       .text._ZN4core3ptr307drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tracing..instrument..Instrumented$LT$rejoin..engine..runner..execute$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
@@ -404,89 +352,73 @@ SECTIONS {
       .text._ZN4core3ptr314drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..mpsc..chan..Chan$LT$hyper..client..dispatch..Envelope$LT$http..request..Request$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$C$tokio..sync..mpsc..unbounded..Semaphore$GT$$GT$$GT$17h*
       .text._ZN4core3ptr32drop_in_place$LT$want..Taker$GT$17h*
       .text._ZN4core3ptr348drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr353drop_in_place$LT$tokio..time..timeout..Timeout$LT$hyper..server..conn..http1..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..tcp..stream..TcpStream$GT$$C$hyper..service..util..ServiceFn$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr35drop_in_place$LT$http..uri..Uri$GT$17h*
       .text._ZN4core3ptr375drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..agents..nomad..logic..files..SyncResult$C$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr376drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..agents..nomad..logic..outlook..HostFacts$C$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr38drop_in_place$LT$std..fs..DirEntry$GT$17h*
+      .text._ZN4core3ptr398drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$$LP$$RP$$C$rejoin..model..problem..Problem$GT$$C$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr40drop_in_place$LT$bytes..bytes..Bytes$GT$17h*
-      .text._ZN4core3ptr40drop_in_place$LT$procfs..FileWrapper$GT$17h*
       .text._ZN4core3ptr40drop_in_place$LT$tracing..span..Span$GT$17h*
       .text._ZN4core3ptr41drop_in_place$LT$http..method..Method$GT$17h*
       .text._ZN4core3ptr41drop_in_place$LT$rustls..error..Error$GT$17h*
-      .text._ZN4core3ptr42drop_in_place$LT$alloc..string..String$GT$17h*
       .text._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h*
       .text._ZN4core3ptr43drop_in_place$LT$tracing..span..Entered$GT$17h*
-      .text._ZN4core3ptr45drop_in_place$LT$procfs..process..Process$GT$17h*
       .text._ZN4core3ptr46drop_in_place$LT$alloc..vec..Vec$LT$u8$GT$$GT$17h*
       .text._ZN4core3ptr46drop_in_place$LT$http..uri..scheme..Scheme$GT$17h*
       .text._ZN4core3ptr46drop_in_place$LT$hyper..body..chan..Sender$GT$17h*
       .text._ZN4core3ptr46drop_in_place$LT$hyper..proto..RequestLine$GT$17h*
-      .text._ZN4core3ptr46drop_in_place$LT$prometheus..metrics..Opts$GT$17h*
       .text._ZN4core3ptr46drop_in_place$LT$tokio..time..sleep..Sleep$GT$17h*
       .text._ZN4core3ptr479drop_in_place$LT$$LP$tokio..task..join_set..JoinSet$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..nomad..logic..action..Event$GT$$GT$..join_next..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..engine..subscriptions..Subscriptions..next$LT$rejoin..agents..nomad..logic..action..Event$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$..changed..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..system..timer..Timer..sleep_until..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
       .text._ZN4core3ptr47drop_in_place$LT$alloc..ffi..c_str..CString$GT$17h*
-      .text._ZN4core3ptr48drop_in_place$LT$alloc..sync..Arc$LT$str$GT$$GT$17h*
       .text._ZN4core3ptr48drop_in_place$LT$std..thread..thread..Thread$GT$17h*
       .text._ZN4core3ptr49drop_in_place$LT$http..header..map..HeaderMap$GT$17h*
-      .text._ZN4core3ptr49drop_in_place$LT$rejoin..system..timer..Timer$GT$17h*
       .text._ZN4core3ptr507drop_in_place$LT$tower..util..map_future..MapFuture$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$rejoin..system..http..message..Call$C$rejoin..system..http..pool..StreamingReply$C$rejoin..system..http..error..Error$GT$..new$LT$tower..util..service_fn..ServiceFn$LT$rejoin..system..http..client..Client..new..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
-      .text._ZN4core3ptr50drop_in_place$LT$alloc..borrow..Cow$LT$str$GT$$GT$17h*
       .text._ZN4core3ptr50drop_in_place$LT$hyper..proto..h1..conn..State$GT$17h*
-      .text._ZN4core3ptr50drop_in_place$LT$rejoin..daemon..config..Flags$GT$17h*
+      .text._ZN4core3ptr50drop_in_place$LT$rejoin..consul..health..Check$GT$17h*
       .text._ZN4core3ptr50drop_in_place$LT$rejoin..model..endpoint..Host$GT$17h*
-      .text._ZN4core3ptr50drop_in_place$LT$rejoin..model..status..Status$GT$17h*
       .text._ZN4core3ptr50drop_in_place$LT$tokio..sync..notify..Notified$GT$17h*
       .text._ZN4core3ptr51drop_in_place$LT$alloc..vec..Vec$LT$$RF$str$GT$$GT$17h*
       .text._ZN4core3ptr51drop_in_place$LT$http..header..name..HeaderName$GT$17h*
-      .text._ZN4core3ptr51drop_in_place$LT$hyper..proto..h1..encode..Kind$GT$17h*
-      .text._ZN4core3ptr51drop_in_place$LT$rejoin..agents..target..Target$GT$17h*
-      .text._ZN4core3ptr51drop_in_place$LT$rejoin..consul..ConsulSettings$GT$17h*
-      .text._ZN4core3ptr51drop_in_place$LT$rejoin..daemon..config..Config$GT$17h*
-      .text._ZN4core3ptr52drop_in_place$LT$$u5b$alloc..string..String$u5d$$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$hyper..body..incoming..Incoming$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$hyper..proto..h1..conn..Reading$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$hyper..proto..h1..conn..Writing$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$rejoin..agents..kind..Freshness$GT$17h*
+      .text._ZN4core3ptr52drop_in_place$LT$rejoin..model..catalog..Address$GT$17h*
       .text._ZN4core3ptr53drop_in_place$LT$rejoin..system..tls..TlsSettings$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$$u5b$core..task..wake..Waker$u5d$$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$hyper..proto..h1..encode..Encoder$GT$17h*
-      .text._ZN4core3ptr54drop_in_place$LT$rejoin..telemetry..routes..Routes$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$tokio..runtime..scheduler..Handle$GT$17h*
-      .text._ZN4core3ptr55drop_in_place$LT$rejoin..daemon..follower..Follower$GT$17h*
-      .text._ZN4core3ptr55drop_in_place$LT$rejoin..model..selection..Selector$GT$17h*
       .text._ZN4core3ptr55drop_in_place$LT$rejoin..system..http..error..Error$GT$17h*
       .text._ZN4core3ptr55drop_in_place$LT$tokio..net..tcp..stream..TcpStream$GT$17h*
-      .text._ZN4core3ptr55drop_in_place$LT$toml..de..parser..devalue..DeValue$GT$17h*
       .text._ZN4core3ptr56drop_in_place$LT$rejoin..model..status..TargetStatus$GT$17h*
       .text._ZN4core3ptr56drop_in_place$LT$tokio..runtime..task..core..Trailer$GT$17h*
-      .text._ZN4core3ptr57drop_in_place$LT$rejoin..config..inherited..Inherited$GT$17h*
       .text._ZN4core3ptr57drop_in_place$LT$rejoin..model..server_set..ServerSet$GT$17h*
       .text._ZN4core3ptr57drop_in_place$LT$rejoin..system..http..client..Client$GT$17h*
       .text._ZN4core3ptr57drop_in_place$LT$rejoin..system..http..message..Reply$GT$17h*
       .text._ZN4core3ptr58drop_in_place$LT$rejoin..engine..saved_list..SavedList$GT$17h*
-      .text._ZN4core3ptr59drop_in_place$LT$rejoin..engine..config..TargetSettings$GT$17h*
-      .text._ZN4core3ptr60drop_in_place$LT$rejoin..engine..tracker..TrackingPolicy$GT$17h*
+      .text._ZN4core3ptr60drop_in_place$LT$rejoin..system..files..atomic..NameLock$GT$17h*
       .text._ZN4core3ptr61drop_in_place$LT$rejoin..system..http..location..Location$GT$17h*
-      .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h*
-      .text._ZN4core3ptr62drop_in_place$LT$rejoin..agents..nomad..defaults..Defaults$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$rustls_pki_types..server_name..ServerName$GT$17h*
+      .text._ZN4core3ptr63drop_in_place$LT$alloc..vec..Vec$LT$if_addrs..Interface$GT$$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$rejoin..agents..nomad..logic..files..Offer$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$tokio..runtime..blocking..shutdown..Sender$GT$17h*
       .text._ZN4core3ptr64drop_in_place$LT$$u5b$rejoin..model..endpoint..Endpoint$u5d$$GT$17h*
       .text._ZN4core3ptr64drop_in_place$LT$hyper..proto..h1..dispatch..SenderDropGuard$GT$17h*
       .text._ZN4core3ptr64drop_in_place$LT$tokio..runtime..io..scheduled_io..Readiness$GT$17h*
       .text._ZN4core3ptr65drop_in_place$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$17h*
+      .text._ZN4core3ptr65drop_in_place$LT$rejoin..agents..nomad..logic..memory..Memory$GT$17h*
       .text._ZN4core3ptr65drop_in_place$LT$rejoin..system..http..client..ClientSettings$GT$17h*
-      .text._ZN4core3ptr65drop_in_place$LT$rejoin..telemetry..status_store..StatusStore$GT$17h*
-      .text._ZN4core3ptr66drop_in_place$LT$$u5b$rejoin..model..status..TargetStatus$u5d$$GT$17h*
       .text._ZN4core3ptr66drop_in_place$LT$core..option..Option$LT$h2..ext..Protocol$GT$$GT$17h*
       .text._ZN4core3ptr67drop_in_place$LT$core..option..Option$LT$std..path..PathBuf$GT$$GT$17h*
+      .text._ZN4core3ptr67drop_in_place$LT$core..option..Option$LT$webpki..cert..Cert$GT$$GT$17h*
       .text._ZN4core3ptr67drop_in_place$LT$tokio..runtime..io..registration..Registration$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$core..option..Option$LT$bytes..bytes..Bytes$GT$$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$core..option..Option$LT$hyper..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$rejoin..agents..nomad..logic..files..SyncResult$GT$17h*
+      .text._ZN4core3ptr68drop_in_place$LT$rejoin..agents..nomad..logic..memory..ClusterId$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$core..option..Option$LT$http..method..Method$GT$$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$rejoin..agents..nomad..logic..files..WantedFiles$GT$17h*
+      .text._ZN4core3ptr69drop_in_place$LT$rejoin..agents..nomad..logic..outlook..HostFacts$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$rejoin..agents..nomad..logic..probe..ProbeResult$GT$17h*
       .text._ZN4core3ptr70drop_in_place$LT$alloc..sync..Arc$LT$hyper..body..chan..Shared$GT$$GT$17h*
       .text._ZN4core3ptr70drop_in_place$LT$core..option..Option$LT$std..io..error..Error$GT$$GT$17h*
@@ -496,101 +428,87 @@ SECTIONS {
       .text._ZN4core3ptr71drop_in_place$LT$rejoin..agents..nomad..agent_config..reader..Entry$GT$17h*
       .text._ZN4core3ptr72drop_in_place$LT$core..option..Option$LT$hyper..upgrade..Pending$GT$$GT$17h*
       .text._ZN4core3ptr72drop_in_place$LT$rejoin..agents..consul_agent..logic..action..Action$GT$17h*
-      .text._ZN4core3ptr748drop_in_place$LT$$LP$rejoin..engine..subscriptions..first$LT$rejoin..model..catalog..Catalog$C$core..slice..iter..IterMut$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..engine..subscriptions..first$LT$core..option..Option$LT$rejoin..model..secret..Secret$GT$$C$core..iter..adapters..map..Map$LT$core..slice..iter..IterMut$LT$$LP$rejoin..consul..kv..Key$C$rejoin..consul..watch..Subscription$LT$core..option..Option$LT$rejoin..model..secret..Secret$GT$$GT$$RP$$GT$$C$rejoin..engine..subscriptions..Subscriptions..next$LT$rejoin..agents..nomad..logic..action..Event$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
-      .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..target..Target$GT$$GT$17h*
+      .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$rejoin..consul..health..Check$GT$$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$core..option..Option$LT$tokio..time..sleep..Sleep$GT$$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$rejoin..agents..consul_agent..logic..monitor..Contact$GT$17h*
+      .text._ZN4core3ptr74drop_in_place$LT$rejoin..agents..nomad..logic..other_files..OtherFiles$GT$17h*
       .text._ZN4core3ptr75drop_in_place$LT$alloc..sync..Arc$LT$rejoin..daemon..config..Config$GT$$GT$17h*
-      .text._ZN4core3ptr76drop_in_place$LT$core..option..Option$LT$std..os..fd..owned..OwnedFd$GT$$GT$17h*
+      .text._ZN4core3ptr75drop_in_place$LT$core..option..Option$LT$bytes..bytes_mut..BytesMut$GT$$GT$17h*
       .text._ZN4core3ptr77drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..http..pool..Pool$GT$$GT$17h*
       .text._ZN4core3ptr77drop_in_place$LT$alloc..sync..Arc$LT$std..sys..fs..unix..InnerReadDir$GT$$GT$17h*
       .text._ZN4core3ptr77drop_in_place$LT$alloc..vec..Vec$LT$rejoin..model..endpoint..Endpoint$GT$$GT$17h*
       .text._ZN4core3ptr77drop_in_place$LT$core..option..Option$LT$http..header..map..HeaderMap$GT$$GT$17h*
+      .text._ZN4core3ptr78drop_in_place$LT$$u5b$rejoin..agents..nomad..logic..memory..ClusterId$u5d$$GT$17h*
       .text._ZN4core3ptr78drop_in_place$LT$core..option..Option$LT$rejoin..model..secret..Secret$GT$$GT$17h*
       .text._ZN4core3ptr79drop_in_place$LT$$u5b$rejoin..agents..nomad..logic..servers..Candidate$u5d$$GT$17h*
-      .text._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$http..header..name..HeaderName$GT$$GT$17h*
       .text._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$tokio..runtime..driver..Driver$GT$$GT$17h*
-      .text._ZN4core3ptr81drop_in_place$LT$$u5b$$LP$$RF$str$C$rejoin..config..section..Section$RP$$u5d$$GT$17h*
       .text._ZN4core3ptr81drop_in_place$LT$$u5b$rejoin..agents..nomad..agent_config..reader..Entry$u5d$$GT$17h*
       .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$http..header..value..HeaderValue$GT$$GT$17h*
       .text._ZN4core3ptr81drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$std..fs..TryLockError$GT$$GT$17h*
       .text._ZN4core3ptr81drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$std..io..error..Error$GT$$GT$17h*
-      .text._ZN4core3ptr81drop_in_place$LT$std..io..buffered..bufreader..BufReader$LT$std..fs..File$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$core..option..Option$LT$tokio..runtime..scheduler..Handle$GT$$GT$17h*
-      .text._ZN4core3ptr82drop_in_place$LT$rejoin..config..inherited..FromFile$LT$std..path..PathBuf$GT$$GT$17h*
-      .text._ZN4core3ptr84drop_in_place$LT$$u5b$$LP$alloc..string..String$C$alloc..string..String$RP$$u5d$$GT$17h*
-      .text._ZN4core3ptr84drop_in_place$LT$alloc..vec..Vec$LT$rejoin..system..http..location..Location$GT$$GT$17h*
       .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$rejoin..model..status..TargetStatus$GT$$GT$17h*
       .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$rejoin..system..http..message..Call$GT$$GT$17h*
-      .text._ZN4core3ptr84drop_in_place$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$17h*
-      .text._ZN4core3ptr85drop_in_place$LT$$u5b$tokio..runtime..task..join..JoinHandle$LT$$LP$$RP$$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr85drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..http..location..Location$GT$$GT$17h*
       .text._ZN4core3ptr85drop_in_place$LT$rejoin..daemon..follower..freshness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr85drop_in_place$LT$rejoin..system..http..layers..trace..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr86drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..files..pause..ChangeGuard$GT$$GT$17h*
       .text._ZN4core3ptr86drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..http..layers..Credentials$GT$$GT$17h*
       .text._ZN4core3ptr87drop_in_place$LT$rejoin..agents..nomad..io..probe..ask..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr88drop_in_place$LT$core..option..Option$LT$rejoin..model..certificate..Certificate$GT$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$http..header..map..IntoIter$LT$http..header..value..HeaderValue$GT$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$rejoin..system..http..layers..deadline..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$rejoin..system..http..pool..Pool..send..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr90drop_in_place$LT$alloc..boxed..Box$LT$rejoin..agents..nomad..logic..memory..Memory$GT$$GT$17h*
       .text._ZN4core3ptr90drop_in_place$LT$alloc..sync..Arc$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$$GT$17h*
       .text._ZN4core3ptr90drop_in_place$LT$core..option..Option$LT$rustls_pki_types..server_name..ServerName$GT$$GT$17h*
       .text._ZN4core3ptr90drop_in_place$LT$core..result..Result$LT$std..fs..Metadata$C$std..io..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr90drop_in_place$LT$rejoin..system..http..layers..size_limit..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$alloc..sync..Arc$LT$std..thread..lifecycle..Packet$LT$$LP$$RP$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr91drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..nomad..logic..memory..ClusterId$GT$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$rejoin..daemon..follower..Follower..check..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$rejoin..system..timer..Timer..sleep_until..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr91drop_in_place$LT$rejoin..telemetry..routes..Routes..answer..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr92drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..nomad..logic..servers..Candidate$GT$$GT$17h*
       .text._ZN4core3ptr92drop_in_place$LT$rejoin..system..http..client..Client..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr92drop_in_place$LT$rejoin..system..http..layers..authenticate..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr93drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..probe..Refusal$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$rejoin..system..timer..Timer..sleep_on_beat..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr93drop_in_place$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr94drop_in_place$LT$$u5b$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr94drop_in_place$LT$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$17h*
       .text._ZN4core3ptr94drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..nomad..agent_config..reader..Entry$GT$$GT$17h*
       .text._ZN4core3ptr95drop_in_place$LT$alloc..sync..Arc$LT$rejoin..agents..nomad..io..executor..NomadExecutor$GT$$GT$17h*
       .text._ZN4core3ptr95drop_in_place$LT$rejoin..system..timer..Timer..wait_for_kernel..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr96drop_in_place$LT$alloc..sync..Arc$LT$rejoin..agents..nomad..agent_config..reader..Reader$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$core..option..Option$LT$$LP$std..path..PathBuf$C$std..path..PathBuf$RP$$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..clusters..Current$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..files..SyncResult$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..memory..ClusterId$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$rejoin..agents..nomad..io..probe..probe_server..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr96drop_in_place$LT$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr96drop_in_place$LT$tokio..net..tcp..listener..TcpListener..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr97drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$17h*
       .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..files..WantedFiles$GT$$GT$17h*
+      .text._ZN4core3ptr97drop_in_place$LT$core..result..Result$LT$bool$C$rejoin..system..files..atomic..WriteError$GT$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$alloc..sync..Arc$LT$rejoin..agents..nomad..agent_config..reader..Snapshot$GT$$GT$17h*
+      .text._ZN4core3ptr98drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..client..HealthCheck$GT$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$rejoin..system..http..layers..Credentials..token..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr99drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..agent_config..reader..Entry$GT$$GT$17h*
       .text._ZN4core3ptr99drop_in_place$LT$rejoin..agents..nomad..io..api..Api..check_health..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr99drop_in_place$LT$rejoin..system..http..pool..Pool..idle_connection..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3str11validations15next_code_point17h*
-      .text._ZN4core3str11validations23next_code_point_reverse17h*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$10split_once17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$11rsplit_once17h*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$11starts_with17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$12strip_prefix17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$12trim_matches17h*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$16trim_end_matches17h*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$5split17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$8contains17h*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$9ends_with17h*
-      .text._ZN4core3str4iter22SplitInternal$LT$P$GT$4next17h*
-      .text._ZN4core3str7pattern14TwoWaySearcher4next17h*
+      .text._ZN4core3str4iter22SplitInternal$LT$P$GT$9next_back17h*
+      .text._ZN4core3str6traits66_$LT$impl$u20$core..ops..index..Index$LT$I$GT$$u20$for$u20$str$GT$5index17h*
       .text._ZN4core4cell16RefCell$LT$T$GT$10borrow_mut17h*
       .text._ZN4core4cell16RefCell$LT$T$GT$6borrow17h*
       .text._ZN4core4hash11BuildHasher8hash_one17h*
       .text._ZN4core4hash5impls52_$LT$impl$u20$core..hash..Hash$u20$for$u20$isize$GT$4hash17h*
-      .text._ZN4core4hash6Hasher11write_usize17h*
-      .text._ZN4core4hash6Hasher8write_u817h*
       .text._ZN4core4iter6traits8iterator8Iterator6min_by4fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN4core4iter8adapters3map8map_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN4core4iter8adapters7flatten17and_then_or_clear17h*
       .text._ZN4core4sync6atomic11atomic_load17h*
       .text._ZN4core5array85_$LT$impl$u20$core..ops..index..Index$LT$I$GT$$u20$for$u20$$u5b$T$u3b$$u20$N$u5d$$GT$5index17h*
+      .text._ZN4core5array88_$LT$impl$u20$core..ops..index..IndexMut$LT$I$GT$$u20$for$u20$$u5b$T$u3b$$u20$N$u5d$$GT$9index_mut17h*
       .text._ZN4core5slice20copy_from_slice_impl17h*
       .text._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11starts_with17h*
       .text._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$12split_at_mut17h*
@@ -601,14 +519,12 @@ SECTIONS {
       .text._ZN4core6option15Option$LT$T$GT$11is_some_and17h*
       .text._ZN4core6option15Option$LT$T$GT$14unwrap_or_else17h*
       .text._ZN4core6option15Option$LT$T$GT$17unwrap_or_default17h*
-      .text._ZN4core6option15Option$LT$T$GT$2or17h*
       .text._ZN4core6option15Option$LT$T$GT$3map17h*
       .text._ZN4core6option15Option$LT$T$GT$6expect17h*
       .text._ZN4core6option15Option$LT$T$GT$8as_deref17h*
-      .text._ZN4core6option15Option$LT$T$GT$9unwrap_or17h*
       .text._ZN4core6option19Option$LT$$RF$T$GT$6cloned17h*
       .text._ZN4core6result19Result$LT$T$C$E$GT$2ok17h*
-      .text._ZN4core6result19Result$LT$T$C$E$GT$3map17h*
+      .text._ZN4core6result19Result$LT$T$C$E$GT$3err17h*
       .text._ZN4core6result19Result$LT$T$C$E$GT$6expect17h*
       .text._ZN4core6result19Result$LT$T$C$E$GT$7map_err17h*
       .text._ZN4http10extensions10Extensions3get17h*
@@ -618,34 +534,23 @@ SECTIONS {
       .text._ZN4http3uri4path12PathAndQuery11from_shared17h*
       .text._ZN4http6header3map15hash_elem_using17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$10try_append17h*
-      .text._ZN4http6header3map18HeaderMap$LT$T$GT$10try_entry217h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$10value_iter17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$12contains_key17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$12extra_values17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$15try_reserve_one17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$16try_insert_entry17h*
-      .text._ZN4http6header3map18HeaderMap$LT$T$GT$20try_insert_phase_two17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$4find17h*
-      .text._ZN4http6header3map18HeaderMap$LT$T$GT$5drain17h*
-      .text._ZN4http6header3map18HeaderMap$LT$T$GT$5entry17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$6append17h*
-      .text._ZN4http6header3map18HeaderMap$LT$T$GT$6insert17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$6remove17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$7get_all17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$7reserve17h*
-      .text._ZN4http6header3map18HeaderMap$LT$T$GT$8cold_mut17h*
-      .text._ZN4http6header3map19do_insert_phase_two17h*
-      .text._ZN4http6header3map20VacantEntry$LT$T$GT$10try_insert17h*
-      .text._ZN4http6header3map20VacantEntry$LT$T$GT$6insert17h*
       .text._ZN4http6header4name10HeaderName10from_bytes17h*
       .text._ZN4http6header4name10HeaderName6as_str17h*
       .text._ZN4http6header4name14StandardHeader10from_bytes17h*
       .text._ZN4http6header4name9parse_hdr17h*
-      .text._ZN4http6header5value11HeaderValue11from_static17h*
       .text._ZN4http6header5value11HeaderValue16try_from_generic17h*
       .text._ZN4http6header5value11HeaderValue27from_maybe_shared_unchecked17h*
       .text._ZN4http6header5value11HeaderValue6to_str17h*
-      .text._ZN4http6method6Method10from_bytes17h*
       .text._ZN4http6status10StatusCode16canonical_reason17h*
       .text._ZN4http7request5Parts3new17h*
       .text._ZN4http7request7Builder3uri17h*
@@ -661,19 +566,18 @@ SECTIONS {
       .text._ZN4ring4aead3aes47_$LT$impl$u20$ring..aead..aes..ffi..Counter$GT$3one17h*
       .text._ZN4ring4aead3gcm16Context$LT$K$GT$12update_block17h*
       .text._ZN4ring4aead7aes_gcm15aeshwclmulmovbe4open17h*
+      .text._ZN4ring4aead7aes_gcm15aeshwclmulmovbe4seal17h*
       .text._ZN4ring4aead7aes_gcm4open17h*
+      .text._ZN4ring4aead7aes_gcm4seal17h*
       .text._ZN4ring4aead7aes_gcm6finish17h*
       .text._ZN4ring4aead9algorithm12aes_gcm_open17h*
+      .text._ZN4ring4aead9algorithm12aes_gcm_seal17h*
       .text._ZN4ring4aead9algorithm9Algorithm11open_within17h*
       .text._ZN4ring8polyfill9sliceutil18overwrite_at_start17h*
       .text._ZN4want5Giver9poll_want17h*
       .text._ZN4want5Taker4want17h*
       .text._ZN4want5Taker6cancel17h*
       .text._ZN4want5Taker6signal17h*
-      .text._ZN4zmij10to_decimal17h*
-      .text._ZN4zmij13umul192_hi12817h*
-      .text._ZN4zmij21Pow10SignificandTable13get_unchecked17h*
-      .text._ZN4zmij6Buffer13format_finite17h*
       .text._ZN50_$LT$u16$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN53_$LT$T$u20$as$u20$core..slice..cmp..SliceContains$GT$14slice_contains17h*
       .text._ZN53_$LT$fnv..FnvHasher$u20$as$u20$core..hash..Hasher$GT$5write17h*
@@ -684,16 +588,22 @@ SECTIONS {
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$15first_key_value17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$16extract_if_inner17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$27bulk_build_from_sorted_iter17h*
+      .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5clear17h*
+      .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6remove17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$7get_mut17h*
       .text._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next17h*
       .text._ZN5alloc11collections5btree4node115NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$16push_with_handle17h*
       .text._ZN5alloc11collections5btree4node117NodeRef$LT$alloc..collections..btree..node..marker..Owned$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$8new_leaf17h*
       .text._ZN5alloc11collections5btree4node127NodeRef$LT$alloc..collections..btree..node..marker..Dying$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$21deallocate_and_ascend17h*
+      .text._ZN5alloc11collections5btree4node12slice_insert17h*
+      .text._ZN5alloc11collections5btree4node210Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$10insert_fit17h*
+      .text._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$14find_key_index17h*
       .text._ZN5alloc11collections5btree8navigate142_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$14last_leaf_edge17h*
+      .text._ZN5alloc11collections5btree8navigate227_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$$GT$7next_kv17h*
+      .text._ZN5alloc11collections5btree8navigate235_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$C$alloc..collections..btree..node..marker..KV$GT$$GT$14next_leaf_edge17h*
       .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$12slice_ranges17h*
       .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$13push_back_mut17h*
-      .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4grow17h*
       .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4iter17h*
       .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$5front17h*
       .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$9pop_front17h*
@@ -703,6 +613,7 @@ SECTIONS {
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$15append_elements17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16into_boxed_slice17h*
+      .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$3pop17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$4push17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$5clear17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6resize17h*
@@ -711,7 +622,6 @@ SECTIONS {
       .text._ZN5alloc4sync12Arc$LT$T$GT$3new17h*
       .text._ZN5alloc4sync16Arc$LT$T$C$A$GT$9drop_slow17h*
       .text._ZN5alloc5boxed16Box$LT$T$C$A$GT$13new_uninit_in17h*
-      .text._ZN5alloc5boxed22Box$LT$$u5b$T$u5d$$GT$16new_uninit_slice17h*
       .text._ZN5alloc5slice11stable_sort17h*
       .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$6to_vec17h*
       .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$7sort_by28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -736,7 +646,6 @@ SECTIONS {
       .text._ZN5bytes9bytes_mut16increment_shared17h*
       .text._ZN5bytes9bytes_mut8BytesMut13reserve_inner17h*
       .text._ZN5bytes9bytes_mut8BytesMut13shallow_clone17h*
-      .text._ZN5bytes9bytes_mut8BytesMut13with_capacity17h*
       .text._ZN5bytes9bytes_mut8BytesMut17advance_unchecked17h*
       .text._ZN5bytes9bytes_mut8BytesMut17promote_to_shared17h*
       .text._ZN5bytes9bytes_mut8BytesMut6freeze17h*
@@ -750,8 +659,6 @@ SECTIONS {
       .text._ZN5hyper4body8incoming8Incoming11new_channel17h*
       .text._ZN5hyper5proto2h12io12ReadStrategy6record17h*
       .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$10can_buffer17h*
-      .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$3new17h*
-      .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$6buffer17h*
       .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$10poll_flush17h*
       .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$15can_headers_buf17h*
       .text._ZN5hyper5proto2h12io21Buffered$LT$T$C$B$GT$17poll_read_from_io17h*
@@ -762,14 +669,10 @@ SECTIONS {
       .text._ZN5hyper5proto2h14conn5State10close_read17h*
       .text._ZN5hyper5proto2h14conn5State11close_write17h*
       .text._ZN5hyper5proto2h14conn5State14try_keep_alive17h*
-      .text._ZN5hyper5proto2h14conn5State5close17h*
       .text._ZN5hyper5proto2h14role13parse_headers17h*
       .text._ZN5hyper5proto2h14role13write_headers17h*
       .text._ZN5hyper5proto2h14role21record_header_indices17h*
-      .text._ZN5hyper5proto2h14role6Server11can_chunked17h*
-      .text._ZN5hyper5proto2h14role6Server23can_have_content_length17h*
       .text._ZN5hyper5proto2h16decode7Decoder6is_eof17h*
-      .text._ZN5hyper5proto2h16encode7Encoder14encode_and_end17h*
       .text._ZN5hyper5proto2h18dispatch15SenderDropGuard3set17h*
       .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_flush17h*
       .text._ZN5hyper5proto2h18dispatch32Dispatcher$LT$D$C$Bs$C$I$C$T$GT$10poll_write17h*
@@ -778,21 +681,19 @@ SECTIONS {
       .text._ZN5hyper6client8dispatch21Callback$LT$T$C$U$GT$13poll_canceled17h*
       .text._ZN5hyper6client8dispatch21Callback$LT$T$C$U$GT$4send17h*
       .text._ZN5hyper6client8dispatch21Receiver$LT$T$C$U$GT$5close17h*
-      .text._ZN5hyper6common4date10CachedDate6update17h*
-      .text._ZN5hyper6common4date6extend17h*
+      .text._ZN5hyper7headers10is_chunked17h*
       .text._ZN5hyper7headers11from_digits17h*
+      .text._ZN5hyper7headers11is_chunked_17h*
       .text._ZN5hyper7headers14te_is_trailers17h*
       .text._ZN5hyper7headers20connection_any_close17h*
       .text._ZN5hyper7headers24content_length_parse_all17h*
+      .text._ZN5serde7private2de14borrow_cow_str17h*
       .text._ZN5tokio2io5ready5Ready13from_interest17h*
-      .text._ZN5tokio2io8interest8Interest6to_mio17h*
       .text._ZN5tokio2io8read_buf7ReadBuf12unfilled_mut17h*
       .text._ZN5tokio2io8read_buf7ReadBuf6filled17h*
       .text._ZN5tokio2io8read_buf7ReadBuf7advance17h*
       .text._ZN5tokio2io8read_buf7ReadBuf9put_slice17h*
-      .text._ZN5tokio3net3tcp6stream9TcpStream3new17h*
       .text._ZN5tokio4loom3std5mutex14Mutex$LT$T$GT$4lock17h*
-      .text._ZN5tokio4loom3std6rwlock15RwLock$LT$T$GT$4read17h*
       .text._ZN5tokio4loom3std6rwlock15RwLock$LT$T$GT$5write17h*
       .text._ZN5tokio4sync4mpsc4chan15Rx$LT$T$C$S$GT$4recv17h*
       .text._ZN5tokio4sync4mpsc4chan15Rx$LT$T$C$S$GT$5close17h*
@@ -815,9 +716,9 @@ SECTIONS {
       .text._ZN5tokio4task4coop4stop17h*
       .text._ZN5tokio4task8join_set16JoinSet$LT$T$GT$6insert17h*
       .text._ZN5tokio4time5sleep5Sleep11new_timeout17h*
-      .text._ZN5tokio4time5sleep5sleep17h*
       .text._ZN5tokio4time7instant7Instant11checked_add17h*
       .text._ZN5tokio4time7timeout10poll_delay17h*
+      .text._ZN5tokio4time7timeout7timeout17h*
       .text._ZN5tokio4util11linked_list19LinkedList$LT$L$GT$10push_front17h*
       .text._ZN5tokio4util11linked_list19LinkedList$LT$L$GT$6remove17h*
       .text._ZN5tokio4util11linked_list19LinkedList$LT$L$GT$8is_empty17h*
@@ -844,7 +745,6 @@ SECTIONS {
       .text._ZN5tokio7runtime2io12scheduled_io11ScheduledIo4wake17h*
       .text._ZN5tokio7runtime2io16registration_set15RegistrationSet10deregister17h*
       .text._ZN5tokio7runtime2io16registration_set15RegistrationSet6remove17h*
-      .text._ZN5tokio7runtime2io16registration_set15RegistrationSet8allocate17h*
       .text._ZN5tokio7runtime2io6driver6Driver4turn17h*
       .text._ZN5tokio7runtime2io6driver6Handle6unpark17h*
       .text._ZN5tokio7runtime4task20UnownedTask$LT$S$GT$3run17h*
@@ -891,7 +791,6 @@ SECTIONS {
       .text._ZN5tokio7runtime4time5wheel5level5Level9add_entry17h*
       .text._ZN5tokio7runtime4time6Driver13park_internal17h*
       .text._ZN5tokio7runtime4time6source10TimeSource15instant_to_tick17h*
-      .text._ZN5tokio7runtime6driver6Driver12park_timeout17h*
       .text._ZN5tokio7runtime6driver6Driver4park17h*
       .text._ZN5tokio7runtime6driver6Handle2io17h*
       .text._ZN5tokio7runtime6driver6Handle4time17h*
@@ -901,7 +800,6 @@ SECTIONS {
       .text._ZN5tokio7runtime6signal6Driver7process17h*
       .text._ZN5tokio7runtime7context12thread_rng_n17h*
       .text._ZN5tokio7runtime7context19set_current_task_id17h*
-      .text._ZN5tokio7runtime7context5defer17h*
       .text._ZN5tokio7runtime7context6budget17h*
       .text._ZN5tokio7runtime7metrics5batch12MetricsBatch30end_processing_scheduled_tasks17h*
       .text._ZN5tokio7runtime7metrics5batch12MetricsBatch32start_processing_scheduled_tasks17h*
@@ -914,43 +812,28 @@ SECTIONS {
       .text._ZN5tokio7runtime9scheduler14current_thread4Core15next_local_task17h*
       .text._ZN5tokio7runtime9scheduler14current_thread4Core9next_task17h*
       .text._ZN5tokio7runtime9scheduler14current_thread6Handle6unpark17h*
-      .text._ZN5tokio7runtime9scheduler14current_thread7Context10park_yield17h*
       .text._ZN5tokio7runtime9scheduler14current_thread7Context13park_internal17h*
       .text._ZN5tokio7runtime9scheduler14current_thread7Context16has_pending_work17h*
       .text._ZN5tokio7runtime9scheduler14current_thread7Context4park17h*
       .text._ZN5tokio7runtime9scheduler14current_thread7Context8run_task17h*
       .text._ZN5tokio7runtime9scheduler5defer5Defer4wake17h*
-      .text._ZN5tokio7runtime9scheduler5defer5Defer5defer17h*
       .text._ZN5tokio7runtime9scheduler5defer5Defer8is_empty17h*
       .text._ZN5tokio7runtime9scheduler6Handle7current17h*
       .text._ZN5tokio7runtime9scheduler6inject15Inject$LT$T$GT$3pop17h*
-      .text._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
-      .text._ZN61_$LT$http..method..Method$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN62_$LT$T$u20$as$u20$alloc..vec..spec_from_elem..SpecFromElem$GT$9from_elem17h*
       .text._ZN63_$LT$A$u20$as$u20$core..slice..cmp..SlicePartialEq$LT$B$GT$$GT$17equal_same_length17h*
-      .text._ZN63_$LT$httpdate..date..HttpDate$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-      .text._ZN64_$LT$hyper..common..time..Time$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN64_$LT$want..State$u20$as$u20$core..convert..From$LT$usize$GT$$GT$4from17h*
-      .text._ZN65_$LT$bytes..bytes..Bytes$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
-      .text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN67_$LT$http..header..name..HeaderName$u20$as$u20$core..hash..Hash$GT$4hash17h*
       .text._ZN67_$LT$hyper..body..chan..Sender$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN67_$LT$hyper..body..incoming..Incoming$u20$as$u20$http_body..Body$GT$10poll_frame17h*
       .text._ZN68_$LT$bytes..bytes_mut..BytesMut$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN68_$LT$core..option..Option$LT$T$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN68_$LT$hyper..common..date..CachedDate$u20$as$u20$core..fmt..Write$GT$9write_str17h*
       .text._ZN68_$LT$rejoin..model..endpoint..Endpoint$u20$as$u20$core..cmp..Ord$GT$3cmp17h*
       .text._ZN68_$LT$rejoin..model..endpoint..Host$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN68_$LT$rejoin..model..endpoint..Host$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN69_$LT$hyper..body..chan..Receiver$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-      .text._ZN69_$LT$rejoin..agents..target..Target$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN69_$LT$rejoin..consul..ConsulSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN69_$LT$rejoin..daemon..config..Config$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN69_$LT$rustls..conn..connection..Reader$u20$as$u20$std..io..BufRead$GT$7consume17h*
       .text._ZN69_$LT$smallvec..SmallVec$LT$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-      .text._ZN6procfs11FileWrapper7open_at17h*
-      .text._ZN6procfs7process7Process13new_with_root17h*
-      .text._ZN6procfs7process7Process4stat17h*
       .text._ZN6rejoin3cli4main17h*
       .text._ZN6rejoin4main17h*
       .text._ZN6rejoin5model10server_set9ServerSet8contains17h*
@@ -960,17 +843,11 @@ SECTIONS {
       .text._ZN6rejoin5model4time5Clock7on_beat17h*
       .text._ZN6rejoin5model4time5Clock7reached17h*
       .text._ZN6rejoin5model4time5Clock7wake_at17h*
-      .text._ZN6rejoin5model6status9Heartbeat3age17h*
       .text._ZN6rejoin5model6syntax6Syntax2of17h*
-      .text._ZN6rejoin5model9selection8Selector3new17h*
       .text._ZN6rejoin6agents12consul_agent5logic10reconciler21ConsulAgentReconciler11wanted_file17h*
       .text._ZN6rejoin6agents12consul_agent5logic7monitor12AgentMonitor10is_cut_off17h*
       .text._ZN6rejoin6agents12consul_agent5logic7monitor12AgentMonitor11has_answers17h*
       .text._ZN6rejoin6agents12consul_agent5logic7monitor12AgentMonitor9is_proven17h*
-      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$11input_files17h*
-      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$3api17h*
-      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$4file17h*
-      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$8inherits17h*
       .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$9freshness17h*
       .text._ZN6rejoin6agents5nomad11own_address11is_template17h*
       .text._ZN6rejoin6agents5nomad12agent_config6reader6Reader4list28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1003,6 +880,7 @@ SECTIONS {
       .text._ZN6rejoin6agents5nomad5logic6client13ClientMonitor14has_no_servers17h*
       .text._ZN6rejoin6agents5nomad5logic6client13ClientMonitor5state17h*
       .text._ZN6rejoin6agents5nomad5logic6client13ClientMonitor9heartbeat17h*
+      .text._ZN6rejoin6agents5nomad5logic6memory1_104_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$rejoin..agents..nomad..logic..memory..ClusterId$GT$9serialize17h*
       .text._ZN6rejoin6agents5nomad5logic6memory9ClusterId7is_same17h*
       .text._ZN6rejoin6agents5nomad5logic6rescue5Phase8progress17h*
       .text._ZN6rejoin6agents5nomad5logic6rescue6Rescue10push_error17h*
@@ -1021,56 +899,29 @@ SECTIONS {
       .text._ZN6rejoin6agents5nomad5logic8clusters8Clusters5learn17h*
       .text._ZN6rejoin6agents5nomad5logic8clusters8Clusters6is_own17h*
       .text._ZN6rejoin6agents5nomad5logic8clusters8Clusters8is_other17h*
-      .text._ZN6rejoin6agents5nomad6config3api28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6agents5nomad6config4read17h*
-      .text._ZN6rejoin6agents5nomad6config7drop_in17h*
       .text._ZN6rejoin6agents5nomad8defaults10tls_stamps17h*
+      .text._ZN6rejoin6agents5nomad8defaults6places17h*
       .text._ZN6rejoin6agents6target7Context3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6config11credentials15credential_file17h*
-      .text._ZN6rejoin6config11credentials16warn_of_weak_tls17h*
-      .text._ZN6rejoin6config11credentials17file_mentions_tls17h*
-      .text._ZN6rejoin6config11credentials3tls17h*
-      .text._ZN6rejoin6config11credentials3tls28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6config11credentials5token17h*
-      .text._ZN6rejoin6config11environment11Environment3get17h*
-      .text._ZN6rejoin6config11environment11Environment4flag17h*
-      .text._ZN6rejoin6config11environment11Environment4path17h*
-      .text._ZN6rejoin6config6values4path28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6config6values4span17h*
-      .text._ZN6rejoin6config6values4text17h*
-      .text._ZN6rejoin6config6values6scalar17h*
-      .text._ZN6rejoin6config6values8duration17h*
-      .text._ZN6rejoin6config6values8verbatim17h*
-      .text._ZN6rejoin6config7section7Section3get17h*
-      .text._ZN6rejoin6config7section7Section3has17h*
-      .text._ZN6rejoin6config7section7Section4path17h*
-      .text._ZN6rejoin6config7section7Section5allow17h*
-      .text._ZN6rejoin6config7section7Section5value17h*
-      .text._ZN6rejoin6config7section7Section6folder17h*
-      .text._ZN6rejoin6config7section7Section7section17h*
-      .text._ZN6rejoin6config7section7Section9full_name17h*
-      .text._ZN6rejoin6config7sources6Tracer11credentials17h*
-      .text._ZN6rejoin6config7sources6Tracer4note17h*
-      .text._ZN6rejoin6config9inherited8value_of17h*
-      .text._ZN6rejoin6config9inherited9Inherited8complete17h*
       .text._ZN6rejoin6consul4link40_$LT$impl$u20$rejoin..consul..Consul$GT$14ask_for_leader28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6consul6config12own_location28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6consul6config4read28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul4link40_$LT$impl$u20$rejoin..consul..Consul$GT$14until_stranded28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul5watch75Watches$LT$S$C$$LT$S$u20$as$u20$rejoin..consul..watch..Query$GT$..Value$GT$9subscribe28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul6health119_$LT$impl$u20$core..convert..From$LT$rejoin..consul..health..Entry$GT$$u20$for$u20$rejoin..model..catalog..Instance$GT$4from28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul6health12check_health17h*
+      .text._ZN6rejoin6consul6health1_91_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..consul..health..NodeEntry$GT$11deserialize17h*
+      .text._ZN6rejoin6consul6health1_94_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..consul..health..ServiceEntry$GT$11deserialize17h*
+      .text._ZN6rejoin6consul6health5parse17h*
       .text._ZN6rejoin6daemon10supervisor9keep_lock28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6daemon6config6Config5parse17h*
-      .text._ZN6rejoin6daemon6config6listen17h*
-      .text._ZN6rejoin6daemon6config7targets11sections_of17h*
-      .text._ZN6rejoin6daemon6config7targets8read_all28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6daemon8follower8Follower11next_change28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6daemon8follower8Follower5check28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6daemon8follower9freshness28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6engine12tracked_list11TrackedList7advance17h*
       .text._ZN6rejoin6engine13subscriptions13Subscriptions5watch17h*
       .text._ZN6rejoin6engine13subscriptions5first28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6engine3job3Job10run_within17h*
       .text._ZN6rejoin6engine3job3Job11has_run_for17h*
       .text._ZN6rejoin6engine3job3Job6finish17h*
       .text._ZN6rejoin6engine3job3Job6is_due17h*
       .text._ZN6rejoin6engine3job3Job7end_run17h*
-      .text._ZN6rejoin6engine6config11destination17h*
+      .text._ZN6rejoin6engine3job3Job7run_now17h*
       .text._ZN6rejoin6engine6config14TargetSettings15starting_status17h*
       .text._ZN6rejoin6engine6driver15Driver$LT$R$GT$4turn17h*
       .text._ZN6rejoin6engine6runner6Runner3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1079,12 +930,10 @@ SECTIONS {
       .text._ZN6rejoin6engine7running14RunningActions3end17h*
       .text._ZN6rejoin6engine7running14RunningActions5start17h*
       .text._ZN6rejoin6engine7running7overdue17h*
-      .text._ZN6rejoin6engine7tracker13ServerTracker12list_to_save17h*
-      .text._ZN6rejoin6engine7tracker13ServerTracker7advance17h*
+      .text._ZN6rejoin6engine7tracker10ServerView10has_answer17h*
       .text._ZN6rejoin6engine7verdict7Verdict11into_status17h*
       .text._ZN6rejoin6engine9persisted18Persisted$LT$T$GT$10is_waiting17h*
-      .text._ZN6rejoin6engine9persisted18Persisted$LT$T$GT$3set17h*
-      .text._ZN6rejoin6engine9persisted18Persisted$LT$T$GT$4plan17h*
+      .text._ZN6rejoin6system4http4json10or_default17h*
       .text._ZN6rejoin6system4http4json16nests_too_deeply17h*
       .text._ZN6rejoin6system4http4json5parse17h*
       .text._ZN6rejoin6system4http4pool4Pool4send28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1095,34 +944,42 @@ SECTIONS {
       .text._ZN6rejoin6system4http6layers5trace28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6system4http6layers8deadline28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6system4http7message5Reply7excerpt17h*
-      .text._ZN6rejoin6system4http8location8Location5parse17h*
       .text._ZN6rejoin6system4lock17h*
+      .text._ZN6rejoin6system5files10state_file18StateFile$LT$T$GT$4find17h*
       .text._ZN6rejoin6system5files4read10read_bytes17h*
-      .text._ZN6rejoin6system5files4read9read_text17h*
       .text._ZN6rejoin6system5files5pause10PauseFiles5guard17h*
+      .text._ZN6rejoin6system5files6atomic10Attributes2or17h*
+      .text._ZN6rejoin6system5files6atomic10StagedFile7install17h*
       .text._ZN6rejoin6system5files6atomic12follow_links17h*
       .text._ZN6rejoin6system5files6atomic9folder_of17h*
-      .text._ZN6rejoin6system5files7managed9real_path17h*
+      .text._ZN6rejoin6system5files7managed11Destination15attributes_over17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile10is_current17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile4read17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile5stage17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile6ensure17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile7inspect17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile8stage_as17h*
+      .text._ZN6rejoin6system5files8removals8Removals7warning17h*
       .text._ZN6rejoin6system5files9state_dir14open_lock_file17h*
+      .text._ZN6rejoin6system5files9state_dir8StateDir6create17h*
       .text._ZN6rejoin6system5timer5Timer11sleep_until28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6system5timer5Timer13sleep_on_beat28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin9telemetry12status_store11StatusStore6record17h*
-      .text._ZN6rejoin9telemetry12status_store11StatusStore6status17h*
       .text._ZN6rejoin9telemetry12status_store5Entry11shown_state17h*
       .text._ZN6rejoin9telemetry12status_store5Entry13is_silent_for17h*
       .text._ZN6rejoin9telemetry12status_store5Entry9note_turn17h*
       .text._ZN6rejoin9telemetry14transition_log13TransitionLog6record17h*
-      .text._ZN6rejoin9telemetry6routes5reply17h*
-      .text._ZN6rejoin9telemetry6routes6Routes6answer28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin9telemetry6server16serve_connection28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin9telemetry6server5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin9telemetry7metrics6render17h*
-      .text._ZN6rustix2fs2at10readlinkat28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rustix2fs2at6openat28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rustix7backend2fs8syscalls6openat17h*
+      .text._ZN6rustix2fs3abs6rename28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rustls12common_state11CommonState10wants_read17h*
+      .text._ZN6rustls12common_state11CommonState17queue_tls_message17h*
+      .text._ZN6rustls12common_state11CommonState20send_single_fragment17h*
       .text._ZN6rustls12common_state11CommonState23take_received_plaintext17h*
+      .text._ZN6rustls12common_state11CommonState24check_pre_encrypt_action17h*
+      .text._ZN6rustls12common_state11CommonState24perhaps_write_key_update17h*
+      .text._ZN6rustls12common_state11CommonState24send_plain_non_buffering17h*
+      .text._ZN6rustls12record_layer11RecordLayer16encrypt_outgoing17h*
       .text._ZN6rustls4conn10connection57_$LT$impl$u20$rustls..conn..ConnectionCommon$LT$T$GT$$GT$11check_error17h*
+      .text._ZN6rustls4conn10connection57_$LT$impl$u20$rustls..conn..ConnectionCommon$LT$T$GT$$GT$14send_plaintext17h*
       .text._ZN6rustls4conn10connection6Reader16into_first_chunk17h*
       .text._ZN6rustls4conn28ConnectionCommon$LT$Data$GT$19process_new_packets17h*
       .text._ZN6rustls4conn28ConnectionCommon$LT$Data$GT$8read_tls17h*
@@ -1130,14 +987,20 @@ SECTIONS {
       .text._ZN6rustls4msgs5codec6Reader4take17h*
       .text._ZN6rustls4msgs5codec7put_u6417h*
       .text._ZN6rustls4msgs7message7inbound15BorrowedPayload8truncate17h*
+      .text._ZN6rustls4msgs7message8outbound14OutboundChunks11copy_to_vec17h*
+      .text._ZN6rustls4msgs7message8outbound14OutboundChunks8split_at17h*
+      .text._ZN6rustls4msgs7message8outbound15PrefixedPayload13with_capacity17h*
+      .text._ZN6rustls4msgs7message8outbound21OutboundOpaqueMessage6encode17h*
       .text._ZN6rustls4msgs8deframer7buffers17DeframerVecBuffer7discard17h*
       .text._ZN6rustls4msgs8deframer7buffers9Delocator16slice_from_range17h*
       .text._ZN6rustls4msgs8deframer9handshake17HandshakeDeframer17has_message_ready17h*
       .text._ZN6rustls5enums15ProtocolVersion8to_array17h*
+      .text._ZN6rustls5enums86_$LT$impl$u20$core..convert..From$LT$rustls..enums..ContentType$GT$$u20$for$u20$u8$GT$4from17h*
       .text._ZN6rustls5enums91_$LT$impl$u20$core..convert..From$LT$rustls..enums..ProtocolVersion$GT$$u20$for$u20$u16$GT$4from17h*
       .text._ZN6rustls6crypto6cipher14make_tls13_aad17h*
       .text._ZN6rustls6crypto6cipher5Nonce12new_from_seq17h*
       .text._ZN6rustls6crypto6cipher5Nonce3new17h*
+      .text._ZN6rustls6vecbuf14ChunkVecBuffer11apply_limit17h*
       .text._ZN6rustls6vecbuf14ChunkVecBuffer3len17h*
       .text._ZN6rustls6vecbuf14ChunkVecBuffer5chunk17h*
       .text._ZN6rustls6vecbuf14ChunkVecBuffer6append17h*
@@ -1148,68 +1011,54 @@ SECTIONS {
       .text._ZN70_$LT$hyper..proto..h1..role..FastWrite$u20$as$u20$core..fmt..Write$GT$9write_fmt17h*
       .text._ZN70_$LT$hyper..proto..h1..role..FastWrite$u20$as$u20$core..fmt..Write$GT$9write_str17h*
       .text._ZN70_$LT$rejoin..model..endpoint..Host$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+      .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$10ignore_str17h*
+      .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$4next17h*
       .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$9parse_str17h*
       .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
       .text._ZN71_$LT$http..header..name..HeaderName$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN71_$LT$http..header..name..StandardHeader$u20$as$u20$core..hash..Hash$GT$4hash17h*
-      .text._ZN71_$LT$rejoin..system..tls..TlsSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN71_$LT$tokio..sync..notify..Notified$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+      .text._ZN72_$LT$bytes..bytes_mut..BytesMut$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
       .text._ZN72_$LT$core..pin..Pin$LT$P$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
-      .text._ZN72_$LT$humantime..date..Rfc3339Timestamp$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN72_$LT$rejoin..model..endpoint..Endpoint$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN72_$LT$rejoin..model..endpoint..Endpoint$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-      .text._ZN72_$LT$rejoin..telemetry..routes..Routes$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN72_$LT$tokio..runtime..scheduler..Handle$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN73_$LT$prometheus..metrics..Opts$u20$as$u20$prometheus..desc..Describer$GT$8describe17h*
-      .text._ZN73_$LT$rejoin..model..selection..Selector$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN73_$LT$rejoin..system..tls..TlsSettings$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN74_$LT$T$u20$as$u20$tower..util..boxed_clone_sync..CloneService$LT$R$GT$$GT$9clone_box17h*
       .text._ZN74_$LT$bytes..bytes_mut..BytesMut$u20$as$u20$bytes..buf..buf_mut..BufMut$GT$11advance_mut17h*
       .text._ZN74_$LT$bytes..bytes_mut..BytesMut$u20$as$u20$bytes..buf..buf_mut..BufMut$GT$9chunk_mut17h*
       .text._ZN74_$LT$rejoin..model..endpoint..Endpoint$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
-      .text._ZN74_$LT$rejoin..telemetry..metrics..Metrics$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN74_$LT$rejoin..telemetry..metrics..Results$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN74_$LT$ring..aead..aes..hw..Key$u20$as$u20$ring..aead..aes..EncryptBlock$GT$20encrypt_iv_xor_block17h*
       .text._ZN74_$LT$ring..aead..aes..hw..Key$u20$as$u20$ring..aead..aes..EncryptCtr32$GT$20ctr32_encrypt_within17h*
       .text._ZN74_$LT$tokio..time..sleep..Sleep$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN74_$LT$tokio..util..wake_list..WakeList$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN75_$LT$core..num..nonzero..NonZero$LT$T$GT$$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-      .text._ZN75_$LT$http..header..map..Drain$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN76_$LT$rejoin..model..endpoint..Host$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
       .text._ZN77_$LT$alloc..raw_vec..RawVec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-      .text._ZN77_$LT$rejoin..engine..config..TargetSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN77_$LT$rejoin..model..server_set..ServerSet$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN77_$LT$rustls..enums..ProtocolVersion$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN77_$LT$tokio..runtime..task..Task$LT$S$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN77_$LT$tokio..task..coop..RestoreOnPending$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN78_$LT$http..header..map..IntoIter$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN78_$LT$rejoin..engine..saved_list..SavedList$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
-      .text._ZN78_$LT$rejoin..engine..tracker..TrackingPolicy$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN79_$LT$hashbrown..raw..RawTable$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-      .text._ZN79_$LT$hyper_util..rt..tokio..TokioIo$LT$T$GT$$u20$as$u20$hyper..rt..io..Read$GT$9poll_read17h*
-      .text._ZN79_$LT$rejoin..system..http..location..Location$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN79_$LT$rejoin..system..http..location..Location$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN79_$LT$tokio..sync..oneshot..Sender$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN7tracing4span4Span7current17h*
       .text._ZN80_$LT$http..header..map..HeaderMap$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
       .text._ZN80_$LT$httparse..iter..Bytes$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-      .text._ZN80_$LT$rejoin..agents..nomad..defaults..Defaults$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN80_$LT$rejoin..model..endpoint..Endpoint$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
       .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key17h*
+      .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed17h*
       .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$15next_value_seed17h*
       .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed16has_next_element17h*
       .text._ZN80_$LT$serde_json..de..SeqAccess$LT$R$GT$$u20$as$u20$serde_core..de..SeqAccess$GT$17next_element_seed17h*
       .text._ZN80_$LT$smallvec..SmallVec$LT$A$GT$$u20$as$u20$core..ops..index..Index$LT$I$GT$$GT$5index17h*
       .text._ZN80_$LT$tokio_rustls..common..SyncReadAdapter$LT$T$GT$$u20$as$u20$std..io..Read$GT$4read17h*
       .text._ZN81_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..index..Index$LT$I$GT$$GT$5index17h*
-      .text._ZN81_$LT$rejoin..system..http..location..Location$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN81_$LT$tokio..task..coop..Coop$LT$F$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN82_$LT$hyper..common..buf..BufList$LT$T$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$9remaining17h*
-      .text._ZN82_$LT$prometheus..process_collector..CLK_TCK$u20$as$u20$core..ops..deref..Deref$GT$5deref17h*
       .text._ZN82_$LT$tokio..sync..mpsc..chan..Rx$LT$T$C$S$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop28_$u7b$$u7b$closure$u7d$$u7d$18Guard$LT$T$C$S$GT$5drain17h*
       .text._ZN82_$LT$tokio_rustls..common..SyncWriteAdapter$LT$T$GT$$u20$as$u20$std..io..Write$GT$14write_vectored17h*
       .text._ZN83_$LT$hyper..proto..h1..io..Cursor$LT$T$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$5chunk17h*
-      .text._ZN83_$LT$rejoin..system..http..client..ClientSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN83_$LT$rejoin..agents..nomad..logic..memory..Memory$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN85_$LT$hyper..proto..h1..io..WriteBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$15chunks_vectored17h*
       .text._ZN85_$LT$hyper..proto..h1..io..WriteBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
       .text._ZN85_$LT$hyper..proto..h1..io..WriteBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$9remaining17h*
@@ -1218,7 +1067,9 @@ SECTIONS {
       .text._ZN85_$LT$ring..aead..gcm..clmulavxmovbe..Key$u20$as$u20$ring..aead..gcm..UpdateBlocks$GT$13update_blocks17h*
       .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN86_$LT$rejoin..agents..nomad..logic..memory..ClusterId$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN86_$LT$rejoin..model..catalog..Address$u20$as$u20$core..convert..From$LT$$RF$str$GT$$GT$4from17h*
       .text._ZN87_$LT$T$u20$as$u20$alloc..slice..$LT$impl$u20$$u5b$T$u5d$$GT$..to_vec_in..ConvertVec$GT$6to_vec17h*
+      .text._ZN87_$LT$core..future..poll_fn..PollFn$LT$F$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN87_$LT$hyper..proto..h1..dispatch..OptGuard$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN87_$LT$rejoin..model..status..TargetStatus$LT$R$C$W$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN87_$LT$std..sync..lazy_lock..LazyLock$LT$T$C$F$GT$$u20$as$u20$core..ops..deref..Deref$GT$5deref17h*
@@ -1234,33 +1085,31 @@ SECTIONS {
       .text._ZN89_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$10poll_flush17h*
       .text._ZN89_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$13poll_shutdown17h*
       .text._ZN89_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$19poll_write_vectored17h*
+      .text._ZN8fastrand10global_rng31_$LT$impl$u20$fastrand..Rng$GT$3new17h*
       .text._ZN8fastrand3Rng7gen_u6417h*
       .text._ZN8httparse13parse_version17h*
       .text._ZN8httparse16skip_empty_lines17h*
       .text._ZN8httparse25parse_headers_iter_uninit17h*
-      .text._ZN8httparse4simd4avx218match_uri_vectored17h*
       .text._ZN8httparse4simd4avx227match_header_value_vectored17h*
       .text._ZN8httparse4simd4swar27match_header_value_vectored17h*
       .text._ZN8httparse4simd4swar8offsetnz17h*
       .text._ZN8httparse4simd7runtime19get_runtime_feature17h*
+      .text._ZN8if_addrs12get_if_addrs17h*
+      .text._ZN8if_addrs8sockaddr9to_ipaddr17h*
       .text._ZN90_$LT$core..str..iter..Split$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN90_$LT$rejoin..agents..nomad..logic..client..ClientState$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN90_$LT$rejoin..agents..nomad..logic..client..HealthCheck$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
       .text._ZN91_$LT$http..header..map..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-      .text._ZN91_$LT$hyper..proto..h1..encode..EncodedBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
-      .text._ZN91_$LT$hyper..proto..h1..encode..EncodedBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$9remaining17h*
       .text._ZN91_$LT$rejoin..agents..nomad..agent_config..reader..Stamp$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN91_$LT$tokio..runtime..context..current..SetCurrentGuard$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN91_$LT$tracing..instrument..Instrumented$LT$T$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN92_$LT$bytes..bytes..Bytes$u20$as$u20$core..convert..From$LT$alloc..vec..Vec$LT$u8$GT$$GT$$GT$4from17h*
-      .text._ZN92_$LT$hashbrown..map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-      .text._ZN92_$LT$http..header..map..Drain$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN92_$LT$http..header..name..HeaderName$u20$as$u20$http..header..map..as_header_name..Sealed$GT$4find17h*
       .text._ZN93_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..collect..Extend$LT$T$GT$$GT$6extend17h*
       .text._ZN93_$LT$core..slice..iter..Chunks$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN93_$LT$hyper..proto..h1..io..Buffered$LT$T$C$B$GT$$u20$as$u20$hyper..proto..h1..io..MemRead$GT$8read_mem17h*
-      .text._ZN93_$LT$std..sync..poison..rwlock..RwLockReadGuard$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+      .text._ZN93_$LT$hyper..proto..h1..io..Buffered$LT$T$C$B$GT$$u20$as$u20$hyper..proto..h1..io..MemRead$GT$9read_byte17h*
       .text._ZN93_$LT$tower..util..oneshot..Oneshot$LT$S$C$Req$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN94_$LT$std..sync..poison..rwlock..RwLockWriteGuard$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN94_$LT$tokio..sync..mpsc..unbounded..Semaphore$u20$as$u20$tokio..sync..mpsc..chan..Semaphore$GT$10add_permit17h*
@@ -1274,9 +1123,9 @@ SECTIONS {
       .text._ZN96_$LT$tokio..runtime..task..join..JoinHandle$LT$T$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN96_$LT$tokio_rustls..client..TlsStream$LT$IO$GT$$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$10poll_flush17h*
       .text._ZN96_$LT$tokio_rustls..client..TlsStream$LT$IO$GT$$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$19poll_write_vectored17h*
-      .text._ZN97_$LT$core..str..pattern..MultiCharEqSearcher$LT$C$GT$$u20$as$u20$core..str..pattern..Searcher$GT$4next17h*
       .text._ZN97_$LT$rejoin..agents..nomad..logic..action..Action$u20$as$u20$rejoin..engine..traits..Describe$GT$4info17h*
       .text._ZN97_$LT$tokio_rustls..common..Stream$LT$IO$C$C$GT$$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$10poll_flush17h*
+      .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_map17h*
       .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_seq17h*
       .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_str17h*
       .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$16deserialize_bool17h*
@@ -1286,14 +1135,10 @@ SECTIONS {
       .text._ZN99_$LT$alloc..collections..btree..map..IntoIter$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN99_$LT$http..header..map..HeaderMap$LT$T$GT$$u20$as$u20$core..iter..traits..collect..IntoIterator$GT$9into_iter17h*
       .text._ZN99_$LT$rejoin..agents..nomad..agent_config..settings..AgentConfig$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+      .text._ZN99_$LT$rustls..conn..ConnectionCommon$LT$T$GT$$u20$as$u20$rustls..conn..connection..PlaintextSink$GT$14write_vectored17h*
       .text._ZN99_$LT$tower..util..map_future..MapFuture$LT$S$C$F$GT$$u20$as$u20$tower_service..Service$LT$R$GT$$GT$10poll_ready17h*
       .text._ZN99_$LT$tower..util..map_future..MapFuture$LT$S$C$F$GT$$u20$as$u20$tower_service..Service$LT$R$GT$$GT$4call17h*
-      .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6insert17h*
-      .text._ZN9hashbrown3raw13RawTableInner13drop_elements17h*
-      .text._ZN9hashbrown3raw13RawTableInner17new_uninitialized17h*
-      .text._ZN9hashbrown3raw13RawTableInner22fallible_with_capacity17h*
       .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash17h*
-      .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$7reserve17h*
     )
     *libring*:*(.text .text.*)
     *libcompiler_builtins*:*(.text .text.*)
@@ -1302,46 +1147,63 @@ SECTIONS {
     *(.text.main)
     *(.text.unlikely.*)
     *(
+      .text._RINvNtCs*_3std2io19default_read_to_endNtNtB4_2fs4FileEB4_*
+      .text._RINvNtCs*_3std2io19default_read_to_endRNtNtB4_2fs4FileEB4_*
       .text._RINvNtCs*_4core3ptr13drop_in_placeNtNtNtCs*_3std2io5error5ErrorEBM_*
       .text._RINvNtCs*_4core3ptr13drop_in_placeSINtNtCs*_5alloc5boxed3BoxDINtNtNtB4_3ops8function6FnOnceuEp6OutputuNtNtB4_6marker4SendEL_EECs*_3std*
+      .text._RINvNtCs*_4core5slice20copy_from_slice_implhECs*_11miniz_oxide*
       .text._RINvNtNtCs*_4core3fmt5float32float_to_decimal_common_shortestdEB6_*
+      .text._RINvNvNtCs*_3std2io19default_read_to_end16small_probe_readNtNtB6_2fs4FileEB6_*
       .text._RNCINvMNtNtCs*_4core3net6parserNtB5_6Parser11read_numbertE0B9_*
       .text._RNCNvNtNtNtCs*_3std3sys3env4unix6getenv0B9_*
       .text._RNvCs*_7___rustc19___rust_alloc_zeroed*
       .text._RNvMNtCs*_3std4timeNtB2_7Instant11checked_sub*
-      .text._RNvMNtCs*_4core3stre20eq_ignore_ascii_case*
+      .text._RNvMNtCs*_4core3f64d8classify*
       .text._RNvMNtCs*_4core3stre5lines*
+      .text._RNvMNtCs*_4core3stre8split_at*
       .text._RNvMNtCs*_4core4timeNtB2_8Duration14saturating_mul*
+      .text._RNvMNtCs*_4core5sliceSh9ends_withCs*_9addr2line*
       .text._RNvMNtCs*_5alloc5allocNtB2_6Global19shrink_impl_runtime*
+      .text._RNvMNtCs*_5alloc6stringNtB2_6String3pop*
       .text._RNvMNtCs*_5alloc6stringNtB2_6String4push*
       .text._RNvMNtNtCs*_3std6thread2idNtB2_8ThreadId3new*
       .text._RNvMNtNtCs*_3std6thread7builderNtB2_7Builder4name*
+      .text._RNvMNtNtCs*_4core4char7methodsc15is_alphanumeric*
       .text._RNvMNtNtCs*_4core4char7methodsc8to_digit*
-      .text._RNvMNtNtCs*_4core5slice5asciiSh27eq_ignore_ascii_case_simple*
       .text._RNvMNtNtNtCs*_3std4sync6poison7condvarNtB2_7Condvar10notify_all*
-      .text._RNvMs0_NtNtCs*_3std3ffi6os_strNtB5_8OsString17into_boxed_os_str*
+      .text._RNvMNtNtNtNtCs*_3std3sys4sync6rwlock5futexNtB2_6RwLock4read*
       .text._RNvMs0_NtNtCs*_4core3fmt3numo10__fmt_inner*
       .text._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread3new*
-      .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6is_dir*
+      .text._RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB5_4Once4call*
+      .text._RNvMs16_NtCs*_3std4pathNtB6_4Path13__strip_prefix*
+      .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6to_str*
       .text._RNvMs16_NtCs*_3std4pathNtB6_4Path7is_file*
-      .text._RNvMs2_NtCs*_3std2fsNtB5_4File8sync_all*
       .text._RNvMs2_NtCs*_3std2fsNtB5_4File8try_lock*
       .text._RNvMs2_NtNtCs*_4core3num6bignumNtB5_8Big32x408mul_pow2*
       .text._RNvMs3_NtCs*_5alloc3stre12to_lowercase*
+      .text._RNvMs3_NtCs*_5alloc3stre18to_ascii_lowercase*
       .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecINtNtB7_3vec3VechEE8grow_oneCs*_3std*
       .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVecINtNtCs*_9addr2line8function15InlinedFunctionINtNtNtCs*_5gimli4read12endian_slice11EndianSliceNtNtB1M_9endianity12LittleEndianEEE8grow_oneCs*_3std*
       .text._RNvMs3_NtCs*_5alloc7raw_vecINtB5_6RawVechE8grow_oneB7_*
-      .text._RNvMs3_NtNtCs*_4core3ffi5c_strNtB5_4CStr8from_ptr*
+      .text._RNvMs5_NtCs*_3std4timeNtB5_10SystemTime14duration_since*
       .text._RNvMs5_NtCs*_3std4timeNtB5_10SystemTime7elapsed*
       .text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error12raw_os_error*
+      .text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error13last_os_error*
       .text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error7get_ref*
+      .text._RNvMsB_NtCs*_4core3numm16from_ascii_radix*
+      .text._RNvMsD_NtCs*_4core3numy16from_ascii_radix*
       .text._RNvMs_NtNtCs*_3std6thread6threadNtB4_6Thread3new*
       .text._RNvMs_NtNtCs*_3std6thread9spawnhookNtB4_15ChildSpawnHooks3run*
+      .text._RNvMs_NtNtCs*_5alloc3ffi5c_strNtB4_7CString19__from_vec_unchecked*
       .text._RNvMs_NtNtNtCs*_3std2os2fd5ownedNtB4_7OwnedFd9try_clone*
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter19pad_formatted_parts*
       .text._RNvMsa_NtCs*_4core3fmtNtB5_9Formatter21write_formatted_parts*
       .text._RNvMsa_NtCs*_9hashbrown3rawNtB5_13RawTableInner17find_insert_index*
+      .text._RNvMsa_NtCs*_9hashbrown3rawNtB5_13RawTableInner31find_or_find_insert_index_inner*
       .text._RNvMsa_NtCs*_9hashbrown3rawNtB5_13RawTableInner5erase*
+      .text._RNvMsa_NtNtNtCs*_4core3fmt3num3impm4__fmt*
+      .text._RNvMsu_NtNtCs*_4core3str7patternNtB5_11StrSearcher3new*
+      .text._RNvNtCs*_3std2fs24buffer_capacity_required*
       .text._RNvNtCs*_3std3env4__var*
       .text._RNvNtCs*_3std3env7__var_os*
       .text._RNvNtCs*_3std3env7args_os*
@@ -1350,12 +1212,14 @@ SECTIONS {
       .text._RNvNtCs*_5alloc5alloc5alloc*
       .text._RNvNtNtCs*_10std_detect6detect5cache21detect_and_initialize*
       .text._RNvNtNtCs*_10std_detect6detect5cache4test*
-      .text._RNvNtNtCs*_3std3sys2fs11remove_file*
       .text._RNvNtNtCs*_3std6thread7current12init_current*
       .text._RNvNtNtCs*_3std6thread7current7current*
       .text._RNvNtNtCs*_3std6thread9spawnhook15run_spawn_hooks*
       .text._RNvNtNtCs*_4core3num7flt2dec17digits_to_dec_str*
-      .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys*
+      .text._RNvNtNtCs*_4core3str5count14do_count_chars*
+      .text._RNvNtNtNtCs*_3std3sys2fs4unix12canonicalize*
+      .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute*
+      .text._RNvNtNtNtCs*_4core9core_arch3x864avx220__mm256_movemask_epi8*
       .text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv*
       .text._RNvNtNtNtNtCs*_10std_detect6detect4arch3x8621___is_feature_detected4avx2*
       .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register*
@@ -1365,38 +1229,65 @@ SECTIONS {
       .text._RNvNtNtNtNtCs*_4core3num7flt2dec8strategy6dragon9mul_pow10*
       .text._RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow11thread_info16set_current_info*
       .text._RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow3imp12make_handler*
+      .text._RNvNvNtCs*_3std2fs14read_to_string5inner*
       .text._RNvNvNtNtNtNtCs*_3std3sys4args4unix3imp15ARGV_INIT_ARRAY12init_wrapper*
       .text._RNvXNtNtCs*_4core3fmt3numoNtB4_7Display3fmt*
+      .text._RNvXNtNtCs*_4core3str4iterNtB2_5CharsNtNtNtNtB6_4iter6traits8iterator8Iterator4next*
+      .text._RNvXNtNtCs*_4core3str6traitseNtNtB6_3cmp3Ord3cmp*
       .text._RNvXs0_NtCs*_4core4timeNtB5_8DurationNtNtNtB7_3ops5arith9AddAssign10add_assign*
       .text._RNvXs0_NtNtCs*_3std2io5stdioNtB5_9StderrRawNtB7_5Write9write_all*
+      .text._RNvXs1Y_NtCs*_3std4pathNtB6_9ComponentNtNtCs*_4core3cmp9PartialEq2eq*
+      .text._RNvXs1_NtNtNtCs*_3std2os2fd3netNtNtNtBb_3net3tcp9TcpStreamNtNtB7_3raw9FromRawFd11from_raw_fd*
+      .text._RNvXs1b_NtCs*_3std4pathNtB6_7DisplayNtNtCs*_4core3fmt7Display3fmt*
       .text._RNvXs1g_NtCs*_4core3fmtReNtB6_5Debug3fmtCs*_14rustc_demangle*
+      .text._RNvXs1i_NtCs*_4core3fmtRNtNtNtB8_3net7ip_addr8Ipv4AddrNtB6_7Display3fmtB8_*
       .text._RNvXs1i_NtCs*_4core3fmtReNtB6_7Display3fmtCs*_14rustc_demangle*
       .text._RNvXs1t_NtCs*_5alloc6stringNtB6_6StringINtNtCs*_4core3cmp9PartialEqReE2eq*
       .text._RNvXs1t_NtCs*_5alloc6stringNtB6_6StringINtNtCs*_4core3cmp9PartialEqReE2ne*
+      .text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher9write_str*
       .text._RNvXs2_NtNtCs*_4core3num7dec2fltdNtNtNtB9_3str6traits7FromStr8from_str*
       .text._RNvXs3_NtCs*_3std4timeNtB5_7InstantNtNtNtCs*_4core3ops5arith3Sub3sub*
+      .text._RNvXs3_NtCs*_4core4bstrNtB5_7ByteStrNtNtB7_3fmt7Display3fmt*
+      .text._RNvXs3_NtNtCs*_3std4hash6randomNtB5_11RandomStateNtNtCs*_4core7default7Default7default*
+      .text._RNvXs3_NtNtCs*_4core3str4iterNtB5_11CharIndicesNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._RNvXs4_NtCs*_4core3strNtB5_8LinesMapINtNtNtB7_3ops8function5FnMutTReEE8call_mut*
+      .text._RNvXs4_NtNtCs*_4core3net11socket_addrNtB5_10SocketAddrNtNtB9_3fmt7Display3fmt*
+      .text._RNvXs5_NtNtCs*_4core3str6traitsINtNtNtB9_3ops5range5RangejEINtNtNtB9_5slice5index10SliceIndexeE3get*
+      .text._RNvXs6_NtNtCs*_4core3net11socket_addrNtB5_12SocketAddrV4NtNtB9_3fmt7Display3fmt*
       .text._RNvXs6_NtNtNtNtCs*_3std2os4unix3net6streamNtB5_10UnixStreamNtNtNtBb_2fd3raw9FromRawFd11from_raw_fd*
-      .text._RNvXs7_NtCs*_3std2fsRNtB5_4FileNtNtB7_2io4Read8read_buf*
       .text._RNvXs7_NtCs*_4core3fmtNtB5_9ArgumentsNtB5_5Debug3fmt*
       .text._RNvXs7_NtNtCs*_3std2io5errorNtB5_5ErrorNtNtCs*_4core3fmt7Display3fmt*
       .text._RNvXs7_NtNtCs*_4core3fmt5floatdNtB7_7Display3fmt*
+      .text._RNvXs8_NtCs*_4core3fmtNtB5_9ArgumentsNtB5_7Display3fmt*
       .text._RNvXs9_NtNtNtCs*_4core3fmt3num3implNtB9_7Display3fmt*
       .text._RNvXsI_NtNtCs*_4core3net7ip_addrNtB5_6IpAddrNtNtB9_3cmp10PartialOrd11partial_cmp*
+      .text._RNvXsL_NtNtCs*_4core5slice3cmpcNtB5_13SliceContains14slice_contains*
       .text._RNvXsP_NtCs*_5alloc6stringNtB5_6StringINtNtCs*_4core7convert4FromINtNtB7_6borrow3CoweEE4from*
       .text._RNvXsX_NtNtCs*_4core3fmt3numyNtB7_5Debug3fmt*
+      .text._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write10write_char*
+      .text._RNvXs_NtCs*_5alloc5allocNtB4_6GlobalNtNtCs*_4core5alloc9Allocator10deallocate*
       .text._RNvXs_NtNtCs*_4core3str6traitseNtNtB8_3cmp9PartialEq2eq*
+      .text._RNvXs_NtNtCs*_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match*
       .text._RNvXsa_NtCs*_3std2fsNtB5_4FileNtNtB7_2io4Read4read*
+      .text._RNvXsa_NtCs*_3std2fsNtB5_4FileNtNtB7_2io4Read8read_buf*
       .text._RNvXsa_NtNtCs*_4core3net6parserNtNtB7_11socket_addr10SocketAddrNtNtNtB9_3str6traits7FromStr8from_str*
       .text._RNvXsd_NtNtCs*_3std3ffi6os_strNtB5_8OsStringINtNtCs*_4core3cmp9PartialEqReE2eq*
       .text._RNvXsd_NtNtNtCs*_4core3fmt3num3impyNtB9_7Display3fmt*
       .text._RNvXse_NtNtCs*_4core3fmt3numhNtB7_8LowerHex3fmt*
       .text._RNvXse_NtNtCs*_4core3net11socket_addrNtB5_10SocketAddrNtNtB9_3cmp9PartialEq2eq*
       .text._RNvXsf_NtCs*_5alloc5boxedINtB5_3BoxeENtNtCs*_4core5clone5Clone5clone*
+      .text._RNvXsh_NtCs*_4core3fmteNtB5_5Debug3fmt*
+      .text._RNvXsi_NtCs*_3std4pathNtB5_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
+      .text._RNvXso_NtCs*_4core3numlNtNtNtB7_3str6traits7FromStr8from_str*
       .text._RNvXso_NtNtCs*_3std2io5stdioNtB5_6StderrNtB7_5Write9write_all*
+      .text._RNvXsq_NtCs*_4core3numxNtNtNtB7_3str6traits7FromStr8from_str*
+      .text._RNvXsr_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Debug3fmt*
       .text._RNvXss_NtNtCs*_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15strip_suffix_of*
+      .text._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match*
+      .text._RNvXsw_NtCs*_4core3numhNtNtNtB7_3str6traits7FromStr8from_str*
       .text._RNvXsw_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_15ReverseSearcher15next_match_back*
+      .text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
       .text._ZN100_$LT$core..iter..adapters..take..Take$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN100_$LT$rustls_pki_types..pem..SliceIter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN101_$LT$rustls..crypto..ring..tls13..RingHkdfExpander$u20$as$u20$rustls..crypto..tls13..HkdfExpander$GT$12expand_block17h*
@@ -1405,13 +1296,11 @@ SECTIONS {
       .text._ZN101_$LT$webpki..ring_algs..RingAlgorithm$u20$as$u20$rustls_pki_types..SignatureVerificationAlgorithm$GT$16signature_alg_id17h*
       .text._ZN101_$LT$webpki..ring_algs..RingAlgorithm$u20$as$u20$rustls_pki_types..SignatureVerificationAlgorithm$GT$16verify_signature17h*
       .text._ZN101_$LT$webpki..ring_algs..RingAlgorithm$u20$as$u20$rustls_pki_types..SignatureVerificationAlgorithm$GT$17public_key_alg_id17h*
-      .text._ZN102_$LT$core..iter..adapters..map..Map$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
       .text._ZN103_$LT$rejoin..system..http..error..Error$u20$as$u20$core..convert..From$LT$std..io..error..Error$GT$$GT$4from17h*
       .text._ZN103_$LT$tracing_subscriber..fmt..time..SystemTime$u20$as$u20$tracing_subscriber..fmt..time..FormatTime$GT$11format_time17h*
       .text._ZN104_$LT$core..iter..adapters..cloned..Cloned$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN104_$LT$core..iter..adapters..cloned..Cloned$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
       .text._ZN104_$LT$core..iter..sources..from_fn..FromFn$LT$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-      .text._ZN104_$LT$rejoin..agents..consul_agent..logic..action..Action$u20$as$u20$rejoin..engine..traits..Describe$GT$4info17h*
       .text._ZN104_$LT$rejoin..agents..consul_agent..logic..address..JoinAddress$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
       .text._ZN104_$LT$rustls..crypto..ring..tls12..GcmAlgorithm$u20$as$u20$rustls..crypto..cipher..Tls12AeadAlgorithm$GT$4fips17h*
       .text._ZN104_$LT$toml_parser..parser..event..RecursionGuard$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
@@ -1423,6 +1312,7 @@ SECTIONS {
       .text._ZN105_$LT$rustls..crypto..ring..tls13..Aes128GcmAead$u20$as$u20$rustls..crypto..cipher..Tls13AeadAlgorithm$GT$9decrypter17h*
       .text._ZN105_$LT$rustls..crypto..ring..tls13..Aes128GcmAead$u20$as$u20$rustls..crypto..cipher..Tls13AeadAlgorithm$GT$9encrypter17h*
       .text._ZN106_$LT$clap_builder..util..flat_map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+      .text._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN106_$LT$core..iter..adapters..chain..Chain$LT$A$C$B$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
       .text._ZN108_$LT$rustls..crypto..signer..SingleCertAndKey$u20$as$u20$rustls..client..client_conn..ResolvesClientCert$GT$7resolve17h*
@@ -1437,40 +1327,30 @@ SECTIONS {
       .text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$15std_table_close17h*
       .text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$6scalar17h*
       .text._ZN108_$LT$toml_parser..parser..event..ValidateWhitespace$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
-      .text._ZN109_$LT$rustls..msgs..message..outbound..PrefixedPayload$u20$as$u20$core..convert..AsMut$LT$$u5b$u8$u5d$$GT$$GT$6as_mut17h*
       .text._ZN10prometheus4desc19is_valid_label_name17h*
+      .text._ZN10prometheus5gauge21GenericGauge$LT$P$GT$9with_opts17h*
       .text._ZN10prometheus5proto6Metric10from_label17h*
+      .text._ZN10prometheus5value16make_label_pairs17h*
+      .text._ZN10prometheus7counter23GenericCounter$LT$P$GT$9with_opts17h*
       .text._ZN10prometheus7encoder4text12write_sample17h*
       .text._ZN10prometheus7encoder4text13escape_string17h*
       .text._ZN10prometheus7metrics4Opts11const_label17h*
+      .text._ZN10prometheus7metrics4Opts3new17h*
       .text._ZN10prometheus8registry8Registry8register17h*
       .text._ZN10prometheus9histogram18check_bucket_label17h*
       .text._ZN10prometheus9histogram5Shard3new17h*
-      .text._ZN10serde_core2de5impls79_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..string..String$GT$11deserialize17h*
-      .text._ZN10serde_core2de5impls87_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..option..Option$LT$T$GT$$GT$11deserialize17h*
-      .text._ZN10serde_core2de9MapAccess10next_entry17h*
       .text._ZN10serde_core3ser10Serializer11collect_seq17h*
-      .text._ZN10serde_core3ser5impls62_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$$RF$T$GT$9serialize17h*
       .text._ZN10serde_json2de10from_slice17h*
-      .text._ZN10serde_json2de12ParserNumber5visit17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$10peek_error17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$12ignore_value17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$12parse_number17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$13parse_integer17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$14ignore_integer17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$17next_char_or_null17h*
+      .text._ZN10serde_json2de21Deserializer$LT$R$GT$15ignore_exponent17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$17peek_invalid_type17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$18deserialize_number17h*
       .text._ZN10serde_json2de21Deserializer$LT$R$GT$4peek17h*
-      .text._ZN10serde_json2de21Deserializer$LT$R$GT$5error17h*
       .text._ZN10serde_json2de8from_str17h*
-      .text._ZN10serde_json4read11next_or_eof17h*
       .text._ZN10serde_json4read9SliceRead17position_of_index17h*
       .text._ZN10serde_json5error5Error12fix_position17h*
       .text._ZN10serde_json5error5Error6syntax17h*
       .text._ZN10serde_json5value3ser81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$serde_json..value..Value$GT$9serialize17h*
       .text._ZN111_$LT$alloc..collections..btree..map..IterMut$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-      .text._ZN111_$LT$rustls..crypto..ring..tls13..Tls13MessageEncrypter$u20$as$u20$rustls..crypto..cipher..MessageEncrypter$GT$7encrypt17h*
       .text._ZN111_$LT$tracing_subscriber..fmt..writer..Boxed$LT$M$GT$$u20$as$u20$tracing_subscriber..fmt..writer..MakeWriter$GT$15make_writer_for17h*
       .text._ZN113_$LT$rustls..msgs..message..PlainMessage$u20$as$u20$core..convert..From$LT$rustls..msgs..message..Message$GT$$GT$4from17h*
       .text._ZN113_$LT$rustls_pki_types..server_name..ServerName$u20$as$u20$core..convert..TryFrom$LT$alloc..string..String$GT$$GT$8try_from17h*
@@ -1483,8 +1363,9 @@ SECTIONS {
       .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$5event17h*
       .text._ZN114_$LT$rustls..msgs..deframer..handshake..DissectHandshakeIter$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN115_$LT$core..iter..adapters..filter_map..FilterMap$LT$I$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$9size_hint17h*
-      .text._ZN116_$LT$alloc..collections..btree..map..IntoIter$LT$K$C$V$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+      .text._ZN115_$LT$core..ops..range..RangeInclusive$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$5index17h*
       .text._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN116_$LT$core..iter..adapters..flatten..FlattenCompat$LT$I$C$U$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold7flatten28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN118_$LT$$u5b$core..mem..maybe_uninit..MaybeUninit$LT$T$GT$$u5d$$u20$as$u20$core..array..iter..iter_inner..PartialDrop$GT$12partial_drop17h*
       .text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10simple_key17h*
       .text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$10whitespace17h*
@@ -1495,7 +1376,10 @@ SECTIONS {
       .text._ZN118_$LT$alloc..vec..Vec$LT$toml_parser..parser..event..Event$GT$$u20$as$u20$toml_parser..parser..event..EventReceiver$GT$7newline17h*
       .text._ZN118_$LT$rustls..client..client_conn..PostQuantumAndClassical$u20$as$u20$rustls..client..client_conn..KeyShareSelector$GT$17select_key_shares17h*
       .text._ZN119_$LT$$LT$serde_json..value..Value$u20$as$u20$core..fmt..Display$GT$..fmt..WriterFormatter$u20$as$u20$std..io..Write$GT$5flush17h*
+      .text._ZN11procfs_core18from_iter_optional17h*
+      .text._ZN11procfs_core7CpuTime8from_str17h*
       .text._ZN11procfs_core7process5limit5Limit9from_pair17h*
+      .text._ZN11procfs_core9from_iter17h*
       .text._ZN11toml_parser5lexer14lex_ascii_char17h*
       .text._ZN11toml_parser5lexer14lex_whitespace17h*
       .text._ZN11toml_parser6parser8document12opt_dot_keys17h*
@@ -1607,9 +1491,10 @@ SECTIONS {
       .text._ZN12tracing_core8callsite25rebuild_callsite_interest28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN12tracing_core8callsite9Callsites16rebuild_interest28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN132_$LT$rustls..msgs..handshake..ServerNamePayload$u20$as$u20$core..convert..From$LT$$RF$rustls_pki_types..server_name..DnsName$GT$$GT$4from17h*
+      .text._ZN134_$LT$hyper..proto..h1..dispatch..Server$LT$S$C$hyper..body..incoming..Incoming$GT$$u20$as$u20$hyper..proto..h1..dispatch..Dispatch$GT$8recv_msg17h*
       .text._ZN135_$LT$clap_builder..builder..value_parser..EnumValueParser$LT$E$GT$$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17h*
-      .text._ZN136_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$$LP$K$C$V$RP$$GT$$GT$9from_iter17h*
       .text._ZN137_$LT$futures_util..stream..futures_unordered..task..Task$LT$Fut$GT$$u20$as$u20$futures_util..stream..futures_unordered..task..ArcWake$GT$11wake_by_ref17h*
+      .text._ZN140_$LT$hyper..proto..h1..role..Server..encode_headers_with_lower_case..LowercaseWriter$u20$as$u20$hyper..proto..h1..role..HeaderNameWriter$GT$28write_header_name_with_colon17h*
       .text._ZN142_$LT$rustls..client..hs..ExpectServerHello$u20$as$u20$rustls..common_state..State$LT$rustls..client..client_conn..ClientConnectionData$GT$$GT$6handle17h*
       .text._ZN142_$LT$rustls..client..tls13..ExpectFinished$u20$as$u20$rustls..common_state..State$LT$rustls..client..client_conn..ClientConnectionData$GT$$GT$10into_owned17h*
       .text._ZN142_$LT$rustls..client..tls13..ExpectFinished$u20$as$u20$rustls..common_state..State$LT$rustls..client..client_conn..ClientConnectionData$GT$$GT$6handle17h*
@@ -1656,38 +1541,48 @@ SECTIONS {
       .text._ZN36_$LT$T$u20$as$u20$core..any..Any$GT$7type_id17h*
       .text._ZN3mio3sys4unix3net10new_socket17h*
       .text._ZN3mio3sys4unix3tcp12new_for_addr17h*
+      .text._ZN3mio3sys4unix8selector8Selector8register17h*
       .text._ZN3mio5event6events6Events13with_capacity17h*
       .text._ZN3std11collections4hash3map22Entry$LT$K$C$V$C$A$GT$14or_insert_with17h*
+      .text._ZN3std11collections4hash3map28HashMap$LT$K$C$V$C$S$C$A$GT$3get17h*
       .text._ZN3std11collections4hash3map28HashMap$LT$K$C$V$C$S$C$A$GT$5entry17h*
       .text._ZN3std2io19default_read_to_end16small_probe_read17h*
       .text._ZN3std2io5Write9write_all17h*
       .text._ZN3std2io5impls58_$LT$impl$u20$std..io..Write$u20$for$u20$$RF$mut$u20$W$GT$9write_all17h*
       .text._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow17h*
       .text._ZN3std3sys12thread_local6native5eager16Storage$LT$T$GT$10initialize17h*
+      .text._ZN3std4path4Path4join17h*
+      .text._ZN3std4path8absolute17h*
       .text._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN3std4sync4once4Once9call_once28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN3std6thread5local17LocalKey$LT$T$GT$4with17h*
       .text._ZN42_$LT$$RF$T$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
       .text._ZN43_$LT$u8$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
       .text._ZN45_$LT$$RF$T$u20$as$u20$core..fmt..LowerHex$GT$3fmt17h*
       .text._ZN45_$LT$bool$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
       .text._ZN46_$LT$T$u20$as$u20$ring..rand..SecureRandom$GT$4fill17h*
+      .text._ZN46_$LT$T$u20$as$u20$serde_core..de..Expected$GT$3fmt17h*
       .text._ZN49_$LT$T$u20$as$u20$rejoin..agents..kind..DynEq$GT$6equals17h*
+      .text._ZN4core10intrinsics25typed_swap_nonoverlapping17h*
       .text._ZN4core3cmp10PartialOrd2lt17h*
       .text._ZN4core3cmp5impls70_$LT$impl$u20$core..cmp..PartialOrd$LT$$RF$B$GT$$u20$for$u20$$RF$A$GT$2lt17h*
+      .text._ZN4core3cmp5impls77_$LT$impl$u20$core..cmp..PartialEq$LT$$RF$B$GT$$u20$for$u20$$RF$mut$u20$A$GT$2eq17h*
       .text._ZN4core3ops8function5impls79_$LT$impl$u20$core..ops..function..FnMut$LT$A$GT$$u20$for$u20$$RF$mut$u20$F$GT$8call_mut17h*
+      .text._ZN4core3ptr100drop_in_place$LT$alloc..sync..Arc$LT$dyn$u20$rustls..client..client_conn..ClientSessionStore$GT$$GT$17h*
+      .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$hyper..proto..h2..Peeked$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
       .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..io..self_reply..ClientConfig$GT$$GT$17h*
       .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..ServerEncryptedClientHello$GT$$GT$17h*
       .text._ZN4core3ptr100drop_in_place$LT$core..result..Result$LT$serde_json..value..Value$C$serde_json..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr101drop_in_place$LT$alloc..boxed..Box$LT$dyn$u20$hyper_util..client..legacy..connect..ExtraInner$GT$$GT$17h*
       .text._ZN4core3ptr101drop_in_place$LT$alloc..vec..Vec$LT$alloc..sync..Arc$LT$rejoin..model..server_set..Server$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rejoin..consul..health..Check$GT$$GT$$GT$17h*
       .text._ZN4core3ptr102drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rustls..enums..CertificateType$GT$$GT$$GT$17h*
       .text._ZN4core3ptr102drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rustls..enums..SignatureScheme$GT$$GT$$GT$17h*
       .text._ZN4core3ptr102drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..node_record..NodeRecord$GT$$GT$17h*
       .text._ZN4core3ptr102drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..probe_round..ProbeRound$GT$$GT$17h*
-      .text._ZN4core3ptr102drop_in_place$LT$rejoin..engine..persisted..Persisted$LT$rejoin..engine..saved_list..SavedList$GT$$GT$17h*
       .text._ZN4core3ptr103drop_in_place$LT$$u5b$core..option..Option$LT$clap_builder..builder..styled_str..StyledStr$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr103drop_in_place$LT$core..option..Option$LT$clap_builder..parser..matches..matched_arg..MatchedArg$GT$$GT$17h*
       .text._ZN4core3ptr103drop_in_place$LT$rejoin..agents..consul_agent..io..api..Api..read_self..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr104drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$rejoin..model..catalog..Details$GT$$GT$$GT$17h*
       .text._ZN4core3ptr104drop_in_place$LT$core..option..Option$LT$rejoin..agents..consul_agent..logic..monitor..AgentInfo$GT$$GT$17h*
       .text._ZN4core3ptr104drop_in_place$LT$http..request..Request$LT$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
       .text._ZN4core3ptr105drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rejoin..model..endpoint..Endpoint$GT$$GT$$GT$17h*
@@ -1696,31 +1591,35 @@ SECTIONS {
       .text._ZN4core3ptr105drop_in_place$LT$core..result..Result$LT$webpki..subject_name..GeneralName$C$webpki..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr105drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$thread_local..thread_id..ThreadIdManager$GT$$GT$17h*
       .text._ZN4core3ptr106drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rustls..msgs..enums..ExtensionType$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$$RF$std..path..Path$GT$$GT$$GT$17h*
       .text._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr109drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rustls..msgs..handshake..ProtocolName$GT$$GT$$GT$17h*
       .text._ZN4core3ptr109drop_in_place$LT$rejoin..system..files..state_file..Contents$LT$rejoin..engine..saved_list..SavedList$GT$$GT$17h*
       .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rustls..msgs..handshake..KeyShareEntry$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$std..path..PathBuf$GT$$GT$$GT$17h*
       .text._ZN4core3ptr110drop_in_place$LT$rejoin..agents..nomad..io..executor..NomadExecutor..read_log..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr110drop_in_place$LT$rejoin..system..files..state_file..StateFile$LT$rejoin..engine..saved_list..SavedList$GT$$GT$17h*
       .text._ZN4core3ptr111drop_in_place$LT$$u5b$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$..Key$u5d$$GT$17h*
       .text._ZN4core3ptr111drop_in_place$LT$core..result..Result$LT$rustls_pki_types..PrivateKeyDer$C$rustls_pki_types..pem..Error$GT$$GT$17h*
       .text._ZN4core3ptr112drop_in_place$LT$alloc..vec..Vec$LT$serde_spanned..spanned..Spanned$LT$alloc..borrow..Cow$LT$str$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr112drop_in_place$LT$core..result..Result$LT$rustls_pki_types..CertificateDer$C$rustls_pki_types..pem..Error$GT$$GT$17h*
       .text._ZN4core3ptr113drop_in_place$LT$core..ops..control_flow..ControlFlow$LT$rejoin..agents..nomad..agent_config..tree..Block$GT$$GT$17h*
+      .text._ZN4core3ptr113drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr113drop_in_place$LT$core..result..Result$LT$rejoin..system..http..location..Location$C$alloc..string..String$GT$$GT$17h*
       .text._ZN4core3ptr113drop_in_place$LT$core..result..Result$LT$rustls..crypto..ring..sign..RsaSigningKey$C$rustls..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr113drop_in_place$LT$rejoin..agents..nomad..io..executor..NomadExecutor..ask_servers..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr114drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr115drop_in_place$LT$core..result..Result$LT$alloc..vec..Vec$LT$if_addrs..Interface$GT$$C$std..io..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr115drop_in_place$LT$tokio..net..lookup_host..lookup_host$LT$alloc..string..String$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr116drop_in_place$LT$rejoin..engine..driver..Driver$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$17h*
-      .text._ZN4core3ptr116drop_in_place$LT$rejoin..system..files..state_file..Contents$LT$rejoin..agents..nomad..logic..memory..Memory$GT$$GT$17h*
       .text._ZN4core3ptr116drop_in_place$LT$tokio..time..timeout..Timeout$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr117drop_in_place$LT$core..option..Option$LT$serde_spanned..spanned..Spanned$LT$alloc..borrow..Cow$LT$str$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr117drop_in_place$LT$core..result..Result$LT$rejoin..system..files..state_file..Header$C$serde_json..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr118drop_in_place$LT$alloc..sync..Arc$LT$rejoin..consul..watch..SharedQuery$LT$rejoin..model..catalog..Catalog$GT$$GT$$GT$17h*
       .text._ZN4core3ptr119drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$rejoin..agents..nomad..logic..memory..ClusterId$GT$$GT$$GT$17h*
       .text._ZN4core3ptr119drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$$LP$$RP$$C$rejoin..model..problem..Problem$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr120drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..watch..Shared$LT$rejoin..telemetry..status_store..Contents$GT$$GT$$GT$17h*
       .text._ZN4core3ptr120drop_in_place$LT$rejoin..agents..nomad..io..rpc..handshake..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr121drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$rejoin..model..secret..Secret$GT$$GT$$GT$17h*
       .text._ZN4core3ptr121drop_in_place$LT$rejoin..consul..watch..interpret$LT$rejoin..consul..health..Service$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr122drop_in_place$LT$core..option..Option$LT$serde_spanned..spanned..Spanned$LT$toml..de..parser..devalue..DeValue$GT$$GT$$GT$17h*
       .text._ZN4core3ptr122drop_in_place$LT$tokio..net..tcp..stream..TcpStream..connect$LT$alloc..string..String$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1731,11 +1630,10 @@ SECTIONS {
       .text._ZN4core3ptr124drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$bool$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr124drop_in_place$LT$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor..read_self..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr125drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$rejoin..system..tcp..answers..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr125drop_in_place$LT$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr126drop_in_place$LT$tracing..instrument..Instrumented$LT$rejoin..agents..target..Target..run..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr127drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$clap_builder..util..any_value..AnyValue$GT$$GT$$GT$17h*
       .text._ZN4core3ptr127drop_in_place$LT$core..option..Option$LT$rustls..msgs..persist..Retrieved$LT$rustls..client..hs..ClientSessionValue$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr127drop_in_place$LT$rejoin..consul..link..$LT$impl$u20$rejoin..consul..Consul$GT$..until_stranded..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr128drop_in_place$LT$$LP$rejoin..agents..nomad..logic..servers..Candidate$C$rejoin..agents..nomad..logic..probe..ProbeResult$RP$$GT$17h*
       .text._ZN4core3ptr128drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$clap_builder..parser..matches..arg_matches..SubCommand$GT$$GT$$GT$17h*
       .text._ZN4core3ptr129drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio_rustls..client..Connect$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$GT$17h*
       .text._ZN4core3ptr130drop_in_place$LT$alloc..sync..Arc$LT$std..sync..poison..mutex..Mutex$LT$core..option..Option$LT$std..time..Instant$GT$$GT$$GT$$GT$17h*
@@ -1743,22 +1641,28 @@ SECTIONS {
       .text._ZN4core3ptr130drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr131drop_in_place$LT$core..option..Option$LT$std..sync..poison..mutex..MutexGuard$LT$tokio..sync..batch_semaphore..Waitlist$GT$$GT$$GT$17h*
       .text._ZN4core3ptr132drop_in_place$LT$alloc..sync..Arc$LT$std..sync..poison..mutex..Mutex$LT$rejoin..telemetry..transition_log..TransitionLog$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr132drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$rejoin..system..http..location..Location$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr133drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$rustls_pki_types..server_name..ServerName$GT$$GT$$GT$17h*
       .text._ZN4core3ptr133drop_in_place$LT$rustls..builder..ConfigBuilder$LT$rustls..client..client_conn..ClientConfig$C$rustls..builder..WantsVerifier$GT$$GT$17h*
       .text._ZN4core3ptr134drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..files..state_file..StateFile$LT$rejoin..engine..saved_list..SavedList$GT$$GT$$GT$17h*
       .text._ZN4core3ptr134drop_in_place$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$17h*
+      .text._ZN4core3ptr134drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr135drop_in_place$LT$$LT$rejoin..consul..health..Service$u20$as$u20$rejoin..consul..watch..Query$GT$..read..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr135drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$rejoin..system..http..connection..open..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr136drop_in_place$LT$tokio..net..tcp..listener..TcpListener..bind$LT$core..net..socket_addr..SocketAddr$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr1383drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..filter_map..FilterMap$LT$core..slice..iter..Iter$LT$$LP$$RF$$u5b$alloc..string..String$u5d$$C$$RF$rejoin..agents..nomad..agent_config..tree..Value$RP$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..named..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..block..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..filter_map..FilterMap$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..filter_map..FilterMap$LT$core..slice..iter..Iter$LT$$LP$$RF$$u5b$alloc..string..String$u5d$$C$$RF$rejoin..agents..nomad..agent_config..tree..Value$RP$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..named..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..values..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..values..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..each..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..vec..Vec$LT$$LP$$RF$$u5b$alloc..string..String$u5d$$C$$RF$rejoin..agents..nomad..agent_config..tree..Value$RP$$GT$$C$rejoin..agents..nomad..agent_config..tree..Block..block..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr138drop_in_place$LT$core..option..Option$LT$std..collections..hash..map..HashMap$LT$alloc..string..String$C$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr138drop_in_place$LT$core..result..Result$LT$tokio..sync..semaphore..OwnedSemaphorePermit$C$tokio..sync..batch_semaphore..AcquireError$GT$$GT$17h*
+      .text._ZN4core3ptr138drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..daemon..follower..Follower..next_change..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr139drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$alloc..string..String$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr139drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$$LP$std..path..PathBuf$C$std..path..PathBuf$RP$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr140drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..files..state_file..StateFile$LT$rejoin..engine..budget_file..LastDisruption$GT$$GT$$GT$17h*
       .text._ZN4core3ptr140drop_in_place$LT$tokio..task..join_set..JoinSet$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..nomad..logic..action..Event$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr142drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr144drop_in_place$LT$$LP$rejoin..daemon..start..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..daemon..StopSignals..next..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
       .text._ZN4core3ptr144drop_in_place$LT$core..option..Option$LT$rejoin..config..inherited..FromFile$LT$alloc..vec..Vec$LT$rejoin..model..secret..Secret$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr144drop_in_place$LT$futures_util..stream..futures_unordered..FuturesUnordered$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr145drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..watch..Shared$LT$rejoin..consul..Observation$LT$rejoin..model..catalog..Catalog$GT$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr145drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..convert..Infallible$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr146drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$GT$17h*
       .text._ZN4core3ptr147drop_in_place$LT$futures_util..future..option..OptionFuture$LT$rejoin..agents..nomad..io..api..Api..token_flaw..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr147drop_in_place$LT$tokio_rustls..common..handshake..MidHandshake$LT$tokio_rustls..client..TlsStream$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$GT$17h*
@@ -1767,10 +1671,10 @@ SECTIONS {
       .text._ZN4core3ptr149drop_in_place$LT$clap_builder..util..flat_map..FlatMap$LT$clap_builder..util..id..Id$C$clap_builder..parser..matches..matched_arg..MatchedArg$GT$$GT$17h*
       .text._ZN4core3ptr150drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$rejoin..daemon..config..Config$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr153drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..daemon..supervisor..Supervisor..forget_removed_targets..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+      .text._ZN4core3ptr154drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$alloc..string..String$C$alloc..collections..btree..set_val..SetValZST$RP$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr157drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$rejoin..engine..saved_list..Leftovers$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr157drop_in_place$LT$tokio..time..timeout..Timeout$LT$rejoin..agents..nomad..io..rpc..handshake..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr159drop_in_place$LT$alloc..sync..Arc$LT$rejoin..system..files..rotating..Rotating$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr159drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$rejoin..consul..health..ServiceAddress$GT$$GT$$GT$17h*
       .text._ZN4core3ptr159drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..net..tcp..stream..TcpStream..connect$LT$alloc..string..String$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr161drop_in_place$LT$$LP$rejoin..consul..health..Service$C$alloc..sync..Weak$LT$rejoin..consul..watch..SharedQuery$LT$rejoin..model..catalog..Catalog$GT$$GT$$RP$$GT$17h*
       .text._ZN4core3ptr162drop_in_place$LT$alloc..sync..Arc$LT$futures_util..stream..futures_unordered..task..Task$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
@@ -1779,17 +1683,18 @@ SECTIONS {
       .text._ZN4core3ptr168drop_in_place$LT$alloc..boxed..Box$LT$dyn$u20$core..iter..traits..iterator..Iterator$u2b$Item$u20$$u3d$$u20$clap_builder..builder..possible_value..PossibleValue$GT$$GT$17h*
       .text._ZN4core3ptr168drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$alloc..vec..Vec$LT$clap_builder..util..any_value..AnyValue$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr168drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$..Key$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr168drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$rejoin..agents..nomad..logic..outlook..HostFacts$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr171drop_in_place$LT$core..future..ready..Ready$LT$core..result..Result$LT$core..option..IntoIter$LT$core..net..socket_addr..SocketAddr$GT$$C$std..io..error..Error$GT$$GT$$GT$17h*
       .text._ZN4core3ptr172drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..net..tcp..stream..TcpStream..connect$LT$core..net..socket_addr..SocketAddr$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr174drop_in_place$LT$core..option..Option$LT$core..iter..adapters..filter_map..FilterMap$LT$std..fs..ReadDir$C$rejoin..system..tls..roots..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr178drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$clap_builder..builder..styled_str..StyledStr$GT$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr179drop_in_place$LT$core..option..Option$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr180drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$rejoin..model..endpoint..Endpoint$C$rejoin..agents..nomad..logic..memory..Exclusion$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr181drop_in_place$LT$rejoin..telemetry..routes..encode$LT$serde_json..error..Error$C$serde_json..ser..to_string$LT$rejoin..model..status..Status$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr184drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$$LP$core..option..Option$LT$alloc..string..String$GT$$C$bool$RP$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr186drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$$LP$$RF$$u5b$alloc..string..String$u5d$$C$$RF$rejoin..agents..nomad..agent_config..tree..Value$RP$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr187drop_in_place$LT$alloc..sync..Arc$LT$futures_util..stream..futures_unordered..ready_to_run_queue..ReadyToRunQueue$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr190drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$$LP$$RP$$C$rejoin..model..problem..Problem$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr193drop_in_place$LT$rejoin..consul..watch..Watches$LT$rejoin..consul..health..Service$C$rejoin..model..catalog..Catalog$GT$..subscribe..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr196drop_in_place$LT$hashbrown..scopeguard..ScopeGuard$LT$hashbrown..raw..RawTableInner$C$hashbrown..raw..RawTableInner..prepare_resize$LT$alloc..alloc..Global$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr197drop_in_place$LT$rejoin..system..files..off_thread$LT$bool$C$rejoin..agents..nomad..io..rpc..handshake..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr201drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$rejoin..model..secret..Secret$C$alloc..string..String$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr203drop_in_place$LT$rejoin..engine..runner..Runner..run$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1799,8 +1704,10 @@ SECTIONS {
       .text._ZN4core3ptr210drop_in_place$LT$core..option..Option$LT$$LP$alloc..vec..Vec$LT$rejoin..agents..nomad..agent_config..reader..Entry$GT$$C$alloc..sync..Arc$LT$rejoin..agents..nomad..agent_config..reader..Snapshot$GT$$RP$$GT$$GT$17h*
       .text._ZN4core3ptr213drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..agents..nomad..io..rpc..handshake..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr215drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..agents..nomad..io..client_log..tail..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr217drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$rejoin..daemon..config..Config$C$rejoin..config..section..ConfigError$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr218drop_in_place$LT$rejoin..telemetry..routes..encode$LT$prometheus..errors..Error$C$rejoin..telemetry..routes..Routes..answer..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr218drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..daemon..config..Config..load_with_text..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr218drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr218drop_in_place$LT$tokio..task..coop..Coop$LT$tokio..sync..watch..Sender$LT$rejoin..consul..Observation$LT$rejoin..model..catalog..Catalog$GT$$GT$..closed..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr220drop_in_place$LT$$LT$futures_util..stream..futures_unordered..FuturesUnordered$LT$Fut$GT$$u20$as$u20$futures_core..stream..Stream$GT$..poll_next..Bomb$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr231drop_in_place$LT$rejoin..system..tcp..within_timeout$LT$tokio..net..tcp..stream..TcpStream$C$tokio..net..tcp..stream..TcpStream..connect$LT$alloc..string..String$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1810,22 +1717,24 @@ SECTIONS {
       .text._ZN4core3ptr235drop_in_place$LT$rejoin..engine..runner..Runner..leftovers$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr237drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$C$alloc..string..String$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr238drop_in_place$LT$alloc..boxed..convert..$LT$impl$u20$core..convert..From$LT$alloc..string..String$GT$$u20$for$u20$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$..from..StringError$GT$17h*
+      .text._ZN4core3ptr238drop_in_place$LT$rejoin..engine..runner..Runner..leftovers$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr249drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$$LP$rejoin..daemon..config..Config$C$alloc..string..String$RP$$C$rejoin..config..section..ConfigError$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr252drop_in_place$LT$rejoin..system..files..rotating..Rotating$LT$rejoin..model..secret..Secret$GT$..current$LT$rejoin..system..http..token..TokenSource..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr255drop_in_place$LT$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr255drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$$LP$rejoin..daemon..config..Config$C$alloc..sync..Arc$LT$str$GT$$RP$$C$rejoin..config..section..ConfigError$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr259drop_in_place$LT$rejoin..system..files..off_thread$LT$$LP$core..option..Option$LT$alloc..string..String$GT$$C$bool$RP$$C$rejoin..agents..nomad..io..client_log..tail..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr260drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..result..Result$LT$core..option..Option$LT$rejoin..system..files..state_dir..Lock$GT$$C$rejoin..system..files..state_dir..LockError$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr262drop_in_place$LT$hyper..client..conn..http1..handshake$LT$hyper_util..rt..tokio..TokioIo$LT$alloc..boxed..Box$LT$dyn$u20$rejoin..system..http..connection..Stream$GT$$GT$$C$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr263drop_in_place$LT$rejoin..daemon..config..read_in_time$LT$$LP$rejoin..daemon..config..Config$C$alloc..string..String$RP$$C$rejoin..daemon..config..Config..load_with_text..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr264drop_in_place$LT$rejoin..engine..runner..Runner..leftovers$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr266drop_in_place$LT$$LP$tokio..sync..watch..Sender$LT$rejoin..consul..Observation$LT$rejoin..model..catalog..Catalog$GT$$GT$..closed..$u7b$$u7b$closure$u7d$$u7d$$C$rejoin..consul..watch..follow$LT$rejoin..consul..health..Service$GT$..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
       .text._ZN4core3ptr271drop_in_place$LT$hyper..client..conn..http1..Builder..handshake$LT$hyper_util..rt..tokio..TokioIo$LT$alloc..boxed..Box$LT$dyn$u20$rejoin..system..http..connection..Stream$GT$$GT$$C$http_body_util..full..Full$LT$bytes..bytes..Bytes$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr280drop_in_place$LT$rejoin..system..files..rotating..Rotating$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$..current$LT$rejoin..system..tls..TlsSettings..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr281drop_in_place$LT$$LT$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr288drop_in_place$LT$$LP$rejoin..consul..watch..follow$LT$rejoin..consul..kv..Key$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..sync..notify..Notified$C$rejoin..consul..link..$LT$impl$u20$rejoin..consul..Consul$GT$..until_stranded..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
       .text._ZN4core3ptr290drop_in_place$LT$core..task..poll..Poll$LT$core..result..Result$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$rejoin..engine..inspection..Inspection$u2b$core..marker..Send$GT$$GT$$C$tokio..runtime..task..error..JoinError$GT$$GT$$GT$17h*
       .text._ZN4core3ptr293drop_in_place$LT$tokio..runtime..task..core..Stage$LT$futures_util..future..future..Map$LT$tracing..instrument..Instrumented$LT$rejoin..agents..target..Target..run..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..daemon..supervisor..Supervisor..start_missing..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr295drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$rejoin..daemon..config..Config$C$rejoin..config..section..ConfigError$GT$$C$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr298drop_in_place$LT$std..sync..poison..mutex..Mutex$LT$alloc..vec..Vec$LT$alloc..sync..Weak$LT$alloc..sync..Arc$LT$dyn$u20$core..ops..function..Fn$LT$$LP$rejoin..consul..cursor..QueryOutcome$C$$RP$$GT$$u2b$Output$u20$$u3d$$u20$$LP$$RP$$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr298drop_in_place$LT$tokio..runtime..io..registration..Registration..async_io$LT$$LP$mio..net..tcp..stream..TcpStream$C$core..net..socket_addr..SocketAddr$RP$$C$tokio..net..tcp..listener..TcpListener..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr301drop_in_place$LT$core..iter..adapters..filter_map..FilterMap$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$GT$$GT$$GT$$C$rejoin..system..files..state_dir..StateDir..names_ending_in..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr318drop_in_place$LT$tokio..time..timeout..Timeout$LT$rejoin..system..files..rotating..Rotating$LT$rejoin..model..secret..Secret$GT$..current$LT$rejoin..system..http..token..TokenSource..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr325drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..engine..runner..Runner..run$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
@@ -1834,42 +1743,54 @@ SECTIONS {
       .text._ZN4core3ptr346drop_in_place$LT$tokio..time..timeout..Timeout$LT$rejoin..system..files..rotating..Rotating$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$..current$LT$rejoin..system..tls..TlsSettings..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr348drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..engine..saved_list..Leftovers$C$rejoin..engine..runner..Runner..leftovers$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr351drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..engine..runner..Runner..run$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr353drop_in_place$LT$tokio..time..timeout..Timeout$LT$hyper..server..conn..http1..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..tcp..stream..TcpStream$GT$$C$hyper..service..util..ServiceFn$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr357drop_in_place$LT$rejoin..system..files..off_thread$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$rejoin..engine..inspection..Inspection$u2b$core..marker..Send$GT$$GT$$C$rejoin..agents..target..Target..run..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr357drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..engine..runner..Runner..leftovers$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr374drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..engine..saved_list..Leftovers$C$rejoin..engine..runner..Runner..leftovers$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr374drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$$LT$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
-      .text._ZN4core3ptr376drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..agents..nomad..logic..outlook..HostFacts$C$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr385drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..daemon..config..read_in_time$LT$$LP$rejoin..daemon..config..Config$C$alloc..string..String$RP$$C$rejoin..daemon..config..Config..load_with_text..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr386drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..nomad..logic..action..Event$GT$$C$rejoin..engine..runner..Runner..run$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr398drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$$LP$$RP$$C$rejoin..model..problem..Problem$GT$$C$$LT$rejoin..agents..nomad..io..executor..NomadExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr401drop_in_place$LT$rejoin..system..files..off_thread$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..template..logic..action..Event$GT$$C$rejoin..engine..runner..Runner..run$LT$rejoin..agents..template..logic..reconciler..TemplateReconciler$C$rejoin..agents..template..io..executor..TemplateExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr403drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..system..files..rotating..Rotating$LT$rejoin..model..secret..Secret$GT$..current$LT$rejoin..system..http..token..TokenSource..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr40drop_in_place$LT$hyper..error..Error$GT$17h*
+      .text._ZN4core3ptr40drop_in_place$LT$procfs..FileWrapper$GT$17h*
       .text._ZN4core3ptr41drop_in_place$LT$http..request..Parts$GT$17h*
       .text._ZN4core3ptr41drop_in_place$LT$std..process..Output$GT$17h*
       .text._ZN4core3ptr41drop_in_place$LT$webpki..error..Error$GT$17h*
       .text._ZN4core3ptr424drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$$LP$$RP$$C$rejoin..model..problem..Problem$GT$$C$$LT$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$u20$as$u20$rejoin..engine..traits..Executor$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$GT$$GT$..execute..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr427drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..system..files..off_thread$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..nomad..logic..action..Event$GT$$C$rejoin..engine..runner..Runner..run$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$C$rejoin..agents..nomad..io..executor..NomadExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+      .text._ZN4core3ptr42drop_in_place$LT$alloc..string..String$GT$17h*
       .text._ZN4core3ptr431drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$rejoin..system..files..rotating..Rotating$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$..current$LT$rejoin..system..tls..TlsSettings..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
       .text._ZN4core3ptr43drop_in_place$LT$prometheus..desc..Desc$GT$17h*
+      .text._ZN4core3ptr45drop_in_place$LT$procfs..process..Process$GT$17h*
       .text._ZN4core3ptr45drop_in_place$LT$serde_json..error..Error$GT$17h*
       .text._ZN4core3ptr45drop_in_place$LT$serde_json..value..Value$GT$17h*
       .text._ZN4core3ptr460drop_in_place$LT$tokio..runtime..task..core..Stage$LT$rejoin..system..files..off_thread$LT$rejoin..engine..driver..Wakeup$LT$rejoin..agents..consul_agent..logic..action..Event$GT$$C$rejoin..engine..runner..Runner..run$LT$rejoin..agents..consul_agent..logic..reconciler..ConsulAgentReconciler$C$rejoin..agents..consul_agent..io..executor..ConsulAgentExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr464drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$rejoin..model..secret..Secret$C$alloc..string..String$GT$$C$rejoin..system..files..rotating..Rotating$LT$rejoin..model..secret..Secret$GT$..current$LT$rejoin..system..http..token..TokenSource..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr46drop_in_place$LT$prometheus..metrics..Opts$GT$17h*
       .text._ZN4core3ptr47drop_in_place$LT$signal_hook_registry..Slot$GT$17h*
+      .text._ZN4core3ptr48drop_in_place$LT$alloc..sync..Arc$LT$str$GT$$GT$17h*
       .text._ZN4core3ptr48drop_in_place$LT$rejoin..consul..fleet..Node$GT$17h*
+      .text._ZN4core3ptr49drop_in_place$LT$rejoin..system..timer..Timer$GT$17h*
       .text._ZN4core3ptr49drop_in_place$LT$rustls..crypto..SharedSecret$GT$17h*
       .text._ZN4core3ptr49drop_in_place$LT$rustls_pki_types..pem..Error$GT$17h*
-      .text._ZN4core3ptr50drop_in_place$LT$rejoin..consul..health..Check$GT$17h*
+      .text._ZN4core3ptr50drop_in_place$LT$alloc..borrow..Cow$LT$str$GT$$GT$17h*
+      .text._ZN4core3ptr50drop_in_place$LT$rejoin..daemon..config..Flags$GT$17h*
       .text._ZN4core3ptr50drop_in_place$LT$rejoin..model..secret..Secret$GT$17h*
+      .text._ZN4core3ptr50drop_in_place$LT$rejoin..model..status..Status$GT$17h*
+      .text._ZN4core3ptr51drop_in_place$LT$hyper..proto..h1..encode..Kind$GT$17h*
+      .text._ZN4core3ptr51drop_in_place$LT$rejoin..agents..target..Target$GT$17h*
+      .text._ZN4core3ptr51drop_in_place$LT$rejoin..consul..ConsulSettings$GT$17h*
+      .text._ZN4core3ptr51drop_in_place$LT$rejoin..daemon..config..Config$GT$17h*
       .text._ZN4core3ptr51drop_in_place$LT$rejoin..engine..runner..Runner$GT$17h*
       .text._ZN4core3ptr51drop_in_place$LT$rustls..hash_hs..HandshakeHash$GT$17h*
       .text._ZN4core3ptr51drop_in_place$LT$rustls..vecbuf..ChunkVecBuffer$GT$17h*
       .text._ZN4core3ptr528drop_in_place$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$C$alloc..string..String$GT$$C$rejoin..system..files..rotating..Rotating$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$..current$LT$rejoin..system..tls..TlsSettings..current..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr52drop_in_place$LT$$u5b$alloc..string..String$u5d$$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$prometheus..proto..MetricFamily$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$rejoin..consul..health..Service$GT$17h*
-      .text._ZN4core3ptr52drop_in_place$LT$rejoin..model..catalog..Address$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$rejoin..model..catalog..Catalog$GT$17h*
+      .text._ZN4core3ptr52drop_in_place$LT$rejoin..model..catalog..Details$GT$17h*
       .text._ZN4core3ptr52drop_in_place$LT$rejoin..model..problem..Problem$GT$17h*
       .text._ZN4core3ptr531drop_in_place$LT$tokio..time..timeout..Timeout$LT$rejoin..system..files..off_thread$LT$core..result..Result$LT$$LP$rejoin..daemon..config..Config$C$alloc..string..String$RP$$C$rejoin..config..section..ConfigError$GT$$C$rejoin..daemon..config..read_in_time$LT$$LP$rejoin..daemon..config..Config$C$alloc..string..String$RP$$C$rejoin..daemon..config..Config..load_with_text..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
       .text._ZN4core3ptr539drop_in_place$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..flatten..FlatMap$LT$core..option..IntoIter$LT$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$..Keyring$GT$$C$alloc..vec..Vec$LT$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$..Key$GT$$C$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -1878,8 +1799,12 @@ SECTIONS {
       .text._ZN4core3ptr53drop_in_place$LT$signal_hook_registry..SignalData$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$rejoin..consul..health..Instances$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$rejoin..model..server_set..Server$GT$17h*
+      .text._ZN4core3ptr54drop_in_place$LT$rejoin..telemetry..routes..Routes$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$rustls..msgs..handshake..Encoding$GT$17h*
       .text._ZN4core3ptr54drop_in_place$LT$webpki..verify_cert..VerifiedPath$GT$17h*
+      .text._ZN4core3ptr55drop_in_place$LT$rejoin..daemon..follower..Follower$GT$17h*
+      .text._ZN4core3ptr55drop_in_place$LT$rejoin..model..selection..Selector$GT$17h*
+      .text._ZN4core3ptr55drop_in_place$LT$toml..de..parser..devalue..DeValue$GT$17h*
       .text._ZN4core3ptr55drop_in_place$LT$tracing_core..dispatcher..Dispatch$GT$17h*
       .text._ZN4core3ptr56drop_in_place$LT$$u5b$alloc..vec..Vec$LT$u8$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr56drop_in_place$LT$$u5b$prometheus..proto..Metric$u5d$$GT$17h*
@@ -1891,61 +1816,64 @@ SECTIONS {
       .text._ZN4core3ptr56drop_in_place$LT$rejoin..telemetry..metrics..Results$GT$17h*
       .text._ZN4core3ptr56drop_in_place$LT$tokio..net..addr..sealed..OneOrMore$GT$17h*
       .text._ZN4core3ptr57drop_in_place$LT$$u5b$std..ffi..os_str..OsString$u5d$$GT$17h*
+      .text._ZN4core3ptr57drop_in_place$LT$rejoin..config..inherited..Inherited$GT$17h*
       .text._ZN4core3ptr57drop_in_place$LT$rustls..client..tls13..ExpectTraffic$GT$17h*
       .text._ZN4core3ptr57drop_in_place$LT$tokio..net..addr..sealed..MaybeReady$GT$17h*
+      .text._ZN4core3ptr58drop_in_place$LT$rejoin..model..selection..AddressFrom$GT$17h*
       .text._ZN4core3ptr58drop_in_place$LT$rustls..msgs..message..MessagePayload$GT$17h*
       .text._ZN4core3ptr58drop_in_place$LT$tokio..sync..batch_semaphore..Acquire$GT$17h*
       .text._ZN4core3ptr59drop_in_place$LT$clap_builder..builder..ext..Extensions$GT$17h*
+      .text._ZN4core3ptr59drop_in_place$LT$rejoin..engine..config..TargetSettings$GT$17h*
       .text._ZN4core3ptr59drop_in_place$LT$rejoin..engine..inspection..FileChange$GT$17h*
       .text._ZN4core3ptr59drop_in_place$LT$rejoin..engine..inspection..Inspection$GT$17h*
-      .text._ZN4core3ptr59drop_in_place$LT$rejoin..engine..tracker..ServerTracker$GT$17h*
       .text._ZN4core3ptr59drop_in_place$LT$rustls..webpki..anchors..RootCertStore$GT$17h*
       .text._ZN4core3ptr60drop_in_place$LT$clap_builder..builder..command..Command$GT$17h*
       .text._ZN4core3ptr60drop_in_place$LT$rejoin..engine..last_good..LastGoodList$GT$17h*
-      .text._ZN4core3ptr60drop_in_place$LT$rejoin..system..files..atomic..NameLock$GT$17h*
+      .text._ZN4core3ptr60drop_in_place$LT$rejoin..engine..tracker..TrackingPolicy$GT$17h*
       .text._ZN4core3ptr60drop_in_place$LT$rustls..crypto..ring..sign..EcdsaSigner$GT$17h*
       .text._ZN4core3ptr61drop_in_place$LT$rustls..client..handy..cache..ServerData$GT$17h*
       .text._ZN4core3ptr61drop_in_place$LT$rustls..crypto..signer..SingleCertAndKey$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$$u5b$prometheus..proto..MetricFamily$u5d$$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$$u5b$rustls..client..tls13..KeyShare$u5d$$GT$17h*
+      .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$clap_builder..parser..parser..ParseResult$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$rejoin..agents..nomad..config..AgentFacts$GT$17h*
+      .text._ZN4core3ptr62drop_in_place$LT$rejoin..agents..nomad..defaults..Defaults$GT$17h*
+      .text._ZN4core3ptr62drop_in_place$LT$rejoin..engine..tracked_list..TrackedList$GT$17h*
+      .text._ZN4core3ptr62drop_in_place$LT$rejoin..system..files..removals..Removals$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$rustls..msgs..handshake..ClientExtensions$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$rustls..msgs..handshake..HandshakePayload$GT$17h*
       .text._ZN4core3ptr62drop_in_place$LT$rustls..msgs..handshake..ServerExtensions$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$$u5b$rejoin..model..catalog..Instance$u5d$$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$$u5b$rustls_pki_types..CertificateDer$u5d$$GT$17h*
-      .text._ZN4core3ptr63drop_in_place$LT$alloc..vec..Vec$LT$if_addrs..Interface$GT$$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$rustls..client..common..ClientHelloDetails$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$rustls..msgs..handshake..ServerNamePayload$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$rustls..msgs..persist..ClientSessionCommon$GT$17h*
       .text._ZN4core3ptr63drop_in_place$LT$tokio..sync..watch..Sender$LT$$LP$$RP$$GT$$GT$17h*
       .text._ZN4core3ptr64drop_in_place$LT$rejoin..agents..nomad..logic..rescue..Phase$GT$17h*
+      .text._ZN4core3ptr64drop_in_place$LT$rejoin..system..files..managed..ManagedFile$GT$17h*
       .text._ZN4core3ptr64drop_in_place$LT$rustls..msgs..handshake..ClientHelloPayload$GT$17h*
       .text._ZN4core3ptr65drop_in_place$LT$rejoin..agents..nomad..config..NomadSettings$GT$17h*
-      .text._ZN4core3ptr65drop_in_place$LT$rejoin..agents..nomad..logic..memory..Memory$GT$17h*
       .text._ZN4core3ptr65drop_in_place$LT$rejoin..engine..subscriptions..Subscriptions$GT$17h*
+      .text._ZN4core3ptr65drop_in_place$LT$rejoin..telemetry..status_store..StatusStore$GT$17h*
       .text._ZN4core3ptr65drop_in_place$LT$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$$GT$17h*
       .text._ZN4core3ptr66drop_in_place$LT$$u5b$rejoin..engine..tracker..Datacenter$u5d$$GT$17h*
+      .text._ZN4core3ptr66drop_in_place$LT$$u5b$rejoin..model..status..TargetStatus$u5d$$GT$17h*
       .text._ZN4core3ptr66drop_in_place$LT$clap_builder..parser..arg_matcher..ArgMatcher$GT$17h*
       .text._ZN4core3ptr67drop_in_place$LT$alloc..sync..Arc$LT$rejoin..consul..Consul$GT$$GT$17h*
-      .text._ZN4core3ptr67drop_in_place$LT$core..option..Option$LT$webpki..cert..Cert$GT$$GT$17h*
       .text._ZN4core3ptr67drop_in_place$LT$rustls..msgs..handshake..ClientExtensionsInput$GT$17h*
       .text._ZN4core3ptr67drop_in_place$LT$rustls..msgs..persist..Tls13ClientSessionValue$GT$17h*
       .text._ZN4core3ptr67drop_in_place$LT$tracing_core..callsite..dispatchers..Rebuilder$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$alloc..vec..Vec$LT$serde_json..value..Value$GT$$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$core..result..IntoIter$LT$std..fs..DirEntry$GT$$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$prometheus..process_collector..ProcessCollector$GT$17h*
-      .text._ZN4core3ptr68drop_in_place$LT$rejoin..agents..nomad..logic..memory..ClusterId$GT$17h*
       .text._ZN4core3ptr68drop_in_place$LT$rustls..tls13..key_schedule..KeyScheduleTraffic$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$$u5b$rejoin..engine..inspection..Diagnostic$u5d$$GT$17h*
-      .text._ZN4core3ptr69drop_in_place$LT$$u5b$rejoin..engine..inspection..FileChange$u5d$$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$u8$GT$$GT$$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$prometheus..proto..Metric$GT$$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$clap_builder..builder..value_parser..ValueParser$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$rejoin..agents..nomad..agent_config..tree..Value$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$rejoin..agents..nomad..logic..client..ClientInfo$GT$17h*
-      .text._ZN4core3ptr69drop_in_place$LT$rejoin..agents..nomad..logic..outlook..HostFacts$GT$17h*
       .text._ZN4core3ptr69drop_in_place$LT$rustls..msgs..handshake..CertificatePayloadTls13$GT$17h*
       .text._ZN4core3ptr70drop_in_place$LT$alloc..vec..Vec$LT$std..ffi..os_str..OsString$GT$$GT$17h*
       .text._ZN4core3ptr70drop_in_place$LT$core..option..Option$LT$rustls..quic..Secrets$GT$$GT$17h*
@@ -1957,14 +1885,13 @@ SECTIONS {
       .text._ZN4core3ptr72drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$usize$GT$$GT$$GT$17h*
       .text._ZN4core3ptr72drop_in_place$LT$alloc..vec..Vec$LT$prometheus..proto..LabelPair$GT$$GT$17h*
       .text._ZN4core3ptr72drop_in_place$LT$rejoin..agents..nomad..agent_config..reader..Reader$GT$17h*
-      .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$rejoin..consul..health..Check$GT$$GT$17h*
       .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$rejoin..model..secret..Secret$GT$$GT$17h*
       .text._ZN4core3ptr73drop_in_place$LT$clap_builder..builder..possible_value..PossibleValue$GT$17h*
       .text._ZN4core3ptr73drop_in_place$LT$core..option..Option$LT$serde_json..value..Value$GT$$GT$17h*
       .text._ZN4core3ptr73drop_in_place$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$GT$17h*
+      .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..target..Target$GT$$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$rejoin..agents..nomad..logic..log_excerpt..LogExcerpt$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$rejoin..agents..nomad..logic..node_record..NodeLookup$GT$17h*
-      .text._ZN4core3ptr74drop_in_place$LT$rejoin..agents..nomad..logic..other_files..OtherFiles$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$rustls..msgs..handshake..CertificateRequestExtensions$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$rustls..msgs..handshake..NewSessionTicketPayloadTls13$GT$17h*
       .text._ZN4core3ptr74drop_in_place$LT$rustls..webpki..server_verifier..WebPkiServerVerifier$GT$17h*
@@ -1972,16 +1899,16 @@ SECTIONS {
       .text._ZN4core3ptr75drop_in_place$LT$alloc..sync..Arc$LT$rustls..msgs..base..PayloadU16$GT$$GT$17h*
       .text._ZN4core3ptr75drop_in_place$LT$clap_builder..parser..matches..arg_matches..ArgMatches$GT$17h*
       .text._ZN4core3ptr75drop_in_place$LT$clap_builder..parser..matches..matched_arg..MatchedArg$GT$17h*
-      .text._ZN4core3ptr75drop_in_place$LT$core..option..Option$LT$bytes..bytes_mut..BytesMut$GT$$GT$17h*
       .text._ZN4core3ptr75drop_in_place$LT$rustls..client..handy..cache..ClientSessionMemoryCache$GT$17h*
+      .text._ZN4core3ptr76drop_in_place$LT$alloc..sync..Arc$LT$rejoin..model..catalog..Details$GT$$GT$17h*
       .text._ZN4core3ptr76drop_in_place$LT$alloc..vec..Vec$LT$rustls_pki_types..CertificateDer$GT$$GT$17h*
       .text._ZN4core3ptr76drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$str$GT$$GT$$GT$17h*
+      .text._ZN4core3ptr76drop_in_place$LT$core..option..Option$LT$std..os..fd..owned..OwnedFd$GT$$GT$17h*
       .text._ZN4core3ptr76drop_in_place$LT$core..result..Result$LT$u64$C$std..io..error..Error$GT$$GT$17h*
       .text._ZN4core3ptr76drop_in_place$LT$rejoin..agents..nomad..agent_config..settings..TlsFiles$GT$17h*
       .text._ZN4core3ptr77drop_in_place$LT$$u5b$rustls..msgs..persist..Tls13ClientSessionValue$u5d$$GT$17h*
       .text._ZN4core3ptr77drop_in_place$LT$core..option..Option$LT$rustls..client..ech..EchMode$GT$$GT$17h*
       .text._ZN4core3ptr78drop_in_place$LT$$u5b$rejoin..agents..nomad..agent_config..tree..Item$u5d$$GT$17h*
-      .text._ZN4core3ptr78drop_in_place$LT$$u5b$rejoin..agents..nomad..logic..memory..ClusterId$u5d$$GT$17h*
       .text._ZN4core3ptr78drop_in_place$LT$alloc..sync..Arc$LT$rejoin..model..server_set..Server$GT$$GT$17h*
       .text._ZN4core3ptr78drop_in_place$LT$rejoin..agents..nomad..logic..reconciler..NomadReconciler$GT$17h*
       .text._ZN4core3ptr78drop_in_place$LT$rejoin..system..tcp..answers..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1989,44 +1916,49 @@ SECTIONS {
       .text._ZN4core3ptr78drop_in_place$LT$rejoin..system..tcp..is_dead..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr78drop_in_place$LT$rustls..client..client_conn..connection..ClientConnection$GT$17h*
       .text._ZN4core3ptr79drop_in_place$LT$alloc..vec..Vec$LT$rejoin..telemetry..metrics..Metrics$GT$$GT$17h*
+      .text._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$http..header..name..HeaderName$GT$$GT$17h*
       .text._ZN4core3ptr79drop_in_place$LT$rejoin..agents..nomad..agent_config..settings..AgentConfig$GT$17h*
       .text._ZN4core3ptr79drop_in_place$LT$rejoin..system..tcp..exchange..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr80drop_in_place$LT$$u5b$rejoin..agents..template..io..renderer..RenderJob$u5d$$GT$17h*
       .text._ZN4core3ptr80drop_in_place$LT$alloc..vec..Vec$LT$rustls..msgs..handshake..ResponderId$GT$$GT$17h*
+      .text._ZN4core3ptr81drop_in_place$LT$$u5b$$LP$$RF$str$C$rejoin..config..section..Section$RP$$u5d$$GT$17h*
       .text._ZN4core3ptr81drop_in_place$LT$alloc..sync..Arc$LT$rustls..crypto..signer..CertifiedKey$GT$$GT$17h*
       .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$rejoin..system..command..Command$GT$$GT$17h*
+      .text._ZN4core3ptr81drop_in_place$LT$std..io..buffered..bufreader..BufReader$LT$std..fs..File$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$$u5b$rejoin..agents..consul_agent..config..FallbackEntry$u5d$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$rejoin..engine..inspection..Diagnostic$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$rejoin..engine..inspection..FileChange$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$rejoin..telemetry..status_store..Entry$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$rustls..msgs..handshake..KeyShareEntry$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$webpki..crl..types..CertRevocationList$GT$$GT$17h*
+      .text._ZN4core3ptr82drop_in_place$LT$rejoin..config..inherited..FromFile$LT$std..path..PathBuf$GT$$GT$17h*
       .text._ZN4core3ptr82drop_in_place$LT$rejoin..system..tcp..any_answers..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr83drop_in_place$LT$alloc..sync..Arc$LT$rustls..webpki..anchors..RootCertStore$GT$$GT$17h*
       .text._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..builder..command..Command$GT$$GT$17h*
       .text._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..util..any_value..AnyValue$GT$$GT$17h*
+      .text._ZN4core3ptr84drop_in_place$LT$$u5b$$LP$alloc..string..String$C$alloc..string..String$RP$$u5d$$GT$17h*
+      .text._ZN4core3ptr84drop_in_place$LT$alloc..vec..Vec$LT$rejoin..system..http..location..Location$GT$$GT$17h*
       .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$rejoin..daemon..supervisor..Running$GT$$GT$17h*
       .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$rustls_pki_types..pem..SectionLabel$GT$$GT$17h*
+      .text._ZN4core3ptr84drop_in_place$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$17h*
+      .text._ZN4core3ptr85drop_in_place$LT$$u5b$tokio..runtime..task..join..JoinHandle$LT$$LP$$RP$$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr85drop_in_place$LT$alloc..vec..Vec$LT$rustls..msgs..handshake..CertificateEntry$GT$$GT$17h*
       .text._ZN4core3ptr85drop_in_place$LT$core..option..Option$LT$rejoin..model..server_set..ServerSet$GT$$GT$17h*
       .text._ZN4core3ptr86drop_in_place$LT$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$GT$17h*
+      .text._ZN4core3ptr86drop_in_place$LT$core..option..Option$LT$rejoin..engine..saved_list..SavedList$GT$$GT$17h*
       .text._ZN4core3ptr87drop_in_place$LT$alloc..boxed..Box$LT$rustls..msgs..handshake..ClientExtensions$GT$$GT$17h*
       .text._ZN4core3ptr87drop_in_place$LT$alloc..boxed..Box$LT$rustls..msgs..handshake..ServerExtensions$GT$$GT$17h*
       .text._ZN4core3ptr87drop_in_place$LT$alloc..sync..Arc$LT$$u5b$rejoin..model..catalog..Instance$u5d$$GT$$GT$17h*
       .text._ZN4core3ptr87drop_in_place$LT$alloc..sync..Arc$LT$dyn$u20$rustls..crypto..signer..SigningKey$GT$$GT$17h*
-      .text._ZN4core3ptr87drop_in_place$LT$core..array..iter..IntoIter$LT$alloc..string..String$C$1_usize$GT$$GT$17h*
       .text._ZN4core3ptr87drop_in_place$LT$rejoin..consul..Observation$LT$rejoin..model..catalog..Catalog$GT$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$$u5b$alloc..sync..Arc$LT$rejoin..model..server_set..Server$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$$u5b$core..option..Option$LT$webpki..cert..Cert$GT$$u3b$$u20$6$u5d$$GT$17h*
-      .text._ZN4core3ptr88drop_in_place$LT$core..option..Option$LT$rejoin..model..certificate..Certificate$GT$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$core..option..Option$LT$toml..de..parser..document..TableHeader$GT$$GT$17h*
       .text._ZN4core3ptr88drop_in_place$LT$rejoin..system..http..connection..dial..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr89drop_in_place$LT$core..option..Option$LT$clap_builder..parser..parser..PendingArg$GT$$GT$17h*
       .text._ZN4core3ptr89drop_in_place$LT$tokio..task..join_set..JoinSet$LT$rejoin..daemon..config..Config$GT$$GT$17h*
-      .text._ZN4core3ptr90drop_in_place$LT$alloc..boxed..Box$LT$rejoin..agents..nomad..logic..memory..Memory$GT$$GT$17h*
       .text._ZN4core3ptr90drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..CertificateChain$GT$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..nomad..agent_config..tree..Item$GT$$GT$17h*
-      .text._ZN4core3ptr91drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..nomad..logic..memory..ClusterId$GT$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..PresharedKeyOffer$GT$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..ServerNamePayload$GT$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$core..option..Option$LT$tokio..sync..watch..Sender$LT$$LP$$RP$$GT$$GT$$GT$17h*
@@ -2036,14 +1968,16 @@ SECTIONS {
       .text._ZN4core3ptr91drop_in_place$LT$rejoin..consul..Observation$LT$rejoin..model..selection..Selection$GT$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$rejoin..system..http..connection..resolve..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr91drop_in_place$LT$rejoin..system..tls..TlsSettings..current..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr91drop_in_place$LT$rejoin..telemetry..routes..Routes..answer..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr92drop_in_place$LT$clap_builder..util..graph..ChildGraph$LT$clap_builder..util..id..Id$GT$$GT$17h*
+      .text._ZN4core3ptr92drop_in_place$LT$core..option..Option$LT$rejoin..system..files..managed..ManagedFile$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$std..ffi..os_str..OsString$GT$$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..template..io..renderer..RenderJob$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$alloc..vec..Vec$LT$rejoin..agents..template..logic..render..Template$GT$$GT$17h*
-      .text._ZN4core3ptr93drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..ClientSessionTicket$GT$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$rejoin..agents..nomad..io..client_log..tail..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr93drop_in_place$LT$rejoin..daemon..supervisor..Supervisor..new..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr93drop_in_place$LT$rejoin..telemetry..server..serve_connection..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr94drop_in_place$LT$$u5b$alloc..sync..Arc$LT$rustls..compress..CompressionCacheEntry$GT$$u5d$$GT$17h*
       .text._ZN4core3ptr94drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..EncryptedClientHello$GT$$GT$17h*
       .text._ZN4core3ptr94drop_in_place$LT$rejoin..agents..nomad..io..probe..has_leader..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2053,6 +1987,8 @@ SECTIONS {
       .text._ZN4core3ptr95drop_in_place$LT$core..option..Option$LT$rustls..msgs..persist..Tls12ClientSessionValue$GT$$GT$17h*
       .text._ZN4core3ptr95drop_in_place$LT$core..option..Option$LT$rustls..msgs..persist..Tls13ClientSessionValue$GT$$GT$17h*
       .text._ZN4core3ptr95drop_in_place$LT$prometheus..counter..GenericCounter$LT$prometheus..atomic64..AtomicU64$GT$$GT$17h*
+      .text._ZN4core3ptr95drop_in_place$LT$rejoin..consul..watch..Subscription$LT$rejoin..model..catalog..Catalog$GT$$GT$17h*
+      .text._ZN4core3ptr96drop_in_place$LT$alloc..sync..Arc$LT$rejoin..agents..nomad..agent_config..reader..Reader$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..builder..possible_value..PossibleValue$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$core..option..Option$LT$core..result..IntoIter$LT$std..fs..DirEntry$GT$$GT$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..logic..client..AgentSelf$GT$$GT$17h*
@@ -2060,10 +1996,11 @@ SECTIONS {
       .text._ZN4core3ptr96drop_in_place$LT$rejoin..agents..nomad..io..api..Api..read_self..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$rejoin..agents..nomad..io..probe..signing_keys..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr96drop_in_place$LT$rejoin..daemon..config..Config..load_with_text..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr96drop_in_place$LT$rejoin..daemon..follower..Follower..read_again..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr96drop_in_place$LT$tokio..net..tcp..listener..TcpListener..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3ptr97drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$17h*
       .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$clap_builder..builder..value_parser..ValueParser$GT$$GT$17h*
-      .text._ZN4core3ptr97drop_in_place$LT$core..result..Result$LT$bool$C$rejoin..system..files..atomic..WriteError$GT$$GT$17h*
       .text._ZN4core3ptr97drop_in_place$LT$tokio..net..tcp..stream..TcpStream..connect_mio..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-      .text._ZN4core3ptr98drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$alloc..string..String$GT$$GT$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$core..option..Option$LT$rejoin..agents..nomad..io..self_reply..ServerJoin$GT$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$core..option..Option$LT$rustls..msgs..handshake..CertificateStatusRequest$GT$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$rejoin..agents..consul_agent..io..api..Api..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2071,18 +2008,26 @@ SECTIONS {
       .text._ZN4core3ptr98drop_in_place$LT$tokio..sync..semaphore..Semaphore..acquire_owned..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
       .text._ZN4core3ptr98drop_in_place$LT$tokio..sync..watch..Receiver$LT$rejoin..telemetry..status_store..Contents$GT$$GT$17h*
       .text._ZN4core3ptr99drop_in_place$LT$rejoin..system..http..token..TokenSource..current..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+      .text._ZN4core3str11validations15next_code_point17h*
+      .text._ZN4core3str11validations23next_code_point_reverse17h*
+      .text._ZN4core3str21_$LT$impl$u20$str$GT$10split_once17h*
+      .text._ZN4core3str21_$LT$impl$u20$str$GT$11starts_with17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$12strip_suffix17h*
+      .text._ZN4core3str21_$LT$impl$u20$str$GT$16trim_end_matches17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$18trim_start_matches17h*
-      .text._ZN4core3str21_$LT$impl$u20$str$GT$3get17h*
       .text._ZN4core3str21_$LT$impl$u20$str$GT$5parse17h*
+      .text._ZN4core3str21_$LT$impl$u20$str$GT$5split17h*
+      .text._ZN4core3str21_$LT$impl$u20$str$GT$9ends_with17h*
+      .text._ZN4core3str4iter22SplitInternal$LT$P$GT$4next17h*
       .text._ZN4core3str4iter22SplitInternal$LT$P$GT$7get_end17h*
-      .text._ZN4core3str4iter22SplitInternal$LT$P$GT$9next_back17h*
-      .text._ZN4core3str6traits66_$LT$impl$u20$core..ops..index..Index$LT$I$GT$$u20$for$u20$str$GT$5index17h*
       .text._ZN4core3str7pattern13simd_contains28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN4core3str7pattern14TwoWaySearcher4next17h*
       .text._ZN4core3str7pattern14TwoWaySearcher9next_back17h*
       .text._ZN4core3str7pattern8Searcher10next_match17h*
       .text._ZN4core3str7pattern8Searcher11next_reject17h*
       .text._ZN4core4bool22_$LT$impl$u20$bool$GT$4then17h*
+      .text._ZN4core4hash6Hasher11write_usize17h*
+      .text._ZN4core4hash6Hasher8write_u817h*
       .text._ZN4core4hash6Hasher9write_u6417h*
       .text._ZN4core4iter5range101_$LT$impl$u20$core..iter..traits..iterator..Iterator$u20$for$u20$core..ops..range..Range$LT$A$GT$$GT$4next17h*
       .text._ZN4core4iter5range110_$LT$impl$u20$core..iter..traits..iterator..Iterator$u20$for$u20$core..ops..range..RangeInclusive$LT$A$GT$$GT$4next17h*
@@ -2091,25 +2036,36 @@ SECTIONS {
       .text._ZN4core4iter6traits8iterator8Iterator3nth17h*
       .text._ZN4core4iter6traits8iterator8Iterator8find_map5check28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN4core4iter6traits8iterator8Iterator8for_each17h*
-      .text._ZN4core4iter8adapters3map8map_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN4core4iter8adapters3zip27TrustedRandomAccessNoCoerce4size17h*
       .text._ZN4core4iter8adapters6filter11filter_fold28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN4core4sync6atomic11AtomicUsize10try_update17h*
       .text._ZN4core5array4iter10iter_inner78PolymorphicIter$LT$$u5b$core..mem..maybe_uninit..MaybeUninit$LT$T$GT$$u5d$$GT$4next17h*
       .text._ZN4core5array75_$LT$impl$u20$core..default..Default$u20$for$u20$$u5b$T$u3b$$u20$8$u5d$$GT$7default17h*
-      .text._ZN4core5array88_$LT$impl$u20$core..ops..index..IndexMut$LT$I$GT$$u20$for$u20$$u5b$T$u3b$$u20$N$u5d$$GT$9index_mut17h*
       .text._ZN4core5clone5Clone5clone17h*
       .text._ZN4core5error5Error5cause17h*
       .text._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11copy_within17h*
       .text._ZN4core5slice3cmp81_$LT$impl$u20$core..cmp..PartialEq$LT$$u5b$U$u5d$$GT$$u20$for$u20$$u5b$T$u5d$$GT$2eq17h*
       .text._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
       .text._ZN4core5tuple64_$LT$impl$u20$core..cmp..PartialEq$u20$for$u20$$LP$U$C$T$RP$$GT$2ne17h*
+      .text._ZN4core6option15Option$LT$T$GT$2or17h*
       .text._ZN4core6option15Option$LT$T$GT$5ok_or17h*
       .text._ZN4core6option15Option$LT$T$GT$6map_or17h*
-      .text._ZN4core6result19Result$LT$T$C$E$GT$3err17h*
+      .text._ZN4core6option15Option$LT$T$GT$9unwrap_or17h*
+      .text._ZN4core6result19Result$LT$T$C$E$GT$3map17h*
       .text._ZN4core6result19Result$LT$T$C$E$GT$9unwrap_or17h*
+      .text._ZN4http6header3map18HeaderMap$LT$T$GT$10try_entry217h*
+      .text._ZN4http6header3map18HeaderMap$LT$T$GT$20try_insert_phase_two17h*
       .text._ZN4http6header3map18HeaderMap$LT$T$GT$3get17h*
+      .text._ZN4http6header3map18HeaderMap$LT$T$GT$5drain17h*
+      .text._ZN4http6header3map18HeaderMap$LT$T$GT$5entry17h*
+      .text._ZN4http6header3map18HeaderMap$LT$T$GT$6insert17h*
+      .text._ZN4http6header3map18HeaderMap$LT$T$GT$8cold_mut17h*
+      .text._ZN4http6header3map19do_insert_phase_two17h*
+      .text._ZN4http6header3map20VacantEntry$LT$T$GT$10try_insert17h*
+      .text._ZN4http6header3map20VacantEntry$LT$T$GT$6insert17h*
       .text._ZN4http6header4name7HdrName10from_bytes17h*
+      .text._ZN4http6header5value11HeaderValue11from_static17h*
+      .text._ZN4http6method6Method10from_bytes17h*
       .text._ZN4ring2ec4keys4Seed15bytes_less_safe17h*
       .text._ZN4ring2ec4keys4Seed18compute_public_key17h*
       .text._ZN4ring2ec7suite_b10public_key24parse_uncompressed_point17h*
@@ -2165,10 +2121,7 @@ SECTIONS {
       .text._ZN4ring4aead11unbound_key10UnboundKey3new17h*
       .text._ZN4ring4aead3aes2hw3Key3new17h*
       .text._ZN4ring4aead3gcm13clmulavxmovbe3Key3new17h*
-      .text._ZN4ring4aead7aes_gcm15aeshwclmulmovbe4seal17h*
       .text._ZN4ring4aead7aes_gcm3Key3new17h*
-      .text._ZN4ring4aead7aes_gcm4seal17h*
-      .text._ZN4ring4aead9algorithm12aes_gcm_seal17h*
       .text._ZN4ring4aead9algorithm16aes_gcm_init_12817h*
       .text._ZN4ring4aead9algorithm16aes_gcm_init_25617h*
       .text._ZN4ring4hkdf12Okm$LT$L$GT$4fill17h*
@@ -2211,12 +2164,15 @@ SECTIONS {
       .text._ZN4toml2de6parser8document5State12finish_table17h*
       .text._ZN4toml3map16Map$LT$K$C$V$GT$5entry17h*
       .text._ZN4want3new17h*
+      .text._ZN4zmij10to_decimal17h*
+      .text._ZN4zmij13umul192_hi12817h*
+      .text._ZN4zmij21Pow10SignificandTable13get_unchecked17h*
+      .text._ZN4zmij6Buffer13format_finite17h*
       .text._ZN50_$LT$$RF$mut$u20$W$u20$as$u20$core..fmt..Write$GT$10write_char17h*
       .text._ZN50_$LT$$RF$mut$u20$W$u20$as$u20$core..fmt..Write$GT$9write_fmt17h*
       .text._ZN50_$LT$u16$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN50_$LT$u32$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN52_$LT$$RF$T$u20$as$u20$tracing_core..field..Value$GT$6record17h*
-      .text._ZN52_$LT$$RF$str$u20$as$u20$serde_core..de..Expected$GT$3fmt17h*
       .text._ZN52_$LT$Q$u20$as$u20$hashbrown..Equivalent$LT$K$GT$$GT$10equivalent17h*
       .text._ZN52_$LT$usize$u20$as$u20$tracing_core..field..Value$GT$6record17h*
       .text._ZN54_$LT$$u5b$T$u5d$$u20$as$u20$subtle..ConstantTimeEq$GT$5ct_eq17h*
@@ -2225,53 +2181,56 @@ SECTIONS {
       .text._ZN59_$LT$webpki..error..Error$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12contains_key17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3get17h*
-      .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5clear17h*
       .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5entry17h*
-      .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
       .text._ZN5alloc11collections5btree3map5entry28VacantEntry$LT$K$C$V$C$A$GT$12insert_entry17h*
       .text._ZN5alloc11collections5btree3map5entry28VacantEntry$LT$K$C$V$C$A$GT$6insert17h*
       .text._ZN5alloc11collections5btree3set21BTreeSet$LT$T$C$A$GT$6insert17h*
       .text._ZN5alloc11collections5btree3set21BTreeSet$LT$T$C$A$GT$8contains17h*
       .text._ZN5alloc11collections5btree4node121NodeRef$LT$alloc..collections..btree..node..marker..Owned$C$K$C$V$C$alloc..collections..btree..node..marker..Internal$GT$17from_new_internal17h*
       .text._ZN5alloc11collections5btree4node125NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$16choose_parent_kv17h*
-      .text._ZN5alloc11collections5btree4node12slice_insert17h*
       .text._ZN5alloc11collections5btree4node13move_to_slice17h*
-      .text._ZN5alloc11collections5btree4node210Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$10insert_fit17h*
       .text._ZN5alloc11collections5btree4node214Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Internal$GT$$C$alloc..collections..btree..node..marker..Edge$GT$10insert_fit17h*
       .text._ZN5alloc11collections5btree6remove259_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Mut$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..KV$GT$$GT$14remove_leaf_kv17h*
       .text._ZN5alloc11collections5btree6search142_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$11search_tree17h*
-      .text._ZN5alloc11collections5btree6search91_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$Type$GT$$GT$14find_key_index17h*
-      .text._ZN5alloc11collections5btree8navigate227_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..Leaf$GT$$C$alloc..collections..btree..node..marker..Edge$GT$$GT$7next_kv17h*
-      .text._ZN5alloc11collections5btree8navigate235_$LT$impl$u20$alloc..collections..btree..node..Handle$LT$alloc..collections..btree..node..NodeRef$LT$BorrowType$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$C$alloc..collections..btree..node..marker..KV$GT$$GT$14next_leaf_edge17h*
       .text._ZN5alloc11collections5btree8navigate76LazyLeafRange$LT$alloc..collections..btree..node..marker..ValMut$C$K$C$V$GT$14next_unchecked17h*
+      .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4grow17h*
       .text._ZN5alloc3str21_$LT$impl$u20$str$GT$7replace17h*
       .text._ZN5alloc3vec10partial_eq117_$LT$impl$u20$core..cmp..PartialEq$LT$alloc..vec..Vec$LT$U$C$A2$GT$$GT$$u20$for$u20$alloc..vec..Vec$LT$T$C$A1$GT$$GT$2ne17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$13shrink_to_fit17h*
-      .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$3pop17h*
       .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6remove17h*
       .text._ZN5alloc3vec9from_elem17h*
       .text._ZN5alloc3vec9into_iter21IntoIter$LT$T$C$A$GT$32forget_allocation_drop_remaining17h*
       .text._ZN5alloc4sync16Arc$LT$T$C$A$GT$9downgrade17h*
       .text._ZN5alloc4sync17Weak$LT$T$C$A$GT$7upgrade17h*
       .text._ZN5alloc4sync22Arc$LT$$u5b$T$u5d$$GT$18allocate_for_slice17h*
+      .text._ZN5alloc5boxed22Box$LT$$u5b$T$u5d$$GT$16new_uninit_slice17h*
       .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11sort_by_key28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$4join17h*
       .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11try_reserve17h*
       .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$16shrink_unchecked17h*
       .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$6shrink17h*
+      .text._ZN5bytes9bytes_mut8BytesMut13with_capacity17h*
       .text._ZN5hyper5error5Error3new17h*
       .text._ZN5hyper5error5Error4with17h*
+      .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$3new17h*
+      .text._ZN5hyper5proto2h12io17WriteBuf$LT$B$GT$6buffer17h*
+      .text._ZN5hyper5proto2h14conn5State5close17h*
+      .text._ZN5hyper5proto2h14role6Server11can_chunked17h*
+      .text._ZN5hyper5proto2h14role6Server23can_have_content_length17h*
+      .text._ZN5hyper5proto2h16encode7Encoder14encode_and_end17h*
       .text._ZN5hyper6client8dispatch13dispatch_gone17h*
-      .text._ZN5hyper7headers10is_chunked17h*
-      .text._ZN5hyper7headers11is_chunked_17h*
-      .text._ZN5serde7private2de14borrow_cow_str17h*
+      .text._ZN5hyper6common4date10CachedDate6update17h*
+      .text._ZN5hyper6common4date6extend17h*
+      .text._ZN5tokio2io8interest8Interest6to_mio17h*
       .text._ZN5tokio3net11lookup_host11lookup_host28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN5tokio3net3tcp6stream9TcpStream11connect_mio28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN5tokio3net3tcp6stream9TcpStream11set_nodelay17h*
       .text._ZN5tokio3net3tcp6stream9TcpStream12connect_addr28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN5tokio3net3tcp6stream9TcpStream3new17h*
       .text._ZN5tokio3net3tcp6stream9TcpStream7connect28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN5tokio3net3tcp6stream9TcpStream9peer_addr17h*
       .text._ZN5tokio3net4addr15to_socket_addrs17h*
+      .text._ZN5tokio4loom3std6rwlock15RwLock$LT$T$GT$4read17h*
       .text._ZN5tokio4sync15batch_semaphore6Waiter14assign_permits17h*
       .text._ZN5tokio4sync15batch_semaphore9Semaphore18add_permits_locked17h*
       .text._ZN5tokio4sync15batch_semaphore9Semaphore7release17h*
@@ -2280,6 +2239,7 @@ SECTIONS {
       .text._ZN5tokio4sync5watch7channel17h*
       .text._ZN5tokio4sync9semaphore9Semaphore13acquire_owned28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN5tokio4task8join_set16JoinSet$LT$T$GT$9join_next28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN5tokio4time5sleep5sleep17h*
       .text._ZN5tokio4util11linked_list26GuardedLinkedList$LT$L$GT$8pop_back17h*
       .text._ZN5tokio4util4rand2rt16RngSeedGenerator9next_seed17h*
       .text._ZN5tokio4util4rand7RngSeed3new17h*
@@ -2291,10 +2251,13 @@ SECTIONS {
       .text._ZN5tokio6signal8RxFuture9poll_recv17h*
       .text._ZN5tokio6signal8registry7globals17h*
       .text._ZN5tokio7runtime2io12registration12Registration16poll_write_ready17h*
+      .text._ZN5tokio7runtime2io16registration_set15RegistrationSet8allocate17h*
       .text._ZN5tokio7runtime4task4list11get_next_id17h*
+      .text._ZN5tokio7runtime6driver6Driver12park_timeout17h*
       .text._ZN5tokio7runtime6driver6Driver3new17h*
       .text._ZN5tokio7runtime6handle6Handle5enter17h*
       .text._ZN5tokio7runtime7builder7Builder3new28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN5tokio7runtime7context5defer17h*
       .text._ZN5tokio7runtime7context7current15try_set_current17h*
       .text._ZN5tokio7runtime7context7current50_$LT$impl$u20$tokio..runtime..context..Context$GT$11set_current17h*
       .text._ZN5tokio7runtime7metrics6worker13WorkerMetrics13set_thread_id17h*
@@ -2305,21 +2268,34 @@ SECTIONS {
       .text._ZN5tokio7runtime9scheduler14current_thread11wake_by_ref17h*
       .text._ZN5tokio7runtime9scheduler14current_thread11wake_by_val17h*
       .text._ZN5tokio7runtime9scheduler14current_thread6Handle11wake_by_ref17h*
+      .text._ZN5tokio7runtime9scheduler14current_thread7Context10park_yield17h*
+      .text._ZN5tokio7runtime9scheduler5defer5Defer5defer17h*
       .text._ZN5tokio7runtime9scheduler6Handle17as_current_thread17h*
       .text._ZN5tokio7runtime9scheduler7Context21expect_current_thread17h*
       .text._ZN5tower4util16boxed_clone_sync36BoxCloneSyncService$LT$T$C$U$C$E$GT$3new17h*
       .text._ZN60_$LT$ring..digest..Context$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
       .text._ZN61_$LT$alloc..vec..Vec$LT$Z$GT$$u20$as$u20$zeroize..Zeroize$GT$7zeroize17h*
+      .text._ZN61_$LT$http..method..Method$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+      .text._ZN63_$LT$httpdate..date..HttpDate$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN63_$LT$serde_json..value..Value$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN63_$LT$serde_json..value..Value$u20$as$u20$core..fmt..Display$GT$3fmt9write_str17h*
+      .text._ZN64_$LT$hyper..common..time..Time$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN64_$LT$webpki..x509..Extension$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
+      .text._ZN65_$LT$bytes..bytes..Bytes$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
       .text._ZN65_$LT$ring..digest..BlockContext$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN66_$LT$alloc..borrow..Cow$LT$B$GT$$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN66_$LT$prometheus..proto..MetricType$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
+      .text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN67_$LT$core..fmt..Arguments$u20$as$u20$tracing_core..field..Value$GT$6record17h*
       .text._ZN68_$LT$alloc..string..String$u20$as$u20$tracing_core..field..Value$GT$6record17h*
+      .text._ZN68_$LT$alloc..sync..Arc$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
+      .text._ZN68_$LT$hyper..common..date..CachedDate$u20$as$u20$core..fmt..Write$GT$9write_str17h*
       .text._ZN68_$LT$rejoin..daemon..config..Flags$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN69_$LT$rejoin..agents..target..Target$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN69_$LT$rejoin..config..origin..Origin$u20$as$u20$core..fmt..Display$GT$3fmt17h*
+      .text._ZN69_$LT$rejoin..consul..ConsulSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN69_$LT$rejoin..daemon..config..Config$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN69_$LT$rejoin..model..problem..Reason$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN69_$LT$rustls..key_log..NoKeyLog$u20$as$u20$rustls..key_log..KeyLog$GT$8will_log17h*
       .text._ZN6memchr4arch6x86_644avx26memchr3One9rfind_raw17h*
@@ -2334,6 +2310,10 @@ SECTIONS {
       .text._ZN6memchr4arch6x86_646memchr11memrchr_raw9find_avx217h*
       .text._ZN6memchr4arch6x86_646memchr9count_raw6detect17h*
       .text._ZN6memchr4arch6x86_646memchr9count_raw9find_avx217h*
+      .text._ZN6memchr6vector5CmpEq27movemask_will_have_non_zero17h*
+      .text._ZN6procfs11FileWrapper7open_at17h*
+      .text._ZN6procfs7process7Process13new_with_root17h*
+      .text._ZN6procfs7process7Process4stat17h*
       .text._ZN6rejoin3cli8dispatch28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin5model10server_set1_93_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$rejoin..model..server_set..ServerSet$GT$9serialize17h*
       .text._ZN6rejoin5model10server_set1_94_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..model..server_set..ServerSet$GT$11deserialize17h*
@@ -2352,10 +2332,12 @@ SECTIONS {
       .text._ZN6rejoin5model6status12TargetStatus3add17h*
       .text._ZN6rejoin5model6status19Status$LT$R$C$W$GT$5worst17h*
       .text._ZN6rejoin5model6status5State4name17h*
+      .text._ZN6rejoin5model6status9Heartbeat3age17h*
       .text._ZN6rejoin5model7catalog8Instance7has_tag17h*
       .text._ZN6rejoin5model7problem16Problem$LT$R$GT$3new17h*
       .text._ZN6rejoin5model7problem6Reason4name17h*
       .text._ZN6rejoin5model8endpoint1_91_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..model..endpoint..Endpoint$GT$11deserialize17h*
+      .text._ZN6rejoin5model9selection8Selector3new17h*
       .text._ZN6rejoin5model9selection8Selector6select17h*
       .text._ZN6rejoin6agents12consul_agent115_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..consul_agent..config..ConsulAgentSettings$GT$11input_files17h*
       .text._ZN6rejoin6agents12consul_agent115_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..consul_agent..config..ConsulAgentSettings$GT$4file17h*
@@ -2369,7 +2351,11 @@ SECTIONS {
       .text._ZN6rejoin6agents12consul_agent5logic7monitor12AgentMonitor6outage17h*
       .text._ZN6rejoin6agents12consul_agent6config4read17h*
       .text._ZN6rejoin6agents4kind5Agent9freshness17h*
+      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$11input_files17h*
+      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$3api17h*
+      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$4file17h*
       .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$5start17h*
+      .text._ZN6rejoin6agents5nomad102_$LT$impl$u20$rejoin..agents..kind..Agent$u20$for$u20$rejoin..agents..nomad..config..NomadSettings$GT$8inherits17h*
       .text._ZN6rejoin6agents5nomad12agent_config3hcl5items17h*
       .text._ZN6rejoin6agents5nomad12agent_config3hcl5value17h*
       .text._ZN6rejoin6agents5nomad12agent_config4tree5Block3new17h*
@@ -2411,7 +2397,6 @@ SECTIONS {
       .text._ZN6rejoin6agents5nomad5logic6client13ClientMonitor10is_blocked17h*
       .text._ZN6rejoin6agents5nomad5logic6client13ClientMonitor10is_stalled17h*
       .text._ZN6rejoin6agents5nomad5logic6client13ClientMonitor13accepts_calls17h*
-      .text._ZN6rejoin6agents5nomad5logic6memory1_104_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$rejoin..agents..nomad..logic..memory..ClusterId$GT$9serialize17h*
       .text._ZN6rejoin6agents5nomad5logic6memory1_105_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..agents..nomad..logic..memory..ClusterId$GT$11deserialize17h*
       .text._ZN6rejoin6agents5nomad5logic6rescue5Phase12progress_mut17h*
       .text._ZN6rejoin6agents5nomad5logic6survey6Survey6repeat17h*
@@ -2423,36 +2408,62 @@ SECTIONS {
       .text._ZN6rejoin6agents5nomad5logic8clusters8Clusters11is_kept_out17h*
       .text._ZN6rejoin6agents5nomad5logic8clusters8Clusters9must_wait17h*
       .text._ZN6rejoin6agents5nomad5logic9diagnosis9Diagnosis10has_lasted17h*
+      .text._ZN6rejoin6agents5nomad6config3api28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6agents5nomad6config4read17h*
+      .text._ZN6rejoin6agents5nomad6config7drop_in17h*
       .text._ZN6rejoin6agents5nomad8defaults6locate17h*
-      .text._ZN6rejoin6agents5nomad8defaults6places17h*
       .text._ZN6rejoin6agents5nomad8defaults9tls_files17h*
       .text._ZN6rejoin6agents6target6Target3run17h*
+      .text._ZN6rejoin6agents6target7Context12managed_file17h*
       .text._ZN6rejoin6agents6target9Carryover3new17h*
       .text._ZN6rejoin6agents8template6config6verify17h*
+      .text._ZN6rejoin6config11credentials15credential_file17h*
+      .text._ZN6rejoin6config11credentials16warn_of_weak_tls17h*
+      .text._ZN6rejoin6config11credentials17file_mentions_tls17h*
+      .text._ZN6rejoin6config11credentials3tls17h*
+      .text._ZN6rejoin6config11credentials3tls28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6config11credentials5token17h*
       .text._ZN6rejoin6config11environment11Environment10of_process17h*
       .text._ZN6rejoin6config11environment11Environment10of_process28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6config11environment11Environment3get17h*
+      .text._ZN6rejoin6config11environment11Environment4flag17h*
+      .text._ZN6rejoin6config11environment11Environment4path17h*
       .text._ZN6rejoin6config6origin6Origin4find17h*
       .text._ZN6rejoin6config6origin6Origin4read17h*
+      .text._ZN6rejoin6config6values4path28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6config6values4span17h*
+      .text._ZN6rejoin6config6values4text17h*
+      .text._ZN6rejoin6config6values6scalar17h*
+      .text._ZN6rejoin6config6values8duration17h*
+      .text._ZN6rejoin6config6values8verbatim17h*
+      .text._ZN6rejoin6config7section7Section3get17h*
+      .text._ZN6rejoin6config7section7Section3has17h*
+      .text._ZN6rejoin6config7section7Section4path17h*
+      .text._ZN6rejoin6config7section7Section5allow17h*
+      .text._ZN6rejoin6config7section7Section5value17h*
+      .text._ZN6rejoin6config7section7Section6folder17h*
+      .text._ZN6rejoin6config7section7Section7section17h*
+      .text._ZN6rejoin6config7section7Section9full_name17h*
       .text._ZN6rejoin6config7section8Document5parse17h*
-      .text._ZN6rejoin6consul4link40_$LT$impl$u20$rejoin..consul..Consul$GT$14until_stranded28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6config7sources6Tracer11credentials17h*
+      .text._ZN6rejoin6config7sources6Tracer4note17h*
+      .text._ZN6rejoin6config9inherited8value_of17h*
+      .text._ZN6rejoin6config9inherited9Inherited8complete17h*
       .text._ZN6rejoin6consul5reply11is_streamed17h*
       .text._ZN6rejoin6consul5reply19is_filtered_by_acls17h*
       .text._ZN6rejoin6consul5reply40_$LT$impl$u20$rejoin..consul..Consul$GT$9staleness17h*
       .text._ZN6rejoin6consul5reply5index17h*
-      .text._ZN6rejoin6consul5watch75Watches$LT$S$C$$LT$S$u20$as$u20$rejoin..consul..watch..Query$GT$..Value$GT$9subscribe28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul5watch75Watches$LT$S$C$$LT$S$u20$as$u20$rejoin..consul..watch..Query$GT$..Value$GT$9subscribe17h*
       .text._ZN6rejoin6consul6Consul3new17h*
       .text._ZN6rejoin6consul6Consul5scope17h*
       .text._ZN6rejoin6consul6Consul5scope28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul6config12own_location28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6consul6config4read28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6consul6cursor6Cursor3new17h*
       .text._ZN6rejoin6consul6cursor6Cursor4sent17h*
       .text._ZN6rejoin6consul6cursor6Cursor5delay17h*
       .text._ZN6rejoin6consul6cursor6Cursor5ended17h*
       .text._ZN6rejoin6consul6cursor6Cursor6accept17h*
-      .text._ZN6rejoin6consul6health119_$LT$impl$u20$core..convert..From$LT$rejoin..consul..health..Entry$GT$$u20$for$u20$rejoin..model..catalog..Instance$GT$4from28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6consul6health12check_health17h*
-      .text._ZN6rejoin6consul6health1_91_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..consul..health..NodeEntry$GT$11deserialize17h*
-      .text._ZN6rejoin6consul6health1_94_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$rejoin..consul..health..ServiceEntry$GT$11deserialize17h*
-      .text._ZN6rejoin6consul6health5parse17h*
       .text._ZN6rejoin6consul6health8Spelling7similar17h*
       .text._ZN6rejoin6daemon10supervisor10Supervisor13start_missing17h*
       .text._ZN6rejoin6daemon10supervisor10Supervisor13start_missing28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -2463,21 +2474,26 @@ SECTIONS {
       .text._ZN6rejoin6daemon11StopSignals4next28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6daemon6config6Config12with_targets17h*
       .text._ZN6rejoin6daemon6config6Config14load_with_text28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin6daemon6config6Config5parse17h*
+      .text._ZN6rejoin6daemon6config6listen17h*
+      .text._ZN6rejoin6daemon6config7targets11sections_of17h*
+      .text._ZN6rejoin6daemon6config7targets8read_all28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6daemon6config9state_dir17h*
       .text._ZN6rejoin6daemon7runtime17h*
-      .text._ZN6rejoin6engine10saved_list9Leftovers12initial_list17h*
+      .text._ZN6rejoin6daemon8follower8Follower5check28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6engine11budget_file10BudgetFile3new17h*
       .text._ZN6rejoin6engine11budget_file10BudgetFile4load17h*
+      .text._ZN6rejoin6engine12tracked_list11TrackedList3new17h*
       .text._ZN6rejoin6engine13subscriptions13Subscriptions3new17h*
-      .text._ZN6rejoin6engine3job3Job10run_within17h*
       .text._ZN6rejoin6engine3job3Job5retry17h*
-      .text._ZN6rejoin6engine3job3Job7run_now17h*
+      .text._ZN6rejoin6engine6config11destination17h*
+      .text._ZN6rejoin6engine6config6policy17h*
+      .text._ZN6rejoin6engine6runner55_$LT$impl$u20$rejoin..engine..saved_list..Leftovers$GT$4load17h*
       .text._ZN6rejoin6engine7running14RunningActions15any_must_finish17h*
-      .text._ZN6rejoin6engine7tracker13ServerTracker3new17h*
       .text._ZN6rejoin6engine7tracker13ServerTracker7observe17h*
       .text._ZN6rejoin6engine7tracker14TrackingPolicy12selection_id17h*
+      .text._ZN6rejoin6engine7tracker14TrackingPolicy5query17h*
       .text._ZN6rejoin6engine7verdict7Verdict7pending17h*
-      .text._ZN6rejoin6engine9persisted18Persisted$LT$T$GT$3new17h*
       .text._ZN6rejoin6engine9persisted18Persisted$LT$T$GT$5saved17h*
       .text._ZN6rejoin6system3tcp7answers28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6system3tcp7connect28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -2490,7 +2506,6 @@ SECTIONS {
       .text._ZN6rejoin6system3tls8contains17h*
       .text._ZN6rejoin6system4http10connection15is_on_this_host17h*
       .text._ZN6rejoin6system4http10connection4dial28_$u7b$$u7b$closure$u7d$$u7d$17h*
-      .text._ZN6rejoin6system4http4json10or_default17h*
       .text._ZN6rejoin6system4http5error9tls_cause17h*
       .text._ZN6rejoin6system4http5token9TokenKind5parse17h*
       .text._ZN6rejoin6system4http6client6Client3new17h*
@@ -2498,70 +2513,63 @@ SECTIONS {
       .text._ZN6rejoin6system4http7message4Call3get17h*
       .text._ZN6rejoin6system4http7message4Call3new17h*
       .text._ZN6rejoin6system4http7message5Reply6header17h*
+      .text._ZN6rejoin6system4http8location8Location5parse17h*
       .text._ZN6rejoin6system5files10off_thread28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin6system5files10state_file18StateFile$LT$T$GT$3new17h*
-      .text._ZN6rejoin6system5files10state_file18StateFile$LT$T$GT$4find17h*
-      .text._ZN6rejoin6system5files10state_file18StateFile$LT$T$GT$4load17h*
       .text._ZN6rejoin6system5files10state_file18StateFile$LT$T$GT$4save17h*
       .text._ZN6rejoin6system5files4read6decode17h*
+      .text._ZN6rejoin6system5files4read9read_text17h*
       .text._ZN6rejoin6system5files5pause10PauseFiles13known_targets17h*
       .text._ZN6rejoin6system5files5pause10PauseFiles3new17h*
-      .text._ZN6rejoin6system5files6atomic10Attributes2or17h*
-      .text._ZN6rejoin6system5files6atomic10StagedFile7install17h*
       .text._ZN6rejoin6system5files6backup6Backup3new17h*
       .text._ZN6rejoin6system5files6backup6Backup4keep17h*
-      .text._ZN6rejoin6system5files7managed11Destination15attributes_over17h*
-      .text._ZN6rejoin6system5files7managed11ManagedFile10is_current17h*
-      .text._ZN6rejoin6system5files7managed11ManagedFile4read17h*
       .text._ZN6rejoin6system5files7managed11ManagedFile4text17h*
-      .text._ZN6rejoin6system5files7managed11ManagedFile5stage17h*
-      .text._ZN6rejoin6system5files7managed11ManagedFile6ensure17h*
-      .text._ZN6rejoin6system5files7managed11ManagedFile7inspect17h*
+      .text._ZN6rejoin6system5files7managed11ManagedFile7private17h*
       .text._ZN6rejoin6system5files7managed11ManagedFile8modified17h*
-      .text._ZN6rejoin6system5files7managed11ManagedFile8stage_as17h*
+      .text._ZN6rejoin6system5files7managed9real_path17h*
       .text._ZN6rejoin6system5files9state_dir8StateDir15names_ending_in17h*
       .text._ZN6rejoin6system5files9state_dir8StateDir4lock17h*
-      .text._ZN6rejoin6system5files9state_dir8StateDir6create17h*
       .text._ZN6rejoin6system5timer5Timer3new17h*
       .text._ZN6rejoin6system7sockets12next_message17h*
       .text._ZN6rejoin6system7sockets7Netlink4open17h*
       .text._ZN6rejoin6system7sockets7Netlink7destroy17h*
       .text._ZN6rejoin6system7sockets8SocketId10leading_to17h*
       .text._ZN6rejoin9telemetry12status_store11StatusStore12stuck_target17h*
+      .text._ZN6rejoin9telemetry12status_store11StatusStore6status17h*
+      .text._ZN6rejoin9telemetry6routes5reply17h*
+      .text._ZN6rejoin9telemetry6routes6Routes6answer28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin9telemetry6routes6health17h*
+      .text._ZN6rejoin9telemetry6server16serve_connection28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin9telemetry6server5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin9telemetry7metrics6Scrape3add17h*
       .text._ZN6rejoin9telemetry7metrics6Scrape5gauge17h*
       .text._ZN6rejoin9telemetry7metrics6Scrape6target28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rejoin9telemetry7metrics6render17h*
       .text._ZN6rejoin9telemetry7metrics7Metrics14consul_request17h*
       .text._ZN6rejoin9telemetry7metrics7Metrics3new28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rejoin9telemetry7metrics7Metrics5write17h*
-      .text._ZN6rustix2fs3abs6rename28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rustix2fs2at10readlinkat28_$u7b$$u7b$closure$u7d$$u7d$17h*
+      .text._ZN6rustix2fs2at6openat28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rustix2fs5xattr8getxattr28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rustix2fs5xattr8getxattr28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN6rustix3net9send_recv4recv17h*
       .text._ZN6rustix3net9send_recv4send17h*
       .text._ZN6rustix6thread6libcap12capabilities17h*
+      .text._ZN6rustix7backend2fs8syscalls6openat17h*
       .text._ZN6rustix7backend2io5errno5Errno10from_errno17h*
       .text._ZN6rustix7backend4conv12ret_owned_fd17h*
       .text._ZN6rustix7process6rlimit9getrlimit17h*
       .text._ZN6rustls12common_state11CommonState13start_traffic17h*
       .text._ZN6rustls12common_state11CommonState16send_msg_encrypt17h*
       .text._ZN6rustls12common_state11CommonState17peer_certificates17h*
-      .text._ZN6rustls12common_state11CommonState17queue_tls_message17h*
       .text._ZN6rustls12common_state11CommonState17send_close_notify17h*
-      .text._ZN6rustls12common_state11CommonState20send_single_fragment17h*
       .text._ZN6rustls12common_state11CommonState23check_aligned_handshake17h*
-      .text._ZN6rustls12common_state11CommonState24check_pre_encrypt_action17h*
-      .text._ZN6rustls12common_state11CommonState24perhaps_write_key_update17h*
-      .text._ZN6rustls12common_state11CommonState24send_plain_non_buffering17h*
       .text._ZN6rustls12common_state11CommonState25send_warning_alert_no_log17h*
       .text._ZN6rustls12common_state11CommonState8send_msg17h*
       .text._ZN6rustls12common_state24HandshakeFlight$LT$_$GT$3add17h*
-      .text._ZN6rustls12record_layer11RecordLayer16encrypt_outgoing17h*
       .text._ZN6rustls12record_layer11RecordLayer25prepare_message_decrypter17h*
       .text._ZN6rustls12record_layer11RecordLayer25prepare_message_encrypter17h*
       .text._ZN6rustls13limited_cache25LimitedCache$LT$K$C$V$GT$3get17h*
-      .text._ZN6rustls4conn10connection57_$LT$impl$u20$rustls..conn..ConnectionCommon$LT$T$GT$$GT$14send_plaintext17h*
       .text._ZN6rustls4conn26ConnectionCore$LT$Data$GT$22take_handshake_message17h*
       .text._ZN6rustls4lock8std_lock14Mutex$LT$T$GT$4lock17h*
       .text._ZN6rustls4msgs10fragmenter17MessageFragmenter16fragment_message17h*
@@ -2579,10 +2587,6 @@ SECTIONS {
       .text._ZN6rustls4msgs7message14MessagePayload12content_type17h*
       .text._ZN6rustls4msgs7message14MessagePayload6encode17h*
       .text._ZN6rustls4msgs7message14MessagePayload9handshake17h*
-      .text._ZN6rustls4msgs7message8outbound14OutboundChunks11copy_to_vec17h*
-      .text._ZN6rustls4msgs7message8outbound14OutboundChunks8split_at17h*
-      .text._ZN6rustls4msgs7message8outbound15PrefixedPayload13with_capacity17h*
-      .text._ZN6rustls4msgs7message8outbound21OutboundOpaqueMessage6encode17h*
       .text._ZN6rustls4msgs7persist19ClientSessionCommon3new17h*
       .text._ZN6rustls4msgs8deframer9handshake12FragmentSpan11is_complete17h*
       .text._ZN6rustls4msgs9handshake16CertificateChain10into_owned17h*
@@ -2601,7 +2605,6 @@ SECTIONS {
       .text._ZN6rustls4x50918wrap_in_bit_string17h*
       .text._ZN6rustls4x5099asn1_wrap17h*
       .text._ZN6rustls5enums15SignatureScheme18supported_in_tls1317h*
-      .text._ZN6rustls5enums86_$LT$impl$u20$core..convert..From$LT$rustls..enums..ContentType$GT$$u20$for$u20$u8$GT$4from17h*
       .text._ZN6rustls5enums87_$LT$impl$u20$core..convert..From$LT$rustls..enums..CipherSuite$GT$$u20$for$u20$u16$GT$4from17h*
       .text._ZN6rustls5enums91_$LT$impl$u20$core..convert..From$LT$rustls..enums..SignatureScheme$GT$$u20$for$u20$u16$GT$4from17h*
       .text._ZN6rustls5tls1312key_schedule11KeySchedule20derive_logged_secret17h*
@@ -2643,7 +2646,6 @@ SECTIONS {
       .text._ZN6rustls6crypto4ring4sign15EcdsaSigningKey3new17h*
       .text._ZN6rustls6crypto4ring5tls1313AeadAlgorithm9decrypter17h*
       .text._ZN6rustls6crypto4ring5tls1313AeadAlgorithm9encrypter17h*
-      .text._ZN6rustls6vecbuf14ChunkVecBuffer11apply_limit17h*
       .text._ZN6rustls6webpki6verify22verify_tls13_signature17h*
       .text._ZN6rustls6webpki6verify25WebPkiSupportedAlgorithms14convert_scheme17h*
       .text._ZN6rustls6webpki6verify25WebPkiSupportedAlgorithms17supported_schemes17h*
@@ -2674,39 +2676,47 @@ SECTIONS {
       .text._ZN6webpki4time77_$LT$impl$u20$webpki..der..FromDer$u20$for$u20$rustls_pki_types..UnixTime$GT$8from_der10read_digit17h*
       .text._ZN6webpki4time77_$LT$impl$u20$webpki..der..FromDer$u20$for$u20$rustls_pki_types..UnixTime$GT$8from_der15read_two_digits17h*
       .text._ZN6webpki4time77_$LT$impl$u20$webpki..der..FromDer$u20$for$u20$rustls_pki_types..UnixTime$GT$8from_der17h*
+      .text._ZN70_$LT$alloc..sync..Arc$LT$T$C$A$GT$$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN70_$LT$clap_builder..builder..arg..Arg$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN70_$LT$percent_encoding..PercentEncode$u20$as$u20$core..fmt..Display$GT$3fmt17h*
+      .text._ZN70_$LT$rejoin..consul..health..Service$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN70_$LT$rejoin..model..catalog..Catalog$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$10ignore_str17h*
       .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$13peek_position17h*
-      .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$4next17h*
-      .text._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$8position17h*
       .text._ZN71_$LT$alloc..sync..Arc$LT$T$C$A$GT$$u20$as$u20$core..cmp..PartialOrd$GT$2lt17h*
       .text._ZN71_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN71_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN71_$LT$rejoin..agents..target..Target$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN71_$LT$rejoin..consul..ConsulSettings$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+      .text._ZN71_$LT$rejoin..system..tls..TlsSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN71_$LT$ring..digest..dynstate..DynState$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN71_$LT$rustls..msgs..codec..u24$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN71_$LT$rustls..msgs..codec..u24$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN71_$LT$rustls_pki_types..CertificateDer$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN72_$LT$alloc..sync..Weak$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-      .text._ZN72_$LT$bytes..bytes_mut..BytesMut$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
       .text._ZN72_$LT$core..slice..iter..IterMut$LT$Z$GT$$u20$as$u20$zeroize..Zeroize$GT$7zeroize17h*
+      .text._ZN72_$LT$humantime..date..Rfc3339Timestamp$u20$as$u20$core..fmt..Display$GT$3fmt17h*
+      .text._ZN72_$LT$rejoin..consul..health..Service$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN72_$LT$rejoin..model..catalog..Address$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+      .text._ZN72_$LT$rejoin..telemetry..routes..Routes$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$10parse_ref_17h*
       .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$15possible_values17h*
       .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$7type_id17h*
       .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$9clone_any17h*
+      .text._ZN73_$LT$prometheus..metrics..Opts$u20$as$u20$prometheus..desc..Describer$GT$8describe17h*
+      .text._ZN73_$LT$rejoin..model..selection..Selector$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN73_$LT$rejoin..system..http..error..Error$u20$as$u20$core..fmt..Display$GT$3fmt17h*
+      .text._ZN73_$LT$rejoin..system..tls..TlsSettings$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN73_$LT$rejoin..telemetry..log_queue..LogQueue$u20$as$u20$std..io..Write$GT$5write17h*
       .text._ZN73_$LT$rustls..enums..CipherSuite$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN73_$LT$rustls..enums..CipherSuite$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN74_$LT$hyper..client..conn..http1..Builder$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN74_$LT$rejoin..telemetry..metrics..Metrics$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN74_$LT$rejoin..telemetry..metrics..Results$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN74_$LT$ring..aead..aes..hw..Key$u20$as$u20$ring..aead..aes..EncryptBlock$GT$13encrypt_block17h*
       .text._ZN74_$LT$rustls..crypto..ring..Ring$u20$as$u20$rustls..crypto..KeyProvider$GT$16load_private_key17h*
       .text._ZN74_$LT$webpki..subject_name..GeneralName$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
       .text._ZN75_$LT$F$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17h*
+      .text._ZN75_$LT$http..header..map..Drain$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN75_$LT$rejoin..model..endpoint..Endpoint$u20$as$u20$core..cmp..PartialOrd$GT$11partial_cmp17h*
       .text._ZN75_$LT$rustls..crypto..ring..Ring$u20$as$u20$rustls..crypto..SecureRandom$GT$4fill17h*
       .text._ZN76_$LT$core..option..Option$LT$T$GT$$u20$as$u20$tracing_core..field..Value$GT$6record17h*
@@ -2715,19 +2725,25 @@ SECTIONS {
       .text._ZN76_$LT$tracing_subscriber..fmt..format..Writer$u20$as$u20$core..fmt..Write$GT$9write_fmt17h*
       .text._ZN77_$LT$$u5b$char$u3b$$u20$N$u5d$$u20$as$u20$core..str..pattern..MultiCharEq$GT$7matches17h*
       .text._ZN77_$LT$clap_builder..builder..ext..Extensions$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN77_$LT$rejoin..engine..config..TargetSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN77_$LT$rustls..enums..ProtocolVersion$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN77_$LT$rustls..enums..SignatureScheme$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN77_$LT$rustls..enums..SignatureScheme$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN77_$LT$rustls_pki_types..server_name..DnsName$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN77_$LT$tokio..sync..watch..Sender$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+      .text._ZN78_$LT$rejoin..engine..tracker..TrackingPolicy$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN78_$LT$rustls..msgs..enums..NamedGroup$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN78_$LT$rustls..msgs..enums..NamedGroup$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN78_$LT$rustls..msgs..handshake..Random$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN78_$LT$rustls..msgs..handshake..Random$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN78_$LT$tokio..sync..watch..Sender$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
       .text._ZN78_$LT$toml_parser..source..Span$u20$as$u20$toml_parser..source..SourceIndex$GT$3get17h*
+      .text._ZN79_$LT$hashbrown..raw..RawTable$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+      .text._ZN79_$LT$hyper_util..rt..tokio..TokioIo$LT$T$GT$$u20$as$u20$hyper..rt..io..Read$GT$9poll_read17h*
       .text._ZN79_$LT$rejoin..model..problem..Problem$LT$R$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN79_$LT$rejoin..model..problem..Problem$LT$R$GT$$u20$as$u20$core..fmt..Display$GT$3fmt17h*
+      .text._ZN79_$LT$rejoin..system..http..location..Location$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN79_$LT$rejoin..system..http..location..Location$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN79_$LT$rejoin..system..http..token..TokenKind$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN79_$LT$rustls..crypto..ring..hash..Hash$u20$as$u20$rustls..crypto..hash..Hash$GT$5start17h*
       .text._ZN79_$LT$rustls..crypto..ring..hash..Hash$u20$as$u20$rustls..crypto..hash..Hash$GT$9algorithm17h*
@@ -2737,16 +2753,19 @@ SECTIONS {
       .text._ZN79_$LT$tracing_core..field..DisplayValue$LT$T$GT$$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
       .text._ZN7tracing15__macro_support12__is_enabled17h*
       .text._ZN80_$LT$prometheus..atomic64..AtomicF64$u20$as$u20$prometheus..atomic64..Atomic$GT$6inc_by17h*
+      .text._ZN80_$LT$rejoin..agents..nomad..defaults..Defaults$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN80_$LT$rejoin..consul..health..Service$u20$as$u20$rejoin..consul..watch..Query$GT$4path17h*
+      .text._ZN80_$LT$rejoin..engine..tracker..TrackingPolicy$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN80_$LT$rejoin..model..problem..Reason$u20$as$u20$rejoin..model..problem..Named$GT$10usual_hint17h*
       .text._ZN80_$LT$rustls_pki_types..server_name..ServerName$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed17h*
       .text._ZN80_$LT$tracing_subscriber..fmt..format..FmtLevel$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN81_$LT$rejoin..model..problem..Problem$LT$R$GT$$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
+      .text._ZN81_$LT$rejoin..system..http..location..Location$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN81_$LT$rustls..msgs..enums..ExtensionType$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN81_$LT$rustls..msgs..enums..ExtensionType$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN81_$LT$rustls..msgs..handshake..SessionId$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN81_$LT$rustls..msgs..handshake..SessionId$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
+      .text._ZN82_$LT$prometheus..process_collector..CLK_TCK$u20$as$u20$core..ops..deref..Deref$GT$5deref17h*
       .text._ZN82_$LT$rejoin..system..files..atomic..Attributes$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN82_$LT$rejoin..system..files..managed..Destination$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN82_$LT$rustls_pki_types..server_name..ServerName$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
@@ -2755,7 +2774,7 @@ SECTIONS {
       .text._ZN83_$LT$prometheus..histogram..Histogram$u20$as$u20$prometheus..metrics..Collector$GT$4desc17h*
       .text._ZN83_$LT$prometheus..histogram..Histogram$u20$as$u20$prometheus..metrics..Collector$GT$7collect17h*
       .text._ZN83_$LT$rejoin..agents..nomad..config..NomadSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN83_$LT$rejoin..agents..nomad..logic..memory..Memory$u20$as$u20$core..clone..Clone$GT$5clone17h*
+      .text._ZN83_$LT$rejoin..system..http..client..ClientSettings$u20$as$u20$core..clone..Clone$GT$5clone17h*
       .text._ZN83_$LT$rustls..msgs..codec..LengthPrefixedBuffer$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN84_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..ops..index..IndexMut$LT$I$GT$$GT$9index_mut17h*
       .text._ZN84_$LT$core..future..ready..Ready$LT$T$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
@@ -2782,7 +2801,6 @@ SECTIONS {
       .text._ZN85_$LT$tokio..io..util..read..Read$LT$R$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN85_$LT$tokio..net..addr..sealed..MaybeReady$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN86_$LT$procfs_core..process..limit..LimitValue$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
-      .text._ZN86_$LT$rejoin..model..catalog..Address$u20$as$u20$core..convert..From$LT$$RF$str$GT$$GT$4from17h*
       .text._ZN86_$LT$ring..ec..keys..PublicKey$u20$as$u20$core..convert..AsRef$LT$$u5b$u8$u5d$$GT$$GT$6as_ref17h*
       .text._ZN86_$LT$rustls..crypto..hmac..Tag$u20$as$u20$core..convert..AsRef$LT$$u5b$u8$u5d$$GT$$GT$6as_ref17h*
       .text._ZN86_$LT$rustls..crypto..ring..kx..KxGroup$u20$as$u20$rustls..crypto..SupportedKxGroup$GT$4name17h*
@@ -2791,7 +2809,6 @@ SECTIONS {
       .text._ZN86_$LT$rustls..msgs..base..PayloadU16$LT$C$GT$$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN86_$LT$tokio..sync..batch_semaphore..Acquire$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN87_$LT$I$u20$as$u20$core..iter..traits..iterator..Iterator..advance_by..SpecAdvanceBy$GT$15spec_advance_by17h*
-      .text._ZN87_$LT$core..future..poll_fn..PollFn$LT$F$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
       .text._ZN87_$LT$rejoin..model..status..TargetStatus$LT$R$C$W$GT$$u20$as$u20$core..fmt..Display$GT$3fmt17h*
       .text._ZN87_$LT$ring..signature..Signature$u20$as$u20$core..convert..AsRef$LT$$u5b$u8$u5d$$GT$$GT$6as_ref17h*
       .text._ZN88_$LT$hyper_rustls..stream..MaybeHttpsStream$LT$T$GT$$u20$as$u20$hyper..rt..io..Write$GT$17is_write_vectored17h*
@@ -2807,10 +2824,8 @@ SECTIONS {
       .text._ZN89_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$10poll_write17h*
       .text._ZN89_$LT$tracing_core..field..DisplayValue$LT$T$GT$$u20$as$u20$tracing_core..field..Value$GT$6record17h*
       .text._ZN8clap_lex9ParsedArg8to_value17h*
-      .text._ZN8fastrand10global_rng31_$LT$impl$u20$fastrand..Rng$GT$3new17h*
       .text._ZN8fastrand3Rng11gen_mod_u6417h*
-      .text._ZN8if_addrs12get_if_addrs17h*
-      .text._ZN8if_addrs8sockaddr9to_ipaddr17h*
+      .text._ZN8httparse4simd4avx218match_uri_vectored17h*
       .text._ZN90_$LT$$RF$toml_parser..parser..event..Event$u20$as$u20$toml_parser..source..SourceIndex$GT$3get17h*
       .text._ZN90_$LT$rejoin..agents..nomad..agent_config..lexer..Token$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
       .text._ZN90_$LT$rejoin..cli..arguments..Arguments$u20$as$u20$clap_builder..derive..CommandFactory$GT$7command17h*
@@ -2819,19 +2834,23 @@ SECTIONS {
       .text._ZN90_$LT$rustls..msgs..handshake..ClientHelloPayload$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
       .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3any17h*
       .text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8position17h*
+      .text._ZN91_$LT$hyper..proto..h1..encode..EncodedBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
+      .text._ZN91_$LT$hyper..proto..h1..encode..EncodedBuf$LT$B$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$9remaining17h*
       .text._ZN91_$LT$prometheus..gauge..GenericGauge$LT$P$GT$$u20$as$u20$prometheus..metrics..Collector$GT$4desc17h*
       .text._ZN91_$LT$prometheus..gauge..GenericGauge$LT$P$GT$$u20$as$u20$prometheus..metrics..Collector$GT$7collect17h*
       .text._ZN91_$LT$rustls..crypto..ring..kx..KeyExchange$u20$as$u20$rustls..crypto..ActiveKeyExchange$GT$5group17h*
       .text._ZN91_$LT$rustls..crypto..ring..kx..KeyExchange$u20$as$u20$rustls..crypto..ActiveKeyExchange$GT$7pub_key17h*
       .text._ZN91_$LT$rustls..crypto..ring..kx..KeyExchange$u20$as$u20$rustls..crypto..ActiveKeyExchange$GT$8complete17h*
+      .text._ZN92_$LT$hashbrown..map..Iter$LT$K$C$V$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+      .text._ZN92_$LT$http..header..map..Drain$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN92_$LT$rustls..crypto..cipher..AeadKey$u20$as$u20$core..convert..AsRef$LT$$u5b$u8$u5d$$GT$$GT$6as_ref17h*
       .text._ZN92_$LT$rustls..crypto..tls13..OkmBlock$u20$as$u20$core..convert..AsRef$LT$$u5b$u8$u5d$$GT$$GT$6as_ref17h*
       .text._ZN92_$LT$tracing_core..callsite..DefaultCallsite$u20$as$u20$tracing_core..callsite..Callsite$GT$12set_interest17h*
       .text._ZN92_$LT$tracing_core..callsite..DefaultCallsite$u20$as$u20$tracing_core..callsite..Callsite$GT$8metadata17h*
       .text._ZN92_$LT$tracing_subscriber..fmt..format..escape..EscapingWriter$u20$as$u20$core..fmt..Write$GT$9write_str17h*
       .text._ZN93_$LT$clap_builder..parser..matches..matched_arg..MatchedArg$u20$as$u20$core..clone..Clone$GT$5clone17h*
-      .text._ZN93_$LT$hyper..proto..h1..io..Buffered$LT$T$C$B$GT$$u20$as$u20$hyper..proto..h1..io..MemRead$GT$9read_byte17h*
       .text._ZN93_$LT$prometheus..encoder..text..StringBuf$u20$as$u20$prometheus..encoder..text..WriteUtf8$GT$9write_all17h*
+      .text._ZN93_$LT$std..sync..poison..rwlock..RwLockReadGuard$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN93_$LT$webpki..subject_name..NameIterator$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN94_$LT$alloc..collections..vec_deque..VecDeque$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
       .text._ZN94_$LT$tokio..io..util..write_all..WriteAll$LT$W$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
@@ -2839,6 +2858,7 @@ SECTIONS {
       .text._ZN94_$LT$tracing_subscriber..fmt..format..DefaultVisitor$u20$as$u20$tracing_core..field..Visit$GT$10record_str17h*
       .text._ZN94_$LT$tracing_subscriber..fmt..format..DefaultVisitor$u20$as$u20$tracing_core..field..Visit$GT$12record_debug17h*
       .text._ZN95_$LT$core..result..Result$LT$T$C$E$GT$$u20$as$u20$core..iter..traits..collect..IntoIterator$GT$9into_iter17h*
+      .text._ZN95_$LT$core..str..pattern..CharArraySearcher$LT$_$GT$$u20$as$u20$core..str..pattern..Searcher$GT$11next_reject17h*
       .text._ZN95_$LT$prometheus..counter..GenericCounter$LT$P$GT$$u20$as$u20$prometheus..metrics..Collector$GT$7collect17h*
       .text._ZN95_$LT$rustls..msgs..handshake..CertificatePayloadTls13$u20$as$u20$rustls..msgs..codec..Codec$GT$4read17h*
       .text._ZN95_$LT$rustls..msgs..handshake..CertificatePayloadTls13$u20$as$u20$rustls..msgs..codec..Codec$GT$6encode17h*
@@ -2847,8 +2867,8 @@ SECTIONS {
       .text._ZN95_$LT$rustls_pki_types..server_name..IpAddr$u20$as$u20$core..convert..TryFrom$LT$$RF$str$GT$$GT$8try_from17h*
       .text._ZN96_$LT$tokio_rustls..client..TlsStream$LT$IO$GT$$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$13poll_shutdown17h*
       .text._ZN96_$LT$webpki..verify_cert..KeyUsage$u20$as$u20$webpki..verify_cert..ExtendedKeyUsageValidator$GT$8validate17h*
+      .text._ZN97_$LT$core..str..pattern..MultiCharEqSearcher$LT$C$GT$$u20$as$u20$core..str..pattern..Searcher$GT$4next17h*
       .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_any17h*
-      .text._ZN98_$LT$$RF$mut$u20$serde_json..de..Deserializer$LT$R$GT$$u20$as$u20$serde_core..de..Deserializer$GT$15deserialize_map17h*
       .text._ZN98_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$alloc..vec..spec_from_iter..SpecFromIter$LT$T$C$I$GT$$GT$9from_iter17h*
       .text._ZN98_$LT$prometheus..process_collector..ProcessCollector$u20$as$u20$prometheus..metrics..Collector$GT$4desc17h*
       .text._ZN98_$LT$prometheus..process_collector..ProcessCollector$u20$as$u20$prometheus..metrics..Collector$GT$7collect17h*
@@ -2860,19 +2880,23 @@ SECTIONS {
       .text._ZN99_$LT$clap_builder..builder..styled_str..StyledStr$u20$as$u20$core..convert..From$LT$$RF$str$GT$$GT$4from17h*
       .text._ZN99_$LT$core..str..iter..SplitInclusive$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
       .text._ZN99_$LT$core..str..pattern..CharPredicateSearcher$LT$F$GT$$u20$as$u20$core..str..pattern..Searcher$GT$11next_reject17h*
-      .text._ZN99_$LT$rustls..conn..ConnectionCommon$LT$T$GT$$u20$as$u20$rustls..conn..connection..PlaintextSink$GT$14write_vectored17h*
       .text._ZN99_$LT$rustls_pki_types..server_name..ServerName$u20$as$u20$core..convert..TryFrom$LT$$RF$str$GT$$GT$8try_from17h*
       .text._ZN9getrandom9getrandom17h*
       .text._ZN9getrandom9util_libc17getrandom_syscall17h*
       .text._ZN9hashbrown3map14equivalent_key28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$12contains_key17h*
+      .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6insert17h*
       .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6remove17h*
       .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$6retain17h*
       .text._ZN9hashbrown3map28HashMap$LT$K$C$V$C$S$C$A$GT$7get_mut17h*
+      .text._ZN9hashbrown3raw13RawTableInner13drop_elements17h*
+      .text._ZN9hashbrown3raw13RawTableInner17new_uninitialized17h*
+      .text._ZN9hashbrown3raw13RawTableInner22fallible_with_capacity17h*
       .text._ZN9hashbrown3raw21RawIterRange$LT$T$GT$9next_impl17h*
       .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$14reserve_rehash28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$25find_or_find_insert_index28_$u7b$$u7b$closure$u7d$$u7d$17h*
       .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$4find17h*
+      .text._ZN9hashbrown3raw21RawTable$LT$T$C$A$GT$7reserve17h*
       .text._ZN9humantime4date10two_digits17h*
       .text._ZN9humantime4date13parse_rfc333917h*
       .text._ZN9untrusted6reader6Reader10read_bytes17h*
