@@ -46,6 +46,12 @@ impl Job {
         matches!(self.state, JobState::Running { .. })
     }
 
+    /// When the run that is under way began.
+    pub fn started_at(&self) -> Option<Instant> {
+        let JobState::Running { since, .. } = self.state else { return None };
+        Some(since)
+    }
+
     pub fn has_run_for(&self, span: Duration, clock: &mut Clock) -> bool {
         matches!(self.state, JobState::Running { since, .. } if clock.reached(since + span))
     }

@@ -24,6 +24,13 @@ fn every_schedule_keeps_every_rule() {
 }
 
 #[test]
+fn a_late_reply_does_not_prolong_the_proof() {
+    for seed in [4062, 4242, 6453] {
+        World::run_seed(seed, None, false).unwrap();
+    }
+}
+
+#[test]
 fn a_slow_check_joins_nothing_even_if_every_listed_server_is_gone() {
     run_all(20, |seed, is_traced| {
         let site = Site { has_late_calls: true, ..Site::plain(Discovery::Fallback) };

@@ -91,8 +91,10 @@ impl AgentMonitor {
             // These calls reach no server.
             Contact::Stranded(_) | Contact::AgentDown(_) => secs(1),
         };
+        // A late reply may describe the moment at which we asked.
+        let asked_at = self.check.started_at().unwrap_or(clock.now);
         match contact {
-            Contact::Leader(_) => self.proven_until = Some(clock.now + period + GRACE),
+            Contact::Leader(_) => self.proven_until = Some(asked_at + period + GRACE),
             // One lost call is common, as when a single server stops.
             Contact::Unanswered(_) => {}
             _ => self.proven_until = None,
