@@ -94,6 +94,12 @@ fn a_worker_outlasts_all_its_managers() {
     assert_share(logs.iter().map(|log| log.repairs > 0), 4, "a repair");
 }
 
+/// Their watches still show a removed manager, which looks like a second leader.
+#[test]
+fn managers_in_doubt_claim_the_name_again_when_consul_loses_it() {
+    World::run(schedules::replacement, 1794, None, false).unwrap();
+}
+
 #[test]
 fn two_leaders_are_named_and_the_forced_one_writes_nothing() {
     run(schedules::split, 20);

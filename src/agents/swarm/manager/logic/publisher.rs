@@ -123,7 +123,7 @@ impl Publisher {
         self.two_leaders.learn(&swarm.id, nodes, view, clock.now);
         let next_step = if self.two_leaders.must_not_write() {
             self.pruner.learn(&[]);
-            None
+            restore_claim(&keys, snapshot, own_id)
         } else {
             self.keep_up(&keys, snapshot, own_id, clock)
         };
@@ -220,6 +220,16 @@ impl Publisher {
         let found = [self.ownership.problem(), self.two_leaders.problem(), self.problem.clone()];
         found.into_iter().flatten().chain(self.pruner.problems())
     }
+}
+
+/// After Consul has lost its keys, a new host would find the name unused. Both sides of a split have
+/// the same swarm ID, so either may claim it again.
+fn restore_claim(keys: &KvSnapshot, snapshot: &SwarmSnapshot, own_id: &str) -> Option<Action> {
+    let SwarmSnapshot { swarm, nodes, read_at, .. } = snapshot;
+    let is_lost = keys.entry(&records::cluster_key(keys.service)).is_none();
+    let claim = keys.claim(swarm, nodes).filter(|_| is_lost)?;
+    let alive = Alive::new(own_id, ManagerState::Running, *read_at);
+    Some(Action::WriteKeys(vec![claim, alive.write(keys.service, &swarm.id)]))
 }
 
 fn unreachable_managers(nodes: &[ListedNode]) -> Option<Warning> {
