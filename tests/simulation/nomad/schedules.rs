@@ -15,6 +15,11 @@ fn every_schedule_keeps_every_rule() {
 }
 
 #[test]
+fn no_push_follows_when_an_unlisted_server_returns_during_a_stalled_read() {
+    World::run_seed(96_016, None, false).unwrap();
+}
+
+#[test]
 fn a_seed_decides_the_whole_run() {
     for seed in 0..20 {
         let [one, other] = [(); 2].map(|()| World::run_seed(seed, None, false).unwrap());

@@ -271,6 +271,11 @@ impl ClientMonitor {
         self.read_job.has_run_for(STALLED_AFTER, clock)
     }
 
+    /// Whether the read under way had already begun at that moment.
+    pub fn was_reading_at(&self, moment: Instant) -> bool {
+        self.read_job.started_at().is_some_and(|start| start <= moment)
+    }
+
     /// Whether what we know is as new as it can be.
     pub fn is_fresh(&self, clock: &mut Clock) -> bool {
         self.read_at.is_some_and(|at| clock.now <= at + FRESH_FOR) || self.is_stalled(clock)

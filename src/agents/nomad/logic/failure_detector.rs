@@ -20,6 +20,8 @@ pub struct FailureDetector {
     job: Job,
     /// Servers of which none answered, and since when.
     silent: Option<(Vec<Endpoint>, Instant)>,
+    /// When the latest probe ended, if a server answered it.
+    pub answered_at: Option<Instant>,
     was_suspect: bool,
     /// Registered servers that the client did not know, as of the last change in the catalog.
     new_servers: BTreeSet<Endpoint>,
@@ -82,6 +84,7 @@ impl FailureDetector {
         clock: &mut Clock,
     ) {
         self.may_be_replaced &= silent.is_some();
+        self.answered_at = silent.is_none().then_some(clock.now);
         if silent.as_ref() != self.silent.as_ref().map(|(servers, _)| servers) {
             self.silent = silent.map(|servers| (servers, clock.now));
         }

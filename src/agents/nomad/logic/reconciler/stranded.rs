@@ -70,7 +70,10 @@ impl NomadReconciler {
             &profile,
             clock,
         ));
-        if inputs.may_act && is_stranded {
+        // Its own server is back, though Consul may not list it, so the stalled read may hide heartbeats.
+        let may_be_back = self.client.is_stalled(clock)
+            && self.failure_detector.answered_at.is_some_and(|at| self.client.was_reading_at(at));
+        if inputs.may_act && is_stranded && !may_be_back {
             actions.extend(self.rescue.plan_push(&mut self.client, clock));
         }
         // Each heartbeat would bring the bad address back, so none is hurried.
