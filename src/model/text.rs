@@ -24,6 +24,10 @@ pub fn escaped(text: &str) -> String {
 /// Trims and escapes text, and cuts it after `limit` characters.
 pub fn one_line(text: &str, limit: usize) -> String {
     let text = text.trim();
+    // Every turn builds its problems anew, and nearly all text needs no change.
+    if text.len() <= limit && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     match text.char_indices().nth(limit) {
         Some((end, _)) => escaped(&text[..end]) + "...",
         None => escaped(text),
@@ -67,7 +71,13 @@ pub fn is_plain_name(name: &str) -> bool {
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    let mut hex = String::with_capacity(2 * digest.as_ref().len());
+    for byte in digest.as_ref() {
+        hex.extend(
+            [byte >> 4, byte & 15].map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])),
+        );
+    }
+    hex
 }
 
 /// Encodes text as one URL path segment or query value.
@@ -85,6 +95,12 @@ mod tests {
     fn a_line_cannot_break_or_steer_a_terminal() {
         assert_eq!(one_line("a\nb\x1b[2J\u{202e}", 99), "a\\nb\\u{1b}[2J\\u{202e}");
         assert_eq!(one_line("ééé", 2), "éé...");
+    }
+
+    #[test]
+    fn a_digest_is_in_lower_case_hex() {
+        let known = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        assert_eq!(sha256_hex(b"abc"), known);
     }
 
     #[test]
