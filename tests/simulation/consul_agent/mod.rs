@@ -31,6 +31,13 @@ fn a_late_reply_does_not_prolong_the_proof() {
 }
 
 #[test]
+fn servers_that_cannot_be_asked_are_joined_only_after_a_new_check() {
+    for seed in [154_858, 187_463, 218_352] {
+        World::run_seed(seed, None, false).unwrap();
+    }
+}
+
+#[test]
 fn a_slow_check_joins_nothing_even_if_every_listed_server_is_gone() {
     run_all(20, |seed, is_traced| {
         let site = Site { has_late_calls: true, ..Site::plain(Discovery::Fallback) };

@@ -72,6 +72,12 @@ impl Probe {
     }
 }
 
+/// Whether a join may go to a server that has no leader yet. That is safe only while the agent knows
+/// no old server, so it takes a check that began after these probes.
+pub fn needs_a_new_check(probes: &[Probe], knows_no_server: bool) -> bool {
+    knows_no_server && probes.iter().any(|probe| probe.result == ProbeResult::PortOpen)
+}
+
 impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = match &self.result {

@@ -58,6 +58,8 @@ pub struct AgentInfo {
 pub struct AgentMonitor {
     check: Job,
     contact: Option<Contact>,
+    /// When the check that gave `contact` began.
+    asked_at: Option<Instant>,
     proven_until: Option<Instant>,
     read: Job,
     /// Kept through later failures, since an agent with no servers may refuse our token.
@@ -100,7 +102,7 @@ impl AgentMonitor {
             _ => self.proven_until = None,
         }
         self.check.finish(clock.on_beat(period), clock);
-        self.contact = Some(contact);
+        (self.contact, self.asked_at) = (Some(contact), Some(asked_at));
     }
 
     pub fn self_read(&mut self, outcome: Result<AgentInfo, Problem>, clock: &mut Clock) {
@@ -162,6 +164,10 @@ impl AgentMonitor {
             self.contact,
             Some(Contact::Leader(_) | Contact::Leaderless | Contact::Unanswered(_))
         )
+    }
+
+    pub fn was_checked_since(&self, moment: Instant) -> bool {
+        self.asked_at.is_some_and(|at| at >= moment)
     }
 
     pub fn knows_no_server(&self) -> bool {

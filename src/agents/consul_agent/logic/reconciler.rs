@@ -213,7 +213,9 @@ impl Reconciler for ConsulAgentReconciler {
             (Event::CommandsRan { found, failed }, Some(rescue)) => {
                 rescue.commands_ran(found, failed, clock);
             }
-            (Event::Searched(probes), Some(rescue)) => rescue.searched(probes),
+            (Event::Searched(probes), Some(rescue)) => {
+                rescue.searched(probes, &mut self.agent, clock)
+            }
             (Event::Joined(outcome), Some(rescue)) => {
                 rescue.joined(outcome, clock);
                 self.agent.check_now(clock);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::choice::eligible;
+use super::choice::{eligible, needs_a_new_check};
 use super::dead_servers::DeadServers;
 use super::monitor::{AgentMonitor, Contact};
 use super::{Action, Candidate, JoinAddress, Probe, Search, Source};
@@ -31,7 +31,7 @@ enum Phase {
     /// Ends with the probes' results.
     Searching { since: Instant },
     /// Ends with a join or a wait, as soon as a check has failed.
-    Searched { since: Instant, probes: Vec<Probe> },
+    Searched { since: Instant, ended_at: Instant, probes: Vec<Probe> },
     /// Ends when the agent has answered.
     Joining,
     /// The agent has taken a join. Ends at `until`, or from `earliest` if it knows no server.
@@ -94,7 +94,13 @@ impl Rescue {
             Phase::Searching { .. } | Phase::Joining => false,
             // A check that is only slow starts a search, but must fail before a join.
             Phase::Searched { .. } if matches!(agent.contact(), Some(Contact::Leader(_))) => false,
-            Phase::Searched { since, probes } => {
+            Phase::Searched { ended_at, probes, .. }
+                if needs_a_new_check(probes, agent.knows_no_server())
+                    && !agent.was_checked_since(*ended_at) =>
+            {
+                false
+            }
+            Phase::Searched { since, probes, .. } => {
                 let found = eligible(probes, agent.knows_no_server());
                 let found = found.map(|all| all.into_iter().cloned().collect::<Vec<_>>());
                 let chosen = clock.sample(found.iter().flatten(), 1).pop().cloned();
@@ -126,9 +132,12 @@ impl Rescue {
         fleet_period(agent).max(if is_long { LONG_OUTAGE_PERIOD } else { MIN_PERIOD })
     }
 
-    pub fn searched(&mut self, probes: Vec<Probe>) {
+    pub fn searched(&mut self, probes: Vec<Probe>, agent: &mut AgentMonitor, clock: &mut Clock) {
+        if needs_a_new_check(&probes, agent.knows_no_server()) {
+            agent.check_now(clock);
+        }
         if let Phase::Searching { since } = self.phase {
-            self.phase = Phase::Searched { since, probes };
+            self.phase = Phase::Searched { since, ended_at: clock.now, probes };
         }
     }
 
