@@ -15,8 +15,18 @@ fn every_schedule_keeps_every_rule() {
 }
 
 #[test]
-fn no_push_follows_when_an_unlisted_server_returns_during_a_stalled_read() {
-    World::run_seed(96_016, None, false).unwrap();
+fn schedules_that_once_failed_keep_every_rule() {
+    for (seed, what) in [
+        (96_016, "an unlisted server returns during a stalled read"),
+        (181_594, "a wake gets through during a stalled read"),
+        (287_543, "a heartbeat names new servers just before a push"),
+        (121_423, "the only server that answered a probe dies"),
+        (218_989, "that server answers only between two dials"),
+        (240_373, "a read hangs for good after one that failed"),
+        (270_895, "the servers are wiped during a round of probes"),
+    ] {
+        World::run_seed(seed, None, false).expect(what);
+    }
 }
 
 #[test]

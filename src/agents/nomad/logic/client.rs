@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::{Action, ClientProfile, NodeFacts};
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Endpoint, Heartbeat, Problem, Secret};
+use crate::model::{Endpoint, Heartbeat, Problem, Reason, Secret};
 
 /// How late a heartbeat may be before the servers mark the node down, by Nomad's default.
 const GRACE: Duration = secs(10);
@@ -174,6 +174,12 @@ impl ClientMonitor {
         }
         if changed && matches!(self.failed_read, Some(AgentSelf::Blocked)) {
             self.failed_read = None;
+        }
+        // The client answers again, and the read that would replace this failure may never end.
+        if self.is_stalled(clock) {
+            self.failed_read.take_if(|read| {
+                matches!(read, AgentSelf::Failed(why) if why.reason == Reason::AgentUnreachable)
+            });
         }
         let period =
             if health == HealthCheck::HasServers { HEALTH_PERIOD } else { HEALTH_WHILE_OUT };

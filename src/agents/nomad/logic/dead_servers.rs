@@ -168,6 +168,10 @@ impl DeadServers {
         self.watches.values().any(Watch::was_dead)
     }
 
+    pub fn has(&self, server: &Endpoint) -> bool {
+        self.watches.get(server).is_some_and(Watch::was_dead)
+    }
+
     pub fn is_alive(&self, server: &Endpoint, now: Instant) -> bool {
         self.watches.get(server).is_some_and(|watch| watch.is(Liveness::Alive, now))
     }

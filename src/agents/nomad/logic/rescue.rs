@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::client::ClientMonitor;
 use super::clusters::{Clusters, Standing};
+use super::dead_servers::DeadServers;
 use super::probe_round::ProbeRound;
 use super::{Action, Candidate, ClientProfile, ProbeResult, Rank, RoundId, servers};
 use crate::engine::{Job, ServerView};
@@ -230,7 +231,9 @@ impl Rescue {
         let has_them = !known.is_empty() && known.iter().all(|one| progress.eligible.contains(one));
         let is_current = progress.probed_at.is_some_and(|at| clock.now <= at + PROBES_VALID_FOR);
         // A stalled read hides the heartbeats of a client that may have found a server by now.
-        let may_have_one = self.phase.has_pushed() || progress.any_answered(known);
+        let may_have_one = self.phase.has_pushed()
+            || progress.any_answered(known)
+            || progress.forwarding_since.is_some();
         !progress.eligible.is_empty()
             && !has_them
             && is_current
@@ -367,12 +370,17 @@ impl Rescue {
         })
     }
 
-    /// Whether a server of the client's cluster has just passed a probe. For a client that has had
-    /// no cluster yet, any eligible server counts.
-    pub fn has_found_own_cluster(&self, clusters: &Clusters, now: Instant) -> bool {
+    /// Whether a server of the client's cluster has just passed a probe, and not died since. For a
+    /// client that has had no cluster yet, any eligible server counts.
+    pub fn has_found_own_cluster(
+        &self,
+        clusters: &Clusters,
+        dead: &DeadServers,
+        now: Instant,
+    ) -> bool {
         let wanted = if clusters.has_own() { Standing::Own } else { Standing::Unproven };
         self.phase.progress().is_some_and(|progress| {
-            let mut results = progress.results.iter();
+            let mut results = progress.results.iter().filter(|(it, _)| !dead.has(&it.address));
             progress.probed_at.is_some_and(|at| now <= at + PROBES_VALID_FOR)
                 && results.any(|(server, result)| clusters.standing(server, result) == Some(wanted))
         })

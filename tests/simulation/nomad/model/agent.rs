@@ -49,7 +49,7 @@ pub struct Agent {
 pub struct Process {
     /// The first is the one in use.
     pub known: Vec<ServerId>,
-    /// When a push or `retry_join` last set the list.
+    /// When a push or `retry_join` last set the list, or a heartbeat added to it.
     pub given_list_at: Ms,
     /// Zero until the first heartbeat.
     pub ttl: Ms,
@@ -220,7 +220,10 @@ impl Agent {
                 process.in_time_since = now;
             }
             let in_use = process.known[0];
-            process.known = cluster.live();
+            let before = std::mem::replace(&mut process.known, cluster.live());
+            if process.known.iter().any(|server| !before.contains(server)) {
+                process.given_list_at = now;
+            }
             process.known.sort_by_key(|server| *server != in_use);
             process.was_marked_down |=
                 process.ttl > 0 && now > process.last_heartbeat + process.ttl + GRACE;

@@ -31,6 +31,7 @@ pub struct Cluster {
     pub has_leader: bool,
     /// Each wipe gives the cluster another key.
     pub wipes: u32,
+    pub wiped_at: Ms,
     /// A one-node cluster of its own, which answers and refuses the client.
     pub has_stray: bool,
 }
@@ -44,6 +45,7 @@ impl Cluster {
             rpc_port: setup.rpc_port,
             has_leader: true,
             wipes: 0,
+            wiped_at: 0,
             has_stray: false,
         }
     }

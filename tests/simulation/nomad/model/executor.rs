@@ -11,6 +11,7 @@ use super::agent::{DIAL_TIMEOUT, REGION, Route};
 use super::cluster::{Liveness, STRAY, ServerId, id_of};
 use super::faults::Change;
 use super::host::Disk;
+use super::rules::LATENCY;
 use super::world::World;
 use crate::harness::{Ms, NEVER, SECOND, problem};
 
@@ -259,12 +260,14 @@ impl World {
 
     fn probe_server(&mut self, round: RoundId, candidate: &Candidate) -> (Event, Ms) {
         let server = id_of(&candidate.address);
+        // Wiped servers must elect, so one round never sees both their old key and their new one.
+        let is_electing = !self.cluster.has_leader || self.now < self.cluster.wiped_at + LATENCY;
         // A live server gets a connection to its RPC port, then the calls in `nomad/io/probe.rs`.
         let (result, requests, takes) = match self.cluster.life(server) {
             Liveness::Refusing => (ProbeResult::Silent(String::new()), 0, 3),
             Liveness::BlackHole => (ProbeResult::Silent(String::new()), 0, PROBE_TIMEOUT),
             Liveness::Up if candidate.http_port.is_none() => (ProbeResult::PortOpen, 1, 3),
-            Liveness::Up if !self.cluster.has_leader && server != STRAY => {
+            Liveness::Up if is_electing && server != STRAY => {
                 (ProbeResult::Leaderless, 12, PROBE_TIMEOUT)
             }
             Liveness::Up => {

@@ -261,6 +261,7 @@ impl World {
             Change::Leader(has_one) => self.cluster.has_leader = has_one,
             Change::WipeServers => {
                 self.cluster.wipes += 1;
+                self.cluster.wiped_at = self.now;
                 self.agent.process.iter_mut().for_each(|process| process.rejected = process.ttl > 0)
             }
             Change::Consul(behaviour) => self.consul.behave(behaviour),

@@ -26,7 +26,7 @@ impl NomadReconciler {
             self.dead_servers.expect_a_dial(clock);
         }
         let is_another_alive = self.knows_a_live_server(clock.now)
-            || self.rescue.has_found_own_cluster(&self.clusters, clock.now);
+            || self.rescue.has_found_own_cluster(&self.clusters, &self.dead_servers, clock.now);
         if is_rescuing && is_another_alive {
             actions.extend(self.dead_servers.plan_close(clock));
         }
