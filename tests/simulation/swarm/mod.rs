@@ -101,6 +101,11 @@ fn managers_in_doubt_claim_the_name_again_when_consul_loses_it() {
 }
 
 #[test]
+fn a_worker_joins_again_if_its_join_finishes_as_it_is_cleared() {
+    World::run(schedules::rivals, 18_280, None, false).unwrap();
+}
+
+#[test]
 fn two_leaders_are_named_and_the_forced_one_writes_nothing() {
     run(schedules::split, 20);
 }

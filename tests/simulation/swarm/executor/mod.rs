@@ -189,6 +189,7 @@ impl World {
             return Err(problem(Reason::ServersUnreachable));
         }
         self.dockers.join(host, swarm, as_manager);
+        self.facts.hosts[host].joined_at = Some(self.now);
         self.settle();
         Ok(())
     }
@@ -202,16 +203,22 @@ impl World {
                 let is_unused = self.dockers.led_from(host).filter(|_| is_answered).map(is_alone);
                 ResetEvent::Confirmed { reading: self.dockers.read(host), is_unused }
             }
-            ResetAction::Leave(cause) => ResetEvent::Left(self.leave(host, cause.needs_force())?),
+            ResetAction::Leave(cause) => ResetEvent::Left(self.leave(host, Some(cause))?),
         })
     }
 
-    fn leave(&mut self, host: HostId, force: bool) -> Result<Result<(), Problem>, Violation> {
+    /// `cause` is absent for the opt-in leave of a worker.
+    fn leave(
+        &mut self,
+        host: HostId,
+        cause: Option<Cause>,
+    ) -> Result<Result<(), Problem>, Violation> {
+        let force = cause.is_some_and(Cause::needs_force);
         let machine = &self.dockers.machines[host];
         if machine.dockerd == Dockerd::Stopped || (machine.managed().is_some() && !force) {
             return Ok(Err(problem(Reason::ReloadFailed)));
         }
-        self.check_leave(host)?;
+        self.check_leave(host, cause)?;
         self.dockers.machines[host].membership = Membership::None;
         self.facts.hosts[host].is_becoming_a_manager = false;
         self.settle();

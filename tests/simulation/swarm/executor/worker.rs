@@ -28,7 +28,7 @@ impl World {
                 (Event::LeaveRefunded, 0)
             }
             Action::ReadBeforeLeave => (Event::ReadBeforeLeave(self.dockers.read(host)), 0),
-            Action::Leave { .. } => (Event::Left(self.leave(host, false)?), 0),
+            Action::Leave { .. } => (Event::Left(self.leave(host, None)?), 0),
             Action::WriteManager { manager, .. } => {
                 let file = &mut self.dockers.machines[host].written_manager;
                 (Event::ManagerWritten(disk.save(file, host_at(&manager))), 0)

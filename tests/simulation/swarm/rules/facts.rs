@@ -72,6 +72,7 @@ pub struct HostFacts {
     pub proven_at: Option<Ms>,
     has_live_manager: bool,
     pub is_becoming_a_manager: bool,
+    pub joined_at: Option<Ms>,
 }
 
 #[derive(Clone, Default)]

@@ -1,15 +1,21 @@
 //! When a node may leave its swarm, or have Docker restarted.
 
+use rejoin::agents::swarm::logic::reset::Cause;
+
 use super::{RACE, SIGN_GAP};
+use crate::harness::timeline::MAX_DELAY;
 use crate::harness::{Checked, Rule, require};
 use crate::swarm::docker::{HostId, Identity, Removal};
 use crate::swarm::world::World;
 
 impl World {
     /// Call it just before Docker leaves.
-    pub(in crate::swarm) fn check_leave(&mut self, host: HostId) -> Checked {
+    pub(in crate::swarm) fn check_leave(&mut self, host: HostId, cause: Option<Cause>) -> Checked {
         self.update_facts();
-        let Some(own) = self.dockers.machines[host].identity() else {
+        // Docker has no conditional leave, so a stuck join may finish after the last read of it.
+        let has_crossed = cause == Some(Cause::FailedJoin)
+            && self.facts.hosts[host].joined_at.is_some_and(|at| self.now <= at + 2 * MAX_DELAY);
+        let Some(own) = self.dockers.machines[host].identity().filter(|_| !has_crossed) else {
             self.log.cleared_joins += 1;
             return Ok(());
         };
