@@ -64,6 +64,16 @@ fn hosts_that_boot_from_nothing_make_one_swarm() {
 }
 
 #[test]
+fn an_owner_that_was_read_while_docker_hung_is_remembered() {
+    assert_eq!(form(145_959, false).unwrap().members, (3, 2));
+}
+
+#[test]
+fn a_lock_whose_index_is_used_again_still_makes_one_swarm() {
+    form(198_374, false).unwrap();
+}
+
+#[test]
 fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
     let logs = run(schedules::rivals, 150);
     assert_share(logs.iter().map(|log| log.leaves > 0), 10, "a leave");

@@ -35,11 +35,12 @@ impl Lock {
     }
 
     pub fn learn(&mut self, entries: &[KvEntry], now: Instant) {
-        let before = self.index();
+        // Consul uses an index again after it has lost its state, so the holder counts too.
+        let before = (self.index(), self.holder.take());
         self.entry = entries.iter().find(|entry| entry.key == self.key).cloned();
         let record = self.entry.as_ref().and_then(|it| records::decode::<records::Lock>(&it.value));
         self.holder = record.and_then(|record| record.holder);
-        if self.index() != before || self.unchanged_since.is_none() {
+        if self.index() != before.0 || self.holder != before.1 || self.unchanged_since.is_none() {
             self.unchanged_since = Some(now);
         }
     }

@@ -136,7 +136,7 @@ impl Ownership {
         true
     }
 
-    fn remember(&mut self, owner: &Cluster, own: &str) {
+    pub fn remember(&mut self, owner: &Cluster, own: &str) {
         let kept = self.history.take().filter(|history| history.owner.id == owner.id);
         if kept.is_none() {
             self.liveness = LivenessWatch::default();

@@ -68,7 +68,12 @@ impl Publisher {
     ) -> Option<Action> {
         let snapshot = self.snapshot.take();
         let Some(own_id) = own_id else {
-            if snapshot.is_some() {
+            if let Some(SwarmSnapshot { entries, swarm, .. }) = snapshot {
+                // Nothing is written from this round, but Consul may lose the key before the next.
+                let keys = KvSnapshot::new(&self.service, &entries);
+                if let Some(owner) = keys.ok().and_then(|keys| keys.owner()) {
+                    self.ownership.remember(&owner, &swarm.id);
+                }
                 self.round.finish(Duration::ZERO, clock);
             }
             self.stand_by();
