@@ -74,6 +74,11 @@ fn a_lock_whose_index_is_used_again_still_makes_one_swarm() {
 }
 
 #[test]
+fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
+    form(224_059, false).unwrap();
+}
+
+#[test]
 fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
     let logs = run(schedules::rivals, 150);
     assert_share(logs.iter().map(|log| log.leaves > 0), 10, "a leave");

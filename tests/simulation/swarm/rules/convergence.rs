@@ -67,12 +67,21 @@ impl World {
     /// every manager says that it will not take the name by itself.
     pub(in crate::swarm) fn awaits_a_handover(&self) -> Option<HostId> {
         let owner = self.facts.owner.filter(|_| self.changes.due() == NEVER)?;
-        let mut managers = self.hosts_that_are_on().filter(|it| *it < self.setup.first_worker);
+        // Two swarms that have both had the name may each yield to the other. A blank host waits too.
+        let has_a_say = |host: &HostId| {
+            self.log.forgotten_owners == 0 || self.dockers.machines[*host].swarm().is_some()
+        };
+        let mut managers = self
+            .hosts_that_are_on()
+            .filter(|it| *it < self.setup.first_worker)
+            .filter(has_a_say)
+            .peekable();
+        let first = *managers.peek()?;
         let is_orphaned =
             self.dockers.swarms[owner].quorum.is_empty() || self.published_owner().is_none();
         let waits =
             |host: HostId| self.hosts[host].hints_at("will not take the name automatically");
-        (is_orphaned && managers.all(waits)).then_some(0)
+        (is_orphaned && managers.all(waits)).then_some(first)
     }
 
     /// How many managers and workers the name's owner has.
