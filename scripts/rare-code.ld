@@ -2,7 +2,7 @@
    that lies between running code counts as resident memory too. */
 SECTIONS {
   .text.rare : {
-    *(.text.*minijinja* .text.*yaml_rust2* .text.*template*)
+    *(.text.*minijinja* .text.*yaml_rust2* .text.*regex_lite* .text.*template*)
     *(.text.*swarm*)
     *(.text.*rustls* .text.*webpki* .text.*4ring* .text.*ring..* .text.ring_core*)
     *libring*:*(.text .text.*)

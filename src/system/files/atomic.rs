@@ -76,6 +76,7 @@ impl From<WriteError> for Problem {
 }
 
 /// New contents, synced to disk beside their destination. Dropping it removes them.
+/// The file has a name, because a `check` command needs a path to read.
 pub struct StagedFile {
     file: NamedTempFile,
     destination: PathBuf,

@@ -7,19 +7,9 @@ mod site;
 use std::fs;
 use std::path::Path;
 
-use crate::lab::shipped;
+use crate::lab::code_blocks;
 
 const DIST: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../dist");
-
-/// The code blocks of a page that are in this language.
-fn code_blocks(page: &str, language: &str) -> Vec<String> {
-    let page = shipped(page);
-    let fenced = page.split("```").skip(1).step_by(2);
-    fenced
-        .filter_map(|block| block.strip_prefix(&format!("{language}\n")))
-        .map(Into::into)
-        .collect()
-}
 
 /// The path of the package from `make dist` whose name ends so.
 fn package(ending: &str) -> String {

@@ -126,6 +126,10 @@ impl<'a> Site<'a> {
         until("the host's Consul agent", || {
             site.consul.call("GET", "catalog/nodes", "").body.contains("\"host\"")
         });
+        until("the Nomad server's check to pass", || {
+            site.consul.call("GET", "health/service/nomad?passing&tag=rpc", "").json()[0]
+                .is_object()
+        });
         until("the host's Nomad client", || TcpStream::connect("127.0.0.1:4646").is_ok());
         site
     }

@@ -34,6 +34,16 @@ pub fn shipped(path: &str) -> String {
     fs::read_to_string(Path::new(REPOSITORY).join(path)).unwrap()
 }
 
+/// The code blocks of a page that are in this language.
+pub fn code_blocks(page: &str, language: &str) -> Vec<String> {
+    let page = shipped(page);
+    let fenced = page.split("```").skip(1).step_by(2);
+    fenced
+        .filter_map(|block| block.strip_prefix(&format!("{language}\n")))
+        .map(Into::into)
+        .collect()
+}
+
 impl Lab {
     pub fn path(&self, name: &str) -> String {
         self.folder.join(name).display().to_string()

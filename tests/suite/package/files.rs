@@ -6,7 +6,7 @@ use super::guest::built;
 use crate::lab::fake::{Fake, catalog, steady};
 use crate::lab::nomad::Nomad;
 use crate::lab::rejoin::{BINARY, DROP_IN, Rejoin};
-use crate::lab::{Lab, REPOSITORY, lab, run, shipped, until};
+use crate::lab::{Lab, REPOSITORY, code_blocks, lab, run, shipped, until};
 
 #[test]
 fn the_packaged_config_is_valid_with_and_without_its_commented_keys() {
@@ -42,7 +42,7 @@ fn the_unit_is_valid_and_its_exposure_is_at_most_2_5() {
 
 #[test]
 #[ignore = "needs cloud-init's schema: make test-system"]
-fn the_cloud_init_example_fits_the_schema_and_holds_a_valid_config() {
+fn the_cloud_init_examples_fit_the_schema_and_hold_a_valid_config() {
     lab(&["boot-guest", "/usr/lib/python3/dist-packages/jsonschema"], |lab| {
         let schemas =
             built("tools/guest/host/usr/lib/python3/dist-packages/cloudinit/config/schemas");
@@ -56,12 +56,15 @@ print(json.dumps(data))";
             run(python.arg(schemas.join("schema-cloud-config-v1.json")))
         };
         let example = shipped("deploy/cloud-init.yaml");
-        assert!(example.starts_with("#cloud-config\n"));
         validate(&example.replace("permissions:", "mode:")).expect_code(1).says("'mode'");
-        let data = validate(&example).expect_code(0).json();
-        assert_eq!(data["runcmd"].as_array().unwrap().last().unwrap(), "rejoin wait --timeout 5m");
-        lab.write("rejoin.toml", data["write_files"][0]["content"].as_str().unwrap());
-        lab.rejoin(&["validate"]).expect_code(0);
+        for example in [example, code_blocks("docs/swarm.md", "yaml").remove(0)] {
+            assert!(example.starts_with("#cloud-config\n"));
+            let data = validate(&example).expect_code(0).json();
+            let last_command = data["runcmd"].as_array().unwrap().last().unwrap();
+            assert_eq!(last_command, "rejoin wait --timeout 5m");
+            lab.write("rejoin.toml", data["write_files"][0]["content"].as_str().unwrap());
+            lab.rejoin(&["validate"]).expect_code(0);
+        }
     });
 }
 
