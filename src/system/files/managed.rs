@@ -7,7 +7,6 @@ use std::io::{
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Instant, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
@@ -50,8 +49,6 @@ pub struct ManagedFile {
     destination: Destination,
     /// So that a deleted file comes back as it was.
     last_seen: Mutex<Attributes>,
-    /// Whether it existed when we last looked or wrote.
-    was_there: AtomicBool,
     removals: Removals,
 }
 
@@ -62,12 +59,7 @@ impl ManagedFile {
 
     /// Records in `removals` each time that the file is found to have been removed.
     pub fn tracked(destination: Destination, removals: Removals) -> Self {
-        Self {
-            destination,
-            last_seen: Mutex::default(),
-            was_there: AtomicBool::new(false),
-            removals,
-        }
+        Self { destination, last_seen: Mutex::default(), removals }
     }
 
     /// A file of our own, whose mode is always `mode`.
@@ -97,14 +89,12 @@ impl ManagedFile {
     fn inspect(&self) -> io::Result<Option<fs::Metadata>> {
         match fs::metadata(self.path()) {
             Ok(file) if file.is_file() => {
-                self.was_there.store(true, Ordering::Relaxed);
+                self.removals.note_present(self.path());
                 Ok(Some(file))
             }
             Ok(_) => Err(io::Error::other("it is not a regular file")),
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                if self.was_there.swap(false, Ordering::Relaxed) {
-                    self.removals.record(self.path(), Instant::now());
-                }
+                self.removals.note_missing(self.path(), Instant::now());
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -181,7 +171,7 @@ impl ManagedFile {
             return Ok(false);
         }
         self.stage(contents)?.install().map_err(WriteError::at(self.path()))?;
-        self.was_there.store(true, Ordering::Relaxed);
+        self.removals.note_present(self.path());
         Ok(true)
     }
 }
@@ -218,6 +208,20 @@ mod tests {
         fs::remove_file(&path).unwrap();
         file.ensure(b"two").unwrap();
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    fn a_removal_counts_even_if_the_target_restarts_before_it_looks() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("f");
+        let first = managed(&path);
+        first.ensure(b"one").unwrap();
+        for _ in 0..2 {
+            fs::remove_file(&path).unwrap();
+            let restarted = ManagedFile::tracked(first.destination.clone(), first.removals.clone());
+            restarted.ensure(b"one").unwrap();
+        }
+        assert!(first.removals.warning(&path, Instant::now()).is_some());
     }
 
     #[test]

@@ -11,9 +11,16 @@ use crate::system::lock;
 /// A removal is forgotten after this long. It covers a tool that runs every 30 or 60 minutes.
 const QUIET_TIME: Duration = secs(2 * 60 * 60);
 
-/// The removals of one target's file. Clones share them.
+/// The removals of one target's file. Clones share them, so a target that restarts misses none.
 #[derive(Clone, Debug, Default)]
-pub struct Removals(Arc<Mutex<Option<LastRemoval>>>);
+pub struct Removals(Arc<Mutex<History>>);
+
+#[derive(Debug, Default)]
+struct History {
+    /// The file, if it existed when we last looked or wrote.
+    present: Option<PathBuf>,
+    last: Option<LastRemoval>,
+}
 
 #[derive(Debug)]
 struct LastRemoval {
@@ -30,14 +37,20 @@ impl LastRemoval {
 }
 
 impl Removals {
-    pub(super) fn record(&self, path: &Path, now: Instant) {
-        let mut last = lock(&self.0);
-        let is_repeat = last.as_ref().is_some_and(|last| last.is_recent(path, now));
-        *last = Some(LastRemoval { path: path.to_owned(), at: now, is_repeat });
+    pub(super) fn note_present(&self, path: &Path) {
+        lock(&self.0).present = Some(path.to_owned());
+    }
+
+    pub(super) fn note_missing(&self, path: &Path, now: Instant) {
+        let mut history = lock(&self.0);
+        if let Some(path) = history.present.take().filter(|present| present == path) {
+            let is_repeat = history.last.as_ref().is_some_and(|last| last.is_recent(&path, now));
+            history.last = Some(LastRemoval { path, at: now, is_repeat });
+        }
     }
 
     pub fn warning(&self, path: &Path, now: Instant) -> Option<Warning> {
-        lock(&self.0).as_ref().filter(|last| last.is_repeat && last.is_recent(path, now))?;
+        lock(&self.0).last.as_ref().filter(|last| last.is_repeat && last.is_recent(path, now))?;
         let path = path.display();
         let message = format!("another program keeps removing {path}");
         Some(Warning::new(WarningReason::FileKeepsVanishing, message).hint(format!(
@@ -52,10 +65,15 @@ impl Removals {
 mod tests {
     use super::*;
 
+    fn remove(removals: &Removals, path: &Path, now: Instant) {
+        removals.note_present(path);
+        removals.note_missing(path, now);
+    }
+
     /// Whether there is a warning at minute `now`, after removals at these minutes.
     fn warns(removed_at: &[u64], now: u64) -> bool {
         let (removals, start, path) = (Removals::default(), Instant::now(), Path::new("/a"));
-        removed_at.iter().for_each(|minute| removals.record(path, start + secs(60 * minute)));
+        removed_at.iter().for_each(|minute| remove(&removals, path, start + secs(60 * minute)));
         removals.warning(path, start + secs(60 * now)).is_some()
     }
 
@@ -73,10 +91,12 @@ mod tests {
     fn removals_of_an_earlier_path_do_not_count() {
         let (removals, now) = (Removals::default(), Instant::now());
         let (old, new) = (Path::new("/old"), Path::new("/new"));
-        removals.record(old, now);
-        removals.record(old, now);
+        remove(&removals, old, now);
+        remove(&removals, old, now);
+        removals.note_present(old);
+        removals.note_missing(new, now);
         assert_eq!(removals.warning(new, now), None);
-        removals.record(new, now);
+        remove(&removals, new, now);
         assert_eq!(removals.warning(new, now), None);
     }
 }
