@@ -88,6 +88,11 @@ fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
 }
 
 #[test]
+fn a_handover_that_a_crash_left_in_consul_still_counts() {
+    World::run(schedules::rivals, 267_834, None, false).unwrap();
+}
+
+#[test]
 fn a_successor_loses_its_claim_when_the_owner_comes_back() {
     run(schedules::comeback, 15);
 }

@@ -39,6 +39,11 @@ impl World {
             self.log.handovers += 1;
             return Ok(());
         }
+        // A host that crashed before it deleted the key leaves the operator's order standing.
+        let order = self.consul.data().value(&records::handover_key(SERVICE));
+        if order.is_some_and(|order| number(order.expose()) == new) {
+            return Ok(());
+        }
         // With the key lost and no manager passing, a host that never read the key sees a free name.
         let is_forgotten = self.published_owner().is_none() && !self.plainly_passes(old);
         if is_forgotten && !self.facts.hosts[host].owner.knows_its_name {
