@@ -8,7 +8,7 @@ shipped = $(TARGET)/$(1)-unknown-linux-gnu/release/rejoin
 MACHINE := $(shell uname -m)
 
 .PHONY: bench build deb demo demo-agents demo-build dist lint manuals shipped-aarch64 \
-	shipped-x86_64 simulate system-tools test test-system test-system-busy test-system-waiting
+	shipped-x86_64 simulate system-tools test test-system
 
 # The order of the code and packed relocations save memory. They need a fitting linker and C
 # library, so `cargo install` goes without them.
@@ -77,17 +77,11 @@ system-tools:
 	-scripts/get-container $(TOOLS)
 	-scripts/get-grafana-schema $(TOOLS)
 
-# The tests that need root, a virtual machine or minutes.
+# The tests that need root, a virtual machine or minutes. The emulated machines run apart from the
+# rest: each needs most of a core, or it misses systemd's own timeouts.
 test-system: dist system-tools
 	-scripts/get-released $(TOOLS) $(TARGET)
-	cargo test --locked --no-run
-	$(MAKE) --no-print-directory --jobs 2 test-system-busy test-system-waiting
-
-test-system-waiting:
 	cargo test --locked --test suite -- --ignored --skip package:: --test-threads 8
-
-# An emulated machine needs most of a core. With less, it misses systemd's own timeouts.
-test-system-busy:
 	cargo test --locked --test suite -- --ignored package:: --test-threads 2
 	SIMULATION_SCHEDULES=10000 cargo test --locked --test simulation hosts_that_boot
 
