@@ -92,7 +92,7 @@ pub struct Installer {
     applied: AppliedFile,
     /// Grows each time the file gets contents that the agent may not have loaded.
     version: u64,
-    /// Equal to `applied`, except that it runs ahead of a rename.
+    /// Equal to `applied`, but it owes a reload from before a rename until the file is read.
     pub record: Persisted<AppliedFile>,
 }
 
@@ -270,6 +270,11 @@ impl Installer {
                 if self.needs_reload_after(change) =>
             {
                 change.record()
+            }
+            // Without the file's time, the next process could not tell that the file was written
+            // again after this reload. A record that we only inherited stays as it is.
+            _ if self.applied.modified.is_none() && self.installed.is_some() => {
+                AppliedFile { reloaded: false, ..self.applied.clone() }
             }
             _ => self.applied.clone(),
         }
