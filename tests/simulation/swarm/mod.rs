@@ -74,6 +74,11 @@ fn a_lock_whose_index_is_used_again_still_makes_one_swarm() {
 }
 
 #[test]
+fn a_release_that_crosses_a_loss_of_consuls_state_does_no_further_harm() {
+    form(352_210, false).unwrap();
+}
+
+#[test]
 fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
     form(224_059, false).unwrap();
 }
