@@ -83,5 +83,5 @@ fn sizes(figures: &[&Figure]) -> Option<String> {
         Some(if least == most { least.to_string() } else { format!("{least} to {most}") })
     };
     let (trials, rounds) = (range(|it| it.samples().len())?, range(|it| it.rounds.len())?);
-    Some(format!("Each cell has {trials} trials, in {rounds} rounds.\n\n"))
+    Some(format!("Trials in each cell: {trials}. Rounds: {rounds}.\n\n"))
 }
