@@ -79,6 +79,11 @@ fn a_release_that_crosses_a_loss_of_consuls_state_does_no_further_harm() {
 }
 
 #[test]
+fn a_leave_may_cross_a_handover_to_the_swarm_that_removed_the_node() {
+    assert!(World::run(schedules::rivals, 415_380, None, false).unwrap().leaves > 0);
+}
+
+#[test]
 fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
     form(224_059, false).unwrap();
 }

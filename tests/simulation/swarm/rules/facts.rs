@@ -92,6 +92,7 @@ pub struct Facts {
     pub swarms: Vec<SwarmFacts>,
     /// The last swarm that the keys named, even if they have been lost since.
     pub owner: Option<SwarmId>,
+    pub owner_since: Ms,
     /// The `cluster` key exists.
     pub is_named: Spell,
     /// The operator's handovers that have yet to happen.
@@ -124,7 +125,8 @@ impl World {
         let facts = &mut self.facts;
         facts.is_named.update(owner.is_some(), 0, self.now);
         if let Some(new) = owner.filter(|new| facts.owner != Some(*new)) {
-            (facts.owner, facts.swarms[new].was_published) = (owner, true);
+            (facts.owner, facts.owner_since) = (owner, self.now);
+            facts.swarms[new].was_published = true;
             for host in &mut facts.hosts {
                 (host.owner, host.publishes) = Default::default();
             }

@@ -35,8 +35,10 @@ impl World {
     }
 
     fn check_leave_after_removal(&self, own: Identity) -> Checked {
-        // Only Consul can tell a node of its removal once the swarm that removed it has lost the name.
-        let is_untold = self.facts.owner != Some(own.swarm)
+        // Only Consul can tell a node of its removal while the swarm that removed it lacks the name.
+        let has_name =
+            self.facts.owner == Some(own.swarm) && self.now > self.facts.owner_since + RACE;
+        let is_untold = !has_name
             && (self.facts.wiped_at.is_some()
                 || !self.facts.published_removals.contains(&own.node));
         require(is_untold, Rule::RemovedStaysOut, "left after an operator removed it", self.now)
