@@ -84,6 +84,11 @@ fn a_leave_may_cross_a_handover_to_the_swarm_that_removed_the_node() {
 }
 
 #[test]
+fn a_late_sign_of_life_may_hide_a_swarm_that_was_created_just_after_it() {
+    assert_eq!(World::run(schedules::rivals, 673_634, None, false).unwrap().takeovers, 1);
+}
+
+#[test]
 fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
     form(224_059, false).unwrap();
 }

@@ -247,7 +247,8 @@ impl World {
         owner.saw_it_live |= owner.sees_it_live.update(can_learn && owner_lives, LOOK, now);
         if facts.publishes.update(is_working && is_owner, LOOK, now) && is_kept {
             let recorded = &mut self.facts.swarms[swarm.unwrap()].recorded_life_at;
-            *recorded = Some(self.hosts[host].started_at).max(*recorded);
+            // Another manager's late write can put back a slightly older time.
+            *recorded = self.hosts[host].started_at.checked_sub(RACE).max(*recorded);
         }
     }
 }
