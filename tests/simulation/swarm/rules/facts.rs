@@ -92,7 +92,8 @@ pub struct Facts {
     pub swarms: Vec<SwarmFacts>,
     /// The last swarm that the keys named, even if they have been lost since.
     pub owner: Option<SwarmId>,
-    pub owner_since: Ms,
+    /// `owner` has not changed.
+    pub has_same_owner: Spell,
     /// The `cluster` key exists.
     pub is_named: Spell,
     /// The operator's handovers that have yet to happen.
@@ -125,8 +126,8 @@ impl World {
         let facts = &mut self.facts;
         facts.is_named.update(owner.is_some(), 0, self.now);
         if let Some(new) = owner.filter(|new| facts.owner != Some(*new)) {
-            (facts.owner, facts.owner_since) = (owner, self.now);
-            facts.swarms[new].was_published = true;
+            (facts.owner, facts.swarms[new].was_published) = (owner, true);
+            facts.has_same_owner = Spell(Some(self.now));
             for host in &mut facts.hosts {
                 (host.owner, host.publishes) = Default::default();
             }

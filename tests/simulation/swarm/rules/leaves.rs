@@ -36,8 +36,8 @@ impl World {
 
     fn check_leave_after_removal(&self, own: Identity) -> Checked {
         // Only Consul can tell a node of its removal while the swarm that removed it lacks the name.
-        let has_name =
-            self.facts.owner == Some(own.swarm) && self.now > self.facts.owner_since + RACE;
+        let has_name = self.facts.owner == Some(own.swarm)
+            && self.facts.has_same_owner.has_lasted(RACE, self.now);
         let is_untold = !has_name
             && (self.facts.wiped_at.is_some()
                 || !self.facts.published_removals.contains(&own.node));
