@@ -5,12 +5,13 @@ use std::fs;
 use serde_json::json;
 
 use super::network::{Host, ROUTER};
-use crate::lab::consul::{Consul, MASTER_TOKEN};
+use crate::lab::consul::{Consul, MASTER_TOKEN, node_name};
 use crate::lab::{Lab, shipped, until};
 
 const CONSUL_NAME: &str = "consul.lab.test";
 const NOMAD_NAME: &str = "nomad.lab.test";
 const RECOVERY_TOKEN: &str = "the-recovery-token";
+const RETRY_INTERVAL: &str = "-retry-interval=1s";
 
 pub enum Discovery {
     /// One Consul server that outlives Nomad's, and that the clients ask directly. Each server's
@@ -89,7 +90,7 @@ impl Discovery {
     /// Auto-join ignores health, so the dead of earlier rounds would slow it more with each one.
     pub fn forget(&self, ip: &str) {
         let Self::Lasting(consul) = self else { return };
-        let node = format!("consul-{}", ip.replace('.', "-"));
+        let node = node_name(ip);
         until("the dead host to leave the catalog", || {
             consul.call("PUT", &format!("agent/force-leave/{node}"), "");
             let listed = consul.call("GET", "catalog/service/nomad", "").ok().body;
@@ -129,21 +130,18 @@ fn acls() -> String {
     )
 }
 
-/// With ACLs, a client agent of Consul 1.7 now and then crashes as it starts.
 fn start_agent(lab: &Lab, host: &Host, config_folder: &str) -> Consul {
-    let launch = || launch(lab, host, &["-config-dir", config_folder], &acls());
-    let mut agent = launch();
-    until("the Consul agent to serve", || {
-        if !agent.process.is_running() {
-            agent = launch();
-        }
-        agent.call("GET", "catalog/nodes", "").code == 200
-    });
-    agent
+    let data_dir = data_dir(lab, host);
+    let flags = ["-config-dir", config_folder, RETRY_INTERVAL, "-data-dir", &data_dir];
+    host.enter(|| Consul::launch_client(lab, &host.ip, &flags, &acls())).ready()
 }
 
 fn launch(lab: &Lab, host: &Host, flags: &[&str], hcl: &str) -> Consul {
-    let data_dir = lab.path(&format!("{}-consul", host.name));
-    let flags = [flags, &["-retry-interval=1s", "-data-dir", &data_dir]].concat();
+    let data_dir = data_dir(lab, host);
+    let flags = [flags, &[RETRY_INTERVAL, "-data-dir", &data_dir]].concat();
     host.enter(|| Consul::launch(lab, &host.ip, &flags, hcl))
+}
+
+fn data_dir(lab: &Lab, host: &Host) -> String {
+    lab.path(&format!("{}-consul", host.name))
 }

@@ -83,7 +83,7 @@ impl<'a> Site<'a> {
         self.lab
             .write("consul.d/consul.hcl", format!("retry_interval = \"100ms\"\n{locks}\n{hcl}"));
         let flags = ["-data-dir", "client-data", "-config-dir", "consul.d"];
-        let client = Consul::launch(self.lab, "127.0.0.1", &flags, "");
+        let client = Consul::launch_client(self.lab, "127.0.0.1", &flags, "");
         until("the agent to serve", || client.call("GET", "status/leader", "").code != 0);
         client
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::http::{Answer, request};
-use super::{Lab, Process, until};
+use super::{Lab, Process, until, until_some};
 
 pub const MASTER_TOKEN: &str = "the-master-token";
 pub const ACLS: &str = r#"acl { enabled = true, default_policy = "deny",
@@ -29,11 +29,30 @@ impl Consul {
     pub fn launch(lab: &Lab, ip: &str, flags: &[&str], hcl: &str) -> Self {
         let common = r#"disable_update_check = true, log_level = "warn", ports { dns = -1, grpc = -1 },
             connect { enabled = false }, performance { raft_multiplier = 1 }"#;
-        let name = format!("consul-{}", ip.replace('.', "-"));
+        let name = node_name(ip);
         let mut command = Command::new("consul");
         command.args(["agent", "-node", &name, "-bind", ip, "-client", ip]).args(flags);
         let process = lab.spawn(&name, command.args(["-hcl", common, "-hcl", hcl]));
         Self { process, ip: ip.to_owned() }
+    }
+
+    /// Starts a client agent that may have ACLs, and waits until it runs. Such an agent of Consul
+    /// 1.7 sometimes crashes as it starts, through a race of its own, and is then started again.
+    pub fn launch_client(lab: &Lab, ip: &str, flags: &[&str], hcl: &str) -> Self {
+        let log = format!("{}.log", node_name(ip));
+        until_some("the Consul agent to survive its start", || {
+            let earlier_output = lab.read(&log).len();
+            let says = |text: &str| lab.read(&log)[earlier_output..].contains(text);
+            let mut agent = Self::launch(lab, ip, flags, hcl);
+            until("the Consul agent to run or end", || {
+                says("Consul agent running!") || !agent.process.is_running()
+            });
+            if agent.process.is_running() {
+                return Some(agent);
+            }
+            assert!(says("monitorACLMode"), "the Consul agent ended for another cause");
+            None
+        })
     }
 
     pub fn ready(self) -> Self {
@@ -88,6 +107,10 @@ impl Consul {
     pub fn revoke(&self, token: &Token) {
         self.call("DELETE", &format!("acl/token/{}", token.accessor), "").ok();
     }
+}
+
+pub fn node_name(ip: &str) -> String {
+    format!("consul-{}", ip.replace('.', "-"))
 }
 
 pub fn nomad_service(address: &str) -> Value {
