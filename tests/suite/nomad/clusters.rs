@@ -10,10 +10,11 @@ const ONE: &[&str] = &["127.0.0.3"];
 const THREE: &[&str] = &["127.0.0.3", "127.0.0.4", "127.0.0.5"];
 /// It sorts before the true servers, so that no order of addresses hides a mistake.
 const STRANGER: &str = "127.0.0.2";
+const IP_FILE: &str = "state/nomad.ips";
 
 /// Whether rejoin has written the other cluster's server, or the client has called it.
 fn is_stranger_offered(fleet: &Fleet) -> bool {
-    let files = [DROP_IN, "state/nomad.ips", "client.log"];
+    let files = [DROP_IN, IP_FILE, "client.log"];
     files.iter().any(|name| fleet.lab.read(name).contains(STRANGER))
 }
 
@@ -34,8 +35,11 @@ fn outage_beside_another_cluster(fleet: &Fleet, ips: &[&str], region: &str) {
     let is_kept = || !is_stranger_offered(fleet) && fleet.lab.drop_in_servers().len() == ips.len();
     // A new server is written at once, and taken out when it can say which cluster it is of.
     host.rejoin.await_status(45, "the other cluster to be left out", |_| {
-        fleet.lab.read("rejoin.log").contains(STRANGER) && is_kept()
+        fleet.lab.read("state/nomad.cluster.json").contains(STRANGER)
     });
+    // On a slow disk, the first of those writes may still be to come. A restored file is newer.
+    fleet.lab.remove(IP_FILE);
+    until("the files to be written again", || fleet.lab.exists(IP_FILE) && is_kept());
     holds_for(5, "only our servers are offered", is_kept);
 
     servers.stop();
