@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::lab::consul::{Consul, nomad_service};
-use crate::lab::rejoin::Rejoin;
+use crate::lab::rejoin::{IP_FILE, Rejoin};
 use crate::lab::{lab, until};
 
 #[test]
@@ -23,7 +23,7 @@ fn each_selection_key_changes_the_list() {
             lab.drop_in_servers().join(" ")
         };
         assert_eq!(list(""), "127.0.0.2:4647 nomad-4.example:4647");
-        assert_eq!(lab.read("state/nomad.ips"), "127.0.0.2\n");
+        assert_eq!(lab.read(IP_FILE), "127.0.0.2\n");
         assert_eq!(
             list("accept_warning = true"),
             "127.0.0.2:4647 127.0.0.3:4647 nomad-4.example:4647"

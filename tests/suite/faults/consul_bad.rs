@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::lab::fake::{Fake, Request, catalog, reply, steady};
-use crate::lab::rejoin::{Rejoin, reasons};
+use crate::lab::rejoin::{IP_FILE, Rejoin, reasons};
 use crate::lab::{Lab, holds_for, lab, until};
 
 fn watching(lab: &Lab) -> (Fake, Rejoin) {
@@ -144,7 +144,7 @@ fn a_reply_of_40_mib_with_10_000_instances_is_used() {
         let _consul = Fake::start("127.0.0.1:8500", steady(body));
         lab.configure_nomad("");
         lab.rejoin(&["once"]).says("and 9995 more");
-        assert_eq!(lab.read("state/nomad.ips").lines().count(), 10_000);
+        assert_eq!(lab.read(IP_FILE).lines().count(), 10_000);
     });
 }
 

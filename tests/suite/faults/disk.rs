@@ -2,7 +2,7 @@
 
 use super::rig::replace;
 use crate::lab::consul::Consul;
-use crate::lab::rejoin::{DROP_IN, Rejoin};
+use crate::lab::rejoin::{DROP_IN, IP_FILE, Rejoin};
 use crate::lab::{Lab, lab, until};
 
 /// The drop-in and the state are on two small filesystems of their own.
@@ -39,7 +39,7 @@ fn a_full_read_only_or_bind_mounted_destination_keeps_its_file_and_recovers() {
             rejoin.await_problem("write_failed", words);
             assert_eq!(lab.read(DROP_IN), before);
             // A waiting client can still find the new server.
-            until("the IP file", || lab.read("state/nomad.ips").trim() == next);
+            until("the IP file", || lab.read(IP_FILE).trim() == next);
             lab.sh(cure);
             lab.await_drop_in(&[&next]);
             rejoin.await_end_of("write_failed");

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::lab::consul::Consul;
 use crate::lab::fake::{Fake, catalog, reply};
-use crate::lab::rejoin::{BINARY, DROP_IN, Rejoin};
+use crate::lab::rejoin::{BINARY, DROP_IN, IP_FILE, Rejoin};
 use crate::lab::{holds_for, lab, skip, until};
 use crate::nomad::{AGENTS, Cluster};
 
@@ -39,9 +39,7 @@ fn two_hundred_kills_under_churn_tear_nothing_and_lose_no_push() {
             }
             sleep(Duration::from_micros(rng.u64(..30_000)));
             rejoin.kill();
-            assert!(
-                !lab.drop_in_servers().is_empty() && lab.read("state/nomad.ips").ends_with('\n')
-            );
+            assert!(!lab.drop_in_servers().is_empty() && lab.read(IP_FILE).ends_with('\n'));
             serde_json::from_str::<serde_json::Value>(&lab.read("state/nomad.servers.json"))
                 .unwrap();
             let mut names = lab.list("nomad.d");

@@ -14,6 +14,7 @@ pub const BINARY: &str = match option_env!("REJOIN_UNDER_TEST") {
     None => env!("CARGO_BIN_EXE_rejoin"),
 };
 pub const DROP_IN: &str = "nomad.d/00-rejoin.hcl";
+pub const IP_FILE: &str = "state/nomad.ips";
 
 pub struct Rejoin {
     pub process: Process,
@@ -46,7 +47,7 @@ impl Lab {
     pub fn drop_in_servers(&self) -> Vec<String> {
         let config: Value = hcl::from_str(&self.read(DROP_IN)).unwrap();
         let mut entries = strings(&config["client"]["server_join"]["retry_join"]);
-        assert_eq!(entries.pop(), Some(format!("exec=/bin/cat {}", self.path("state/nomad.ips"))));
+        assert_eq!(entries.pop(), Some(format!("exec=/bin/cat {}", self.path(IP_FILE))));
         entries
     }
 

@@ -3,14 +3,13 @@
 use serde_json::Value;
 
 use crate::lab::fleet::{Fleet, Host, RESTARTS, Servers};
-use crate::lab::rejoin::{DROP_IN, reasons};
+use crate::lab::rejoin::{DROP_IN, IP_FILE, reasons};
 use crate::lab::{holds_for, until};
 
 const ONE: &[&str] = &["127.0.0.3"];
 const THREE: &[&str] = &["127.0.0.3", "127.0.0.4", "127.0.0.5"];
 /// It sorts before the true servers, so that no order of addresses hides a mistake.
 const STRANGER: &str = "127.0.0.2";
-const IP_FILE: &str = "state/nomad.ips";
 
 /// Whether rejoin has written the other cluster's server, or the client has called it.
 fn is_stranger_offered(fleet: &Fleet) -> bool {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{AGENTS, Cluster};
 use crate::lab::consul::Consul;
 use crate::lab::nomad::{Nomad, own_health};
-use crate::lab::rejoin::{DROP_IN, Rejoin, reasons};
+use crate::lab::rejoin::{DROP_IN, IP_FILE, Rejoin, reasons};
 use crate::lab::{Lab, holds_for, lab, until};
 
 const OLD_AGENTS: &[&str] = &["consul", "nomad-1.3.14"];
@@ -25,7 +25,7 @@ fn first_join(lab: &Lab, program: &str) {
     rejoin.await_health(200, "nomad: joined\n");
     server.run_job(lab);
     lab.await_drop_in(&["127.0.0.2"]);
-    until("the IP file", || lab.read("state/nomad.ips") == "127.0.0.2\n");
+    until("the IP file", || lab.read(IP_FILE) == "127.0.0.2\n");
     assert_eq!(rejoin.get("/ready").code, 200);
     assert_eq!(rejoin.metric("rejoin_joined{"), 1.0);
     assert_eq!(rejoin.metric("rejoin_time_to_join_seconds_count"), 1.0);

@@ -6,7 +6,7 @@ use super::{AGENTS, Cluster};
 use crate::lab::consul::{Consul, nomad_service};
 use crate::lab::http::get;
 use crate::lab::nomad::Nomad;
-use crate::lab::rejoin::{DROP_IN, Rejoin};
+use crate::lab::rejoin::{DROP_IN, IP_FILE, Rejoin};
 use crate::lab::{holds_for, lab, until};
 
 #[test]
@@ -71,9 +71,7 @@ fn hostile_addresses_reach_neither_the_files_nor_the_api() {
         lab.await_drop_in(&["127.0.0.2"]);
         assert!(nomad.pushes() > 0);
         assert_eq!(rejoin.metric("rejoin_skipped_instances"), hostile.len() as f64);
-        for file in
-            [DROP_IN, "state/nomad.ips", "state/nomad.servers.json", "client.log", "rejoin.log"]
-        {
+        for file in [DROP_IN, IP_FILE, "state/nomad.servers.json", "client.log", "rejoin.log"] {
             assert!(!lab.read(file).contains("pwned"), "{file}");
         }
     });
@@ -167,7 +165,7 @@ fn nomad_loads_a_json_drop_in_with_ipv6_and_a_fallback() {
         lab.rejoin(&["once"]).expect_code(1);
         let _client = Nomad::new(lab).client();
         let merged = &get("127.0.0.1:4646/v1/agent/self").json()["config"]["Client"]["ServerJoin"];
-        let exec = format!("exec=/bin/cat {}", lab.path("state/nomad.ips"));
+        let exec = format!("exec=/bin/cat {}", lab.path(IP_FILE));
         assert_eq!(merged["RetryJoin"], json!(["[::1]:4647", exec, "127.0.0.99"]));
         assert_eq!(merged["RetryInterval"], 1_000_000_000);
     });

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::guest::built;
 use crate::lab::fake::{Fake, catalog, steady};
 use crate::lab::nomad::Nomad;
-use crate::lab::rejoin::{BINARY, DROP_IN, Rejoin};
+use crate::lab::rejoin::{BINARY, DROP_IN, IP_FILE, Rejoin};
 use crate::lab::{Lab, REPOSITORY, code_blocks, lab, run, shipped, until};
 
 #[test]
@@ -144,7 +144,7 @@ fn a_purge_keeps_what_the_operator_wrote() {
         let own = "# mine\n\"exec=/bin/cat /srv/nomad.ips\",\n";
         lab.write(DROP_IN, own);
         lab.write("state/nomad.original", own);
-        lab.write("state/nomad.ips", "");
+        lab.write(IP_FILE, "");
         assert!(purge(lab).contains("keeping"));
         assert_eq!(lab.read(DROP_IN), own);
         assert_eq!(lab.list("root/var/lib/rejoin"), ["nomad.original"]);

@@ -6,7 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::lab::fake::{Fake, catalog, steady};
-use crate::lab::rejoin::{DROP_IN, Rejoin};
+use crate::lab::rejoin::{DROP_IN, IP_FILE, Rejoin};
 use crate::lab::{Lab, holds_for, lab, until};
 
 struct Manager {
@@ -47,7 +47,7 @@ fn ready_needs_the_drop_in_but_not_consul_and_comes_again_after_each_reload() {
         let (mut manager, mut command) = Manager::listen(lab);
         let mut rejoin = lab.spawn("rejoin", &mut command);
         manager.await_count("READY=1", 1);
-        assert!(lab.exists(DROP_IN) && lab.exists("state/nomad.ips"));
+        assert!(lab.exists(DROP_IN) && lab.exists(IP_FILE));
         assert!(!lab.read("rejoin.log").contains("before their files"));
 
         rejoin.signal(Signal::HUP);
