@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use hyper::StatusCode;
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +17,7 @@ use crate::agents::nomad::logic::{
 use crate::model::Endpoint;
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
-use crate::system::http::{Call, Client, ClientSettings, Location, json};
+use crate::system::http::{Call, Client, ClientSettings, Location, Reply, json};
 use crate::system::tcp::answers;
 use crate::system::tls::TlsSettings;
 
@@ -129,7 +130,8 @@ async fn has_leader(api: &Client) -> Option<bool> {
 }
 
 /// A new leader refuses registrations until it has made its first key, and a refused client backs
-/// off for 15 to 30 s. So this waits for one.
+/// off for 15 to 30 s. So this waits for one. A restarted server replies with HTTP 500 while it
+/// loads its keys, and without them a cluster that has moved would look like another one.
 async fn signing_keys(api: &Client) -> Vec<String> {
     #[derive(Deserialize)]
     struct Keyring {
@@ -140,15 +142,26 @@ async fn signing_keys(api: &Client) -> Vec<String> {
         kid: String,
     }
     for _ in 0..KEYRING_POLLS {
-        match get::<Keyring>(api, "/.well-known/jwks.json?stale").await {
+        let Ok(reply) = api.call(Call::get("/.well-known/jwks.json?stale").within(TIMEOUT)).await
+        else {
+            break;
+        };
+        let is_loading = reply.status == StatusCode::INTERNAL_SERVER_ERROR;
+        match parse::<Keyring>(&reply) {
             Some(keyring) if keyring.keys.is_empty() => sleep(KEYRING_POLL).await,
-            found => return found.into_iter().flat_map(|it| it.keys).map(|key| key.kid).collect(),
+            Some(keyring) => return keyring.keys.into_iter().map(|key| key.kid).collect(),
+            None if is_loading => sleep(KEYRING_POLL).await,
+            // Nomad 1.3 has no such route.
+            None => break,
         }
     }
     Vec::new()
 }
 
 async fn get<T: DeserializeOwned>(api: &Client, path: &str) -> Option<T> {
-    let reply = api.call(Call::get(path).within(TIMEOUT)).await.ok()?;
+    parse(&api.call(Call::get(path).within(TIMEOUT)).await.ok()?)
+}
+
+fn parse<T: DeserializeOwned>(reply: &Reply) -> Option<T> {
     json::parse(&reply.body).ok().filter(|_| reply.status.is_success())
 }
