@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use dialer::Dialer;
-use node::{Node, probe};
+use node::{Node, is_ready, probe};
 use rpc::Session;
 
 use crate::figure::{Figure, Table};
@@ -58,9 +58,8 @@ fn capacity(lab: &Lab, security: Security, is_short: bool) -> Vec<Figure> {
     };
     let round = |_| {
         servers.restart();
-        until("every server to know the leader", || {
-            let leader = |ip: &String| fleet.call(ip, "", "GET", "status/leader", "");
-            ips.iter().all(|ip| leader(ip).body.contains(":4647"))
+        until("every server to have the leader and its keys", || {
+            ips.iter().all(|ip| is_ready(&dialer, ip).unwrap_or(false))
         });
         measure(&servers, span, &rescue)
     };

@@ -13,12 +13,9 @@ use super::dialer::{Connection, Dialer};
 use super::rpc::Session;
 
 /// As in `src/agents/nomad/io/probe.rs`.
-const PROBE_PATHS: [&str; 4] = [
-    "/v1/status/leader?stale",
-    "/.well-known/jwks.json?stale",
-    "/v1/status/peers?stale",
-    "/v1/regions",
-];
+const PROBE_PATHS: [&str; 4] = [LEADER, KEYS, "/v1/status/peers?stale", "/v1/regions"];
+const LEADER: &str = "/v1/status/leader?stale";
+const KEYS: &str = "/.well-known/jwks.json?stale";
 
 pub struct Node {
     id: String,
@@ -71,17 +68,25 @@ impl Node {
 pub fn probe(dialer: &Dialer, ip: &str) -> io::Result<()> {
     drop(dialer.rpc(ip)?);
     let mut connection = dialer.http(ip)?;
-    PROBE_PATHS.iter().try_for_each(|path| get(&mut connection, path))
+    PROBE_PATHS.iter().try_for_each(|path| get(&mut connection, path).map(drop))
 }
 
-fn get(connection: &mut Connection, path: &str) -> io::Result<()> {
+/// A restarted server knows the leader first. It then lists no keys, and then fails to list them,
+/// until it has loaded them.
+pub fn is_ready(dialer: &Dialer, ip: &str) -> io::Result<bool> {
+    let mut connection = dialer.http(ip)?;
+    Ok(get(&mut connection, LEADER)?.contains(":4647")
+        && get(&mut connection, KEYS)?.contains("\"kid\""))
+}
+
+fn get(connection: &mut Connection, path: &str) -> io::Result<String> {
     let request = format!("GET {path} HTTP/1.1\r\nHost: nomad\r\n\r\n");
     connection.get_mut().write_all(request.as_bytes())?;
     let mut head = String::new();
     while connection.read_line(&mut head)? > "\r\n".len() {}
     let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
     match length.filter(|_| head.starts_with("HTTP/1.1 200")) {
-        Some(length) => connection.read_exact(&mut vec![0; length]),
+        Some(length) => io::read_to_string(connection.take(length)),
         None => Err(io::Error::other(format!("{path}: {head}"))),
     }
 }
