@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::time::secs;
 
 /// How many rescues one core of a leader serves in a second. `make bench BENCH=capacity` measures
-/// them, and these are the lower of two runs.
+/// them, and these are rounded down from its lowest results.
 pub const RESCUES_PER_SECOND: u32 = 500;
 pub const RESCUES_PER_SECOND_WITH_TLS: u32 = 130;
 /// Up to 500 clients, every fleet has TTLs of at most this, so its size cannot be told.
