@@ -37,21 +37,24 @@ fn empties_the_drop_in(files: &[(&str, &str)]) {
     });
 }
 
-fn warning(rejoin: &Rejoin, reason: &str) -> Option<Value> {
-    rejoin.target()["warnings"].as_array()?.iter().find(|one| one["reason"] == reason).cloned()
+fn warning(target: &Value, reason: &str) -> Option<Value> {
+    target["warnings"].as_array()?.iter().find(|one| one["reason"] == reason).cloned()
 }
 
 #[track_caller]
 fn await_warning(rejoin: &Rejoin, reason: &str, words: &str) -> Value {
     until_some(&format!("{reason} with {words:?}"), || {
-        warning(rejoin, reason).filter(|one| one["message"].as_str().unwrap().contains(words))
+        warning(&rejoin.target(), reason)
+            .filter(|one| one["message"].as_str().unwrap().contains(words))
     })
 }
 
 #[track_caller]
 fn await_no_warning(rejoin: &Rejoin, reason: &str) {
     until(&format!("{reason} to clear"), || {
-        rejoin.target()["state"] == "joined" && warning(rejoin, reason).is_none()
+        // With two reads, the state could still be that of the client before its restart.
+        let target = rejoin.target();
+        target["state"] == "joined" && warning(&target, reason).is_none()
     });
 }
 
