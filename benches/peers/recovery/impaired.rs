@@ -17,7 +17,7 @@ use super::site::Site;
 use super::steering::gather;
 use super::workload::{self, Costs, Record};
 use crate::figure::Figure;
-use crate::lab::{Lab, until, until_some};
+use crate::lab::{Lab, Process, until, until_some};
 
 const ROUND_TRIP: Duration = Duration::from_millis(300);
 const LOSS: f64 = 0.05;
@@ -48,6 +48,11 @@ pub fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Figure> {
         let relay = Relay::start(&site.network, &paths, ROUND_TRIP / 2, LOSS);
         let since = SystemTime::now();
         sleep(site.plan.span(60, 10));
+        if site.plan.is_short {
+            // Each answer to another call makes a client heartbeat early, so a few seconds may pass
+            // with no heartbeat that waited until it was due.
+            until("a heartbeat to be held up", || clients[0].await_lateness(since) >= ROUND_TRIP);
+        }
         handshakes.extend(clients.iter().map(|client| handshake(client, server)));
         until("a packet to be lost", || {
             handshakes.push(handshake(&clients[0], server));
@@ -61,7 +66,7 @@ pub fn slow(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Figure> {
         site.network.heal();
     }
     assert!(handshakes.iter().all(|took| *took >= ROUND_TRIP), "no delay: {handshakes:?}");
-    report(site, &costs, "300 ms delay, 5% loss", ROUND_TRIP)
+    report(site, &costs, "300 ms delay, 5% loss")
 }
 
 fn handshake(client: &Client, server: &str) -> Duration {
@@ -79,18 +84,15 @@ pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Figure>
     let closed_before = closed();
     let mut costs = Costs::default();
     for contender in site.plan.contenders().repeat(site.plan.rounds) {
-        let (client, before, due) = until_some("a heartbeat to come due", || {
+        let (client, before, due) = until_some("a heartbeat to meet a freeze", || {
             let own = clients.iter().filter(|client| client.contender == contender);
             let schedule = own.map(|client| (client, client.last_heartbeat().next_due));
             let earliest = SystemTime::now() + 2 * LEAD;
             let (client, due) = schedule.filter(|it| it.1 > earliest).min_by_key(|it| it.1)?;
             let before = Record::read(cluster, client);
             sleep((due - LEAD).duration_since(SystemTime::now()).ok()?);
-            (client.last_heartbeat().next_due == due).then_some((client, before, due))
+            freeze(&server.process, client, due).then_some((client, before, due))
         });
-        server.process.signal(Signal::STOP);
-        sleep(FREEZE);
-        server.process.signal(Signal::CONT);
         costs.add(cluster, client, &before, due);
         costs.end_round();
     }
@@ -101,13 +103,33 @@ pub fn frozen(site: &Site, cluster: &Cluster, clients: &[Client]) -> Vec<Figure>
     }
     let others = closed() - closed_before - costs.closed.total(Contender::Rejoin);
     costs.closed.add_to_last(others);
-    report(site, &costs, "Frozen for 2 s", FREEZE / 2)
+    if site.plan.is_short {
+        let lateness = Duration::from_secs_f64(costs.lateness.total(Contender::Rejoin));
+        assert!(lateness >= FREEZE / 2, "the freeze held up no heartbeat");
+    }
+    report(site, &costs, "Frozen for 2 s")
 }
 
-fn report(site: &Site, costs: &Costs, case: &str, least_lateness: Duration) -> Vec<Figure> {
+/// Returns false, and ends the freeze early, if the heartbeat for `due` got through before it.
+fn freeze(server: &Process, client: &Client, due: SystemTime) -> bool {
+    let is_outstanding = || client.last_heartbeat().next_due == due;
+    if !is_outstanding() {
+        return false;
+    }
+    server.signal(Signal::STOP);
+    let end = Instant::now() + FREEZE;
+    // An answer that was on its way reaches the client's log meanwhile.
+    sleep(2 * LEAD);
+    let is_held_up = is_outstanding();
+    if is_held_up {
+        sleep(end.saturating_duration_since(Instant::now()));
+    }
+    server.signal(Signal::CONT);
+    is_held_up
+}
+
+fn report(site: &Site, costs: &Costs, case: &str) -> Vec<Figure> {
     if site.plan.is_short {
-        let lateness = costs.lateness.total(Contender::Rejoin);
-        assert!(lateness >= least_lateness.as_secs_f64(), "{case}: no heartbeat was held up");
         costs.assert_none_for_rejoin(case);
         assert_eq!(costs.closed.of(Contender::Rejoin), [0.0], "{case}: connections closed");
     }
