@@ -54,8 +54,10 @@ pub struct ConfigContext<'a> {
     pub root: &'a Section<'a>,
     pub environment: &'a Environment,
     pub consul: &'a ConsulSettings,
-    pub consul_sources: &'a Sources,
-    /// Nomad's own config, which is read first because `[consul]` takes defaults from it too.
+    /// The same, with the gaps filled from Nomad's own config. Only `[nomad]` uses it, so that
+    /// adding that section changes nothing for the other targets.
+    pub nomad_consul: &'a ConsulSettings,
+    pub nomad_consul_sources: &'a Sources,
     pub nomad_defaults: &'a Defaults,
     pub state_dir: &'a StateDir,
     /// Settings that work, but perhaps not as meant.
@@ -93,6 +95,11 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
 
     /// How it reaches its agent, so that `rejoin validate` can try the credentials.
     fn api(&self) -> Option<&ClientSettings> {
+        None
+    }
+
+    /// How it reaches Consul, if its agent's own config adds to `[consul]`.
+    fn consul(&self) -> Option<&ConsulSettings> {
         None
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::Agent;
-use crate::consul::Consul;
+use crate::consul::{Consul, ConsulPool, ConsulSettings, Priority, Subscriber};
 use crate::engine::{Executor, Inspection, Mode, Reconciler, Report, Runner, TargetSettings};
 use crate::system::files::{Destination, ManagedFile, Removals, StateDir, off_thread};
 use crate::system::lock;
@@ -19,11 +19,14 @@ use crate::telemetry::{Metrics, StatusStore, TransitionLog};
 pub struct Target {
     pub settings: TargetSettings,
     pub agent: Arc<dyn Agent>,
+    pub consul: ConsulSettings,
+    pub priority: Priority,
 }
 
 impl PartialEq for Target {
     fn eq(&self, other: &Self) -> bool {
-        self.settings == other.settings && (*self.agent).equals(&*other.agent as &dyn Any)
+        (&self.settings, &self.consul) == (&other.settings, &other.consul)
+            && (*self.agent).equals(&*other.agent as &dyn Any)
     }
 }
 
@@ -34,6 +37,7 @@ pub struct Context {
     pub consul: Arc<Consul>,
     pub state_dir: StateDir,
     pub carryover: Carryover,
+    priority: Priority,
     statuses: StatusStore,
     file: Option<Destination>,
     stop: watch::Receiver<()>,
@@ -43,7 +47,7 @@ pub struct Context {
 #[derive(Clone)]
 pub struct Shared {
     pub mode: Mode,
-    pub consul: Arc<Consul>,
+    pub consuls: Arc<ConsulPool>,
     pub state_dir: StateDir,
     pub statuses: StatusStore,
 }
@@ -78,12 +82,17 @@ impl Target {
         carryover: Carryover,
         stop: watch::Receiver<()>,
     ) -> impl Future<Output = Inspection> + use<> {
-        let (settings, Shared { mode, consul, state_dir, statuses }) =
+        let (settings, Shared { mode, consuls, state_dir, statuses }) =
             (self.settings.clone(), shared.clone());
         statuses.mark_started(self.name());
-        let target = if mode == Mode::Daemon { settings } else { settings.for_single_pass() };
+        let (target, consul) = match mode {
+            Mode::Daemon => (settings, self.consul.clone()),
+            _ => (settings.for_single_pass(), self.consul.clone().for_single_pass()),
+        };
+        let (consul, priority) = (consuls.get(&consul), self.priority);
         let file = self.agent.file().cloned();
-        let context = Context { target, mode, consul, state_dir, carryover, statuses, file, stop };
+        let context =
+            Context { target, mode, consul, state_dir, carryover, priority, statuses, file, stop };
         let agent = self.agent.clone();
         // At debug level, so that the lines of the default level keep their form.
         let span = tracing::debug_span!("target", name = %self.name());
@@ -102,7 +111,8 @@ impl Context {
         reconciler: R,
         executor: impl Executor<R>,
     ) -> BoxFuture<'static, Inspection> {
-        let Self { target, mode, consul, state_dir, carryover, statuses, file, stop } = self;
+        let Self { target, mode, consul, state_dir, carryover, priority, statuses, file, stop } =
+            self;
         let Carryover { metrics, log, removals, .. } = carryover;
         let path = file.as_ref().map(|file| file.path.clone());
         let on_report = Box::new(move |mut report: Report, now| {
@@ -114,8 +124,9 @@ impl Context {
             }
             statuses.record(report, now);
         });
-        let on_query = Arc::new(move |outcome| metrics.consul_request(outcome));
-        let runner = Runner { target, mode, consul, state_dir, file, stop, on_query, on_report };
+        let on_query = Box::new(move |outcome| metrics.consul_request(outcome));
+        let subscriber = Arc::new(Subscriber { priority, on_query });
+        let runner = Runner { target, mode, consul, state_dir, file, stop, subscriber, on_report };
         Box::pin(runner.run(reconciler, executor))
     }
 }

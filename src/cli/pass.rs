@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use crate::agents::{Carryover, Shared};
-use crate::consul::Consul;
 use crate::daemon::{Config, DaemonError};
 use crate::engine::{Finding, Inspection, Mode};
 use crate::model::Status;
@@ -13,11 +12,14 @@ use crate::telemetry::StatusStore;
 
 /// Returns an inspection for each target, in the order of the status.
 pub async fn run(config: &Config, mode: Mode) -> Result<(Status, Vec<Inspection>), DaemonError> {
-    let consul = Arc::new(Consul::new(config.consul.clone()));
     let statuses = StatusStore::default();
     statuses.set_targets(config.targets.iter().map(|target| &target.settings));
-    let shared =
-        Shared { mode, consul, state_dir: config.state_dir.clone(), statuses: statuses.clone() };
+    let shared = Shared {
+        mode,
+        consuls: Arc::default(),
+        state_dir: config.state_dir.clone(),
+        statuses: statuses.clone(),
+    };
     let (_keep_running, stop) = tokio::sync::watch::channel(());
     let mut passes = Vec::new();
     for target in &config.targets {

@@ -44,7 +44,8 @@ pub async fn ask(listen: SocketAddr) -> Result<(ReportedStatus, serde_json::Valu
         }
         specific => specific,
     };
-    let client = Client::new(Location::parse(&address.to_string(), address.port(), false)?.into());
+    let client =
+        Client::from_loopback(Location::parse(&address.to_string(), address.port(), false)?);
     let reply = client.call(Call { limit: 64 << 20, ..Call::get("/status") }).await;
     let reply = reply.map_err(|error| format!("no daemon answers on {address}: {error}"))?;
     let parsed =

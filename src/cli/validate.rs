@@ -3,6 +3,7 @@
 use super::{Failure, output};
 use crate::config::ConfigError;
 use crate::daemon::Config;
+use crate::model::text::some_of;
 use crate::system::http::Client;
 
 pub async fn run(config: &Config) -> Result<(), Failure> {
@@ -14,12 +15,18 @@ pub async fn run(config: &Config) -> Result<(), Failure> {
         output::warnings(warning.map(about).as_slice());
     }
     // These files may arrive later, and the daemon waits for them, so they are no error.
+    let mut consuls: Vec<_> = config.targets.iter().map(|target| &target.consul.http).collect();
+    consuls.dedup();
     let agents = config.targets.iter().filter_map(|target| target.agent.api());
-    for api in agents.chain([&config.consul.http]) {
-        output::warnings(&Client::new(api.clone()).credential_warnings().await);
+    let mut warnings = Vec::new();
+    for api in agents.chain(consuls.iter().copied()) {
+        warnings.extend(Client::new(api.clone()).credential_warnings().await);
     }
+    warnings.dedup();
+    output::warnings(&warnings);
     output::say(format_args!("{} is valid.", config.origin));
-    output::say(format_args!("consul: {}", config.consul.http.location));
+    consuls.dedup_by_key(|api| &api.location);
+    output::say(format_args!("consul: {}", some_of(consuls.iter().map(|api| &api.location))));
     for target in &config.targets {
         let own = Some(&target.settings.policy.selector).filter(|it| it.has_service());
         let services = own.into_iter().chain(target.agent.further_services());

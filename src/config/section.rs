@@ -118,13 +118,14 @@ impl<'a> Section<'a> {
     pub fn allow(&self, groups: &[&[&str]]) -> Result<(), ConfigError> {
         let known = groups.concat();
         let Some(key) = self.keys().find(|key| !known.contains(key)) else { return Ok(()) };
-        let advice = if !self.name.is_empty() && ["listen", "state_dir"].contains(&key) {
-            "it belongs above the first [section]".to_owned()
-        } else if let Some(similar) = nearest(key, known.iter().copied()) {
-            format!("did you mean `{similar}`?")
-        } else {
-            format!("the valid keys here are {}", known.join(", "))
-        };
+        let advice =
+            if !self.name.is_empty() && ["listen", "remote_details", "state_dir"].contains(&key) {
+                "it belongs above the first [section]".to_owned()
+            } else if let Some(similar) = nearest(key, known.iter().copied()) {
+                format!("did you mean `{similar}`?")
+            } else {
+                format!("the valid keys here are {}", known.join(", "))
+            };
         Err(self.error(key, format!("unknown key; {advice}")))
     }
 

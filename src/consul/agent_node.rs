@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Consul;
+use super::quota::QUOTA;
 use crate::model::{Problem, Reason};
 use crate::system::http::{Call, Client, ClientSettings, json};
 
@@ -36,6 +37,7 @@ impl Consul {
     }
 
     async fn read_agent_node(&self) -> Result<AgentNode, Problem> {
+        let _turn = QUOTA.turn().await.map_err(|error| self.unreachable(&error))?;
         // An agent on another host would give that host's name.
         let client = Client::new(ClientSettings { local_only: true, ..self.settings.http.clone() });
         let reply = client.call(Call::get("/v1/agent/self")).await;

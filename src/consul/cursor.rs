@@ -93,6 +93,11 @@ impl Cursor {
         (self.next, self.failures, self.not_before) = (Request::Plain, 0, now);
     }
 
+    /// Replaces a long poll for which there is no connection to spare.
+    pub fn poll_instead(&mut self) {
+        self.next = Request::Plain;
+    }
+
     pub fn sent(&mut self, now: Instant) {
         self.sent_at = now;
         self.spaced_until = self.spaced_until.max(now) + SPACING;

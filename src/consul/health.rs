@@ -17,6 +17,8 @@ use crate::system::http::json::or_default;
 use crate::system::http::{Call, Reply, json};
 
 pub const MAX_INSTANCES: usize = 50_000;
+/// Even a bare instance takes about this much memory, in the catalog and the lists made from it.
+const MIN_INSTANCE_BYTES: usize = 1 << 10;
 const MAX_SUGGESTIONS_TRIED: usize = 3;
 const BETWEEN_LISTINGS: Duration = secs(30);
 
@@ -75,6 +77,10 @@ impl Query for Service {
 
     fn datacenter(&self) -> Option<&str> {
         self.datacenter.as_deref()
+    }
+
+    fn bytes(catalog: &Catalog) -> usize {
+        catalog.instances.len() * MIN_INSTANCE_BYTES
     }
 
     async fn read(

@@ -27,18 +27,18 @@ enum State {
     Stranded,
 }
 
+/// Targets with different tokens have different clients, and all of them need the news.
+static CHANGE: Notify = Notify::const_new();
+
 #[derive(Default)]
 pub struct Link {
     state: Mutex<State>,
     asked_at: Mutex<Option<Instant>>,
-    change: Notify,
 }
 
-impl Link {
-    /// Ends at the first change after this call.
-    pub fn changed(&self) -> Notified<'_> {
-        self.change.notified()
-    }
+/// Ends at the first change after this call.
+pub fn changed() -> Notified<'static> {
+    CHANGE.notified()
 }
 
 impl Consul {
@@ -54,7 +54,7 @@ impl Consul {
         };
         let old = std::mem::replace(&mut *lock(&self.link.state), state);
         if state != old && state != State::Unanswered {
-            self.link.change.notify_waiters();
+            CHANGE.notify_waiters();
         }
         reply
     }

@@ -8,22 +8,28 @@ pub mod health;
 mod hosts;
 pub mod kv;
 mod link;
+mod memory;
 mod one_off;
+mod quota;
 mod registration;
 pub mod reply;
 mod watch;
 
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub use agent_node::AgentNode;
 use hyper::Method;
 pub use one_off::{KvEntry, KvWrite};
+pub use quota::Priority;
 pub use registration::Registration;
-pub use watch::{Query, QueryObserver, Subscription, Watches};
+pub use watch::{Query, Subscriber, Subscription, Watches};
 
 use crate::model::text::url_part;
+use crate::model::time::secs;
 use crate::model::{Catalog, Problem};
 use crate::system::http::{Call, Client, ClientSettings};
+use crate::system::lock;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsulSettings {
@@ -34,6 +40,13 @@ pub struct ConsulSettings {
     pub wait: Duration,
     /// The oldest answer that counts as fresh.
     pub max_stale: Duration,
+}
+
+impl ConsulSettings {
+    /// Consul keeps a blocking query open after its caller has ended, so these must be short.
+    pub fn for_single_pass(self) -> Self {
+        Self { wait: secs(1), ..self }
+    }
 }
 
 /// The latest result of a watch.
@@ -78,6 +91,23 @@ pub struct Consul {
     pub services: Watches<health::Service, Catalog>,
     pub keys: Watches<kv::Key, kv::Value>,
     link: link::Link,
+}
+
+/// Gives targets with the same settings the same [`Consul`], so that they share its watches.
+#[derive(Default)]
+pub struct ConsulPool(Mutex<Vec<Weak<Consul>>>);
+
+impl ConsulPool {
+    pub fn get(&self, settings: &ConsulSettings) -> Arc<Consul> {
+        let mut all = lock(&self.0);
+        all.retain(|consul| consul.strong_count() > 0);
+        let same = all.iter().filter_map(Weak::upgrade).find(|it| it.settings == *settings);
+        same.unwrap_or_else(|| {
+            let new = Arc::new(Consul::new(settings.clone()));
+            all.push(Arc::downgrade(&new));
+            new
+        })
+    }
 }
 
 impl Consul {

@@ -1,15 +1,17 @@
 //! Runs blocking queries. Targets that want the same thing share one.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{SemaphorePermit, watch};
 
 use super::cursor::{Cursor, QueryOutcome, Request};
-use super::{Consul, Observation, reply};
+use super::memory::{self, Share};
+use super::quota::{MAX_LONG_POLLS, Priority, QUOTA};
+use super::{Consul, Observation, link, reply};
 use crate::model::Problem;
 use crate::model::time::{Clock, secs};
-use crate::system::http::{Call, Client, Reply};
+use crate::system::http::{Call, Error, Reply};
 use crate::system::lock;
 
 /// How long an answer may take, on top of any time spent waiting for a change.
@@ -25,6 +27,11 @@ pub trait Query: Clone + PartialEq + Send + Sync + 'static {
 
     fn datacenter(&self) -> Option<&str>;
 
+    /// About how much memory the value takes, if that can be more than the size of its reply.
+    fn bytes(_value: &Self::Value) -> usize {
+        0
+    }
+
     fn read(
         &self,
         reply: &Reply,
@@ -33,20 +40,31 @@ pub trait Query: Clone + PartialEq + Send + Sync + 'static {
     ) -> impl Future<Output = Result<Self::Value, Problem>> + Send;
 }
 
-/// Is told how each request ended.
-pub type QueryObserver = Arc<dyn Fn(QueryOutcome) + Send + Sync>;
+/// A target, as its watches know it.
+pub struct Subscriber {
+    pub priority: Priority,
+    /// Is told how each request ended.
+    pub on_query: Box<dyn Fn(QueryOutcome) + Send + Sync>,
+}
 
 struct SharedQuery<V> {
     latest: watch::Sender<Observation<V>>,
-    /// Each subscriber counts every request as its own.
-    observers: Mutex<Vec<Weak<QueryObserver>>>,
+    /// One entry for each subscription.
+    subscribers: Mutex<Vec<Weak<Arc<Subscriber>>>>,
 }
 
 impl<V> SharedQuery<V> {
+    /// Each subscriber counts every request as its own.
     fn count(&self, outcome: QueryOutcome) {
-        let mut observers = lock(&self.observers);
-        observers.retain(|observer| observer.strong_count() > 0);
-        observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer(outcome));
+        let mut subscribers = lock(&self.subscribers);
+        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        subscribers.iter().filter_map(Weak::upgrade).for_each(|it| (it.on_query)(outcome));
+    }
+
+    fn priority(&self) -> Priority {
+        let subscribers = lock(&self.subscribers);
+        let mut priorities = subscribers.iter().filter_map(Weak::upgrade).map(|it| it.priority);
+        priorities.find(|priority| *priority == Priority::High).unwrap_or(Priority::Low)
     }
 }
 
@@ -61,7 +79,7 @@ impl<S, V> Default for Watches<S, V> {
 /// A query runs for as long as it has a subscription.
 pub struct Subscription<V> {
     latest: watch::Receiver<Observation<V>>,
-    _observer: Arc<QueryObserver>,
+    _subscriber: Arc<Arc<Subscriber>>,
 }
 
 impl<V: Clone> Subscription<V> {
@@ -79,7 +97,7 @@ impl<S: Query> Watches<S, S::Value> {
         &self,
         consul: &Arc<Consul>,
         query: S,
-        observer: &QueryObserver,
+        subscriber: &Arc<Subscriber>,
     ) -> Subscription<S::Value> {
         let mut queries = lock(&self.0);
         queries.retain(|(_, shared)| {
@@ -88,7 +106,7 @@ impl<S: Query> Watches<S, S::Value> {
         let running = queries.iter().find(|(other, _)| *other == query);
         let shared = running.and_then(|(_, shared)| shared.upgrade()).unwrap_or_else(|| {
             let latest = watch::Sender::new(Observation::Pending);
-            let shared = Arc::new(SharedQuery { latest, observers: Mutex::default() });
+            let shared = Arc::new(SharedQuery { latest, subscribers: Mutex::default() });
             queries.push((query.clone(), Arc::downgrade(&shared)));
             let (consul, running) = (consul.clone(), shared.clone());
             tokio::spawn(async move {
@@ -99,45 +117,38 @@ impl<S: Query> Watches<S, S::Value> {
             });
             shared
         });
-        let observer = Arc::new(observer.clone());
-        lock(&shared.observers).push(Arc::downgrade(&observer));
+        let subscriber = Arc::new(subscriber.clone());
+        lock(&shared.subscribers).push(Arc::downgrade(&subscriber));
         let mut latest = shared.latest.subscribe();
         if *latest.borrow() != Observation::Pending {
             latest.mark_changed();
         }
-        Subscription { latest, _observer: observer }
+        Subscription { latest, _subscriber: subscriber }
     }
 }
 
 async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Value>) {
-    let client = Client::new(consul.settings.http.clone());
     let mut cursor = Cursor::new(consul.settings.wait, Instant::now());
-    let mut cache = S::Cache::default();
+    let (mut cache, mut share) = (S::Cache::default(), Share::default());
     let mut rng = fastrand::Rng::new();
     loop {
         let is_long_poll = matches!(cursor.request(), Request::LongPoll(_));
         let ask = async {
-            let delay = cursor.delay(Instant::now());
-            if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
-            }
-            cursor.sent(Instant::now());
-            let call = request(consul, query, &cursor, &mut Clock::new(Instant::now(), &mut rng));
-            client.call(call).await
+            let (reply, _turn) = send(consul, query, shared.priority(), &mut cursor).await?;
+            Ok(interpret(&reply, consul, query, &mut cache, &mut share).await)
         };
-        let reply = tokio::select! {
-            reply = ask => Some(reply),
-            () = consul.link.changed() => None,
+        let answer = tokio::select! {
+            answer = ask => Some(answer),
+            () = link::changed() => None,
             () = consul.until_stranded(), if is_long_poll => None,
         };
-        let Some(reply) = reply else {
+        let Some(answer) = answer else {
             cursor.start_over(Instant::now());
             continue;
         };
-        let (observation, outcome) = match reply {
-            Ok(reply) => interpret(&reply, consul, query, &mut cache).await,
-            Err(error) => (Observation::Failed(consul.unreachable(&error)), QueryOutcome::Failed),
-        };
+        let (observation, outcome) = answer.unwrap_or_else(|error| {
+            (Observation::Failed(consul.unreachable(&error)), QueryOutcome::Failed)
+        });
         tracing::debug!(path = query.path(), ?outcome, "asked Consul");
         shared.count(outcome);
         let was_refused = cursor.are_long_polls_refused();
@@ -157,17 +168,53 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
     }
 }
 
-fn request(consul: &Consul, query: &impl Query, cursor: &Cursor, clock: &mut Clock) -> Call {
-    let mode = if cursor.request() == Request::ToLeader { "consistent" } else { "stale" };
-    let mut path = format!("{}?{mode}{}", query.path(), consul.scope(query.datacenter()));
-    let mut deadline = TIMEOUT;
-    if let Request::LongPoll(index) = cursor.request() {
-        let wait = clock.about(consul.settings.wait);
-        path += &format!("&index={index}&wait={}ms", wait.as_millis());
-        // Consul adds up to a sixteenth.
-        deadline += wait + wait / 16;
+/// Sends the cursor's next request when it is due. Reading the reply may take further requests, so
+/// the turn comes back with it.
+async fn send(
+    consul: &Consul,
+    query: &impl Query,
+    priority: Priority,
+    cursor: &mut Cursor,
+) -> Result<(Reply, Option<SemaphorePermit<'static>>), Error> {
+    let delay = cursor.delay(Instant::now());
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
     }
-    Call { limit: reply::MAX_BYTES, ..Call::get(path).within(deadline) }
+    if let Request::LongPoll(index) = cursor.request() {
+        let now = Instant::now();
+        let wait = Clock::new(now, &mut fastrand::Rng::new()).about(consul.settings.wait);
+        // Consul adds up to a sixteenth.
+        let longest = wait + wait / 16;
+        if let Some(long_poll) = QUOTA.begin_long_poll(priority, now, longest) {
+            cursor.sent(now);
+            let blocking = format!("&index={index}&wait={}ms", wait.as_millis());
+            let reply = consul.client.call(call(consul, query, "stale", &blocking, longest)).await;
+            QUOTA.end_long_poll(long_poll);
+            return Ok((reply?, None));
+        }
+        warn_of_polling();
+        cursor.poll_instead();
+        tokio::time::sleep_until(QUOTA.next_poll(now).into()).await;
+    }
+    let turn = if priority == Priority::Low { Some(QUOTA.turn().await?) } else { None };
+    let mode = if cursor.request() == Request::ToLeader { "consistent" } else { "stale" };
+    cursor.sent(Instant::now());
+    Ok((consul.client.call(call(consul, query, mode, "", Duration::ZERO)).await?, turn))
+}
+
+fn call(consul: &Consul, query: &impl Query, mode: &str, blocking: &str, wait: Duration) -> Call {
+    let path = format!("{}?{mode}{}{blocking}", query.path(), consul.scope(query.datacenter()));
+    Call { limit: reply::MAX_BYTES, ..Call::get(path).within(TIMEOUT + wait) }
+}
+
+fn warn_of_polling() {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "{MAX_LONG_POLLS} blocking queries to Consul are open, so rejoin polls for further \
+             services and keys, and their changes take a few seconds to arrive"
+        );
+    });
 }
 
 async fn interpret<S: Query>(
@@ -175,8 +222,17 @@ async fn interpret<S: Query>(
     consul: &Consul,
     query: &S,
     cache: &mut S::Cache,
+    share: &mut Share,
 ) -> (Observation<S::Value>, QueryOutcome) {
-    match (query.read(reply, consul, cache).await, consul.staleness(reply)) {
+    let value = query.read(reply, consul, cache).await.and_then(|value| {
+        if share.resize(reply.body.len().max(S::bytes(&value))) {
+            return Ok(value);
+        }
+        let limit = memory::MAX_BYTES >> 20;
+        let why = format!("the replies of all watches together are over the limit of {limit} MiB");
+        Err(consul.bad_reply(&why).hint("Watch fewer or smaller services on this host."))
+    });
+    match (value, consul.staleness(reply)) {
         (Err(problem), _) => (Observation::Failed(problem), QueryOutcome::Failed),
         (Ok(value), Some(problem)) => (Observation::Stale(value, problem), QueryOutcome::Stale),
         (Ok(value), None) => (

@@ -4,6 +4,7 @@
 //! run on another.
 
 mod config;
+mod descriptors;
 mod follower;
 pub mod init;
 mod supervisor;

@@ -2,8 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
+use std::future::ready;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -15,10 +17,9 @@ use tokio::time::{sleep, timeout};
 
 use super::{Config, DaemonError, runtime};
 use crate::agents::{Carryover, Shared, Target};
-use crate::consul::Consul;
-use crate::engine::Mode;
+use crate::engine::{FILE_WORK, Mode};
 use crate::model::time::secs;
-use crate::system::files::{Lock, LockError, PauseFiles, StateDir};
+use crate::system::files::{Lock, LockError, PauseFiles, StateDir, on_state_thread};
 use crate::system::lock;
 use crate::system::timer::Timer;
 use crate::telemetry::StatusStore;
@@ -45,7 +46,7 @@ pub struct Supervisor {
     carryovers: HashMap<String, Carryover>,
     /// Each ends with its target's name.
     tasks: JoinSet<String>,
-    lock_keeper: JoinHandle<Result<Infallible, LockError>>,
+    lock_keeper: JoinHandle<Result<Infallible, DaemonError>>,
 }
 
 impl Supervisor {
@@ -56,16 +57,21 @@ impl Supervisor {
         thread::Builder::new()
             .name("targets".into())
             .spawn(move || targets.block_on(std::future::pending::<()>()))?;
+        // If the folder hangs, the targets report that. They change nothing until they have seen it.
+        let mut locking = thread.spawn(ensure_lock(config.state_dir.clone(), None));
+        let locking = match timeout(FILE_WORK, &mut locking).await {
+            Ok(lock) => ready(Ok(Ok(lock??))).left_future(),
+            Err(_) => locking.right_future(),
+        };
         let folder = config.state_dir.clone();
-        let lock = thread.spawn(async move { lock_if_possible(&folder) }).await??;
         let shared = Shared {
             mode: Mode::Daemon,
-            consul: Arc::new(Consul::new(config.consul.clone())),
+            consuls: Arc::default(),
             state_dir: config.state_dir.clone(),
             statuses: routes.statuses.clone(),
         };
         Ok(Self {
-            lock_keeper: thread.spawn(keep_lock(config.state_dir.clone(), lock)),
+            lock_keeper: thread.spawn(async move { keep_lock(folder, locking.await??).await }),
             config,
             shared,
             routes,
@@ -94,14 +100,11 @@ impl Supervisor {
         for warning in &config.warnings {
             tracing::warn!("{warning}");
         }
-        let is_same_consul = config.consul == self.config.consul;
-        if !is_same_consul {
-            self.shared.consul = Arc::new(Consul::new(config.consul.clone()));
-        }
+        self.routes.remote_details.store(config.remote_details, Ordering::Relaxed);
         let wanted: HashMap<&str, &Target> =
             config.targets.iter().map(|it| (it.name(), it)).collect();
         for (name, running) in &mut self.running {
-            if !is_same_consul || wanted.get(name.as_str()) != Some(&&running.target) {
+            if wanted.get(name.as_str()) != Some(&&running.target) {
                 running.keep_running = None;
             }
         }
@@ -149,9 +152,9 @@ impl Supervisor {
     fn forget_removed_targets(&self) {
         let (folder, names): (_, HashSet<String>) =
             (self.shared.state_dir.clone(), self.carryovers.keys().cloned().collect());
-        self.thread.spawn(async move {
+        self.thread.spawn(on_state_thread(move || {
             PauseFiles::forget_targets(&folder, |name| !names.contains(name))
-        });
+        }));
     }
 
     /// Waits until a target has stopped, and starts what was waiting for it.
@@ -164,7 +167,7 @@ impl Supervisor {
             }
             kept = &mut self.lock_keeper => {
                 let Err(taken) = kept?;
-                Err(taken.into())
+                Err(taken)
             }
         }
     }
@@ -186,21 +189,19 @@ impl Supervisor {
 }
 
 /// A state folder that cannot be written is reported by the targets, and must not stop them.
-fn lock_if_possible(folder: &StateDir) -> Result<Option<Lock>, LockError> {
-    match folder.lock() {
+async fn ensure_lock(folder: StateDir, lock: Option<Lock>) -> Result<Option<Lock>, LockError> {
+    on_state_thread(move || match lock.filter(Lock::is_held).map_or_else(|| folder.lock(), Ok) {
         Err(LockError::Failed(_)) => Ok(None),
         outcome => outcome.map(Some),
-    }
+    })
+    .await
 }
 
 /// Ends only if another daemon has taken the lock.
-async fn keep_lock(folder: StateDir, mut lock: Option<Lock>) -> Result<Infallible, LockError> {
+async fn keep_lock(folder: StateDir, mut lock: Option<Lock>) -> Result<Infallible, DaemonError> {
     let mut timer = Timer::new();
     loop {
         timer.sleep_on_beat(LOCK_PERIOD).await;
-        if !lock.as_ref().is_some_and(Lock::is_held) {
-            drop(lock);
-            lock = lock_if_possible(&folder)?;
-        }
+        lock = ensure_lock(folder.clone(), lock).await?;
     }
 }

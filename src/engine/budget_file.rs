@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DisruptionBudget;
 use crate::model::{Problem, StateFormat};
-use crate::system::files::{BootTime, StateDir, StateFile, off_thread};
+use crate::system::files::{BootTime, StateDir, StateFile, write_state};
 
 #[derive(Serialize, Deserialize)]
 struct LastDisruption {
@@ -37,13 +37,13 @@ impl BudgetFile {
     /// Call this first: an action that could not be recorded could repeat without limit.
     pub async fn record(&self) -> Result<(), Problem> {
         let store = self.0.clone();
-        off_thread(move || store.save(&LastDisruption { at: BootTime::now() })).await
+        write_state(move || store.save(&LastDisruption { at: BootTime::now() })).await
     }
 
     /// For an action that was recorded and then did not happen. The record that it replaced had
     /// already run out.
     pub async fn refund(&self) {
         let store = self.0.clone();
-        off_thread(move || store.remove()).await
+        write_state(move || store.remove()).await
     }
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::running::RunningActions;
 use super::{
-    ActionId, Describe, Inputs, Leftovers, Proof, Reconciler, SAVE_LIST, SavedList, ServerView,
-    ServiceWatch, StateFileStatus, TargetSettings, TrackedList, Verdict,
+    ActionId, Describe, HANG_HINT, Inputs, Leftovers, Proof, Reconciler, SAVE_LIST, SavedList,
+    ServerView, ServiceWatch, StateFileStatus, TargetSettings, TrackedList, Verdict,
 };
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, millis, secs};
@@ -46,8 +46,10 @@ pub enum Wakeup<E> {
 }
 
 /// What is in the state folder at the start of a turn.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct StateFolder {
+    /// The other fields are then from before it began to hang.
+    pub hangs: bool,
     pub is_paused: bool,
     pub has_saved_list: bool,
     pub has_state_file: bool,
@@ -133,6 +135,10 @@ impl<R: Reconciler> Driver<R> {
         let mut verdict = self.reconciler.verdict(inputs, clock);
         self.running.report_overdue(&mut verdict, clock);
         verdict.problems.extend(self.list.save_problem().cloned());
+        if folder.hangs {
+            let problem = Problem::new(Reason::WriteFailed, "the state folder does not answer");
+            verdict.problems.insert(0, problem.hint(HANG_HINT));
+        }
         if folder.is_paused {
             verdict.problems.push(Problem::new(Reason::Paused, "an operator paused this target"));
         }

@@ -8,6 +8,7 @@ mod budget;
 mod budget_file;
 pub mod config;
 mod driver;
+mod folder_monitor;
 mod inspection;
 mod job;
 mod last_good;

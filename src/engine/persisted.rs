@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Job, StateFileStatus};
+use super::{FILE_WORK, Job, StateFileStatus};
 use crate::model::Problem;
 use crate::model::time::{Clock, secs};
 
@@ -21,6 +21,8 @@ pub struct Persisted<T> {
     delay: Duration,
     not_before: Option<Instant>,
     problem: Option<Problem>,
+    /// The save under way has taken too long, and nothing waits for it any more.
+    hangs: bool,
 }
 
 impl<T: Clone + Default + PartialEq> Persisted<T> {
@@ -34,6 +36,7 @@ impl<T: Clone + Default + PartialEq> Persisted<T> {
             delay: Duration::ZERO,
             not_before: None,
             problem: None,
+            hangs: false,
         }
     }
 
@@ -62,6 +65,10 @@ impl<T: Clone + Default + PartialEq> Persisted<T> {
 
     /// The value to save now, if a save is needed and due. Report how it went with `saved`.
     pub fn plan(&mut self, file: StateFileStatus, clock: &mut Clock) -> Option<T> {
+        if !self.hangs && self.job.has_run_for(FILE_WORK, clock) {
+            self.hangs = true;
+            clock.wake_at(clock.now);
+        }
         let was_deleted = self.had_file && file == StateFileStatus::Missing;
         let is_saved = self.value == self.attempted && self.problem.is_none() && !was_deleted;
         if is_saved || file == StateFileStatus::Off {
@@ -79,12 +86,12 @@ impl<T: Clone + Default + PartialEq> Persisted<T> {
     pub fn saved(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
         self.job.finish(clock.about(RETRY), clock);
         self.had_file |= outcome.is_ok();
-        self.problem = outcome.err();
+        (self.problem, self.hangs) = (outcome.err(), false);
     }
 
-    /// The value is on disk, or an attempt to put it there has failed.
+    /// The value is on disk, or an attempt to put it there has failed or hangs.
     pub fn is_settled(&self) -> bool {
-        self.value == self.attempted && !self.job.is_running()
+        self.hangs || (self.value == self.attempted && !self.job.is_running())
     }
 
     /// It has changed, and the save will start when the delay is over.

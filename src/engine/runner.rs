@@ -10,17 +10,18 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::Instrument;
 
+use super::folder_monitor::FolderMonitor;
 use super::inspection::catalog_diagnostics;
 use super::subscriptions::Subscriptions;
 use super::{
     ActionId, ActionInfo, Describe, Driver, Effect, Executor, Inspection, Leftovers, Mode,
     Reconciler, Report, SavedList, StateFolder, TargetSettings, Wakeup,
 };
-use crate::consul::{Consul, QueryObserver};
+use crate::consul::{Consul, Subscriber};
 use crate::model::text::escaped;
 use crate::model::time::{Clock, millis};
 use crate::system::files::{
-    ChangeGuard, Destination, ManagedFile, PauseFiles, StateDir, StateFile, off_thread,
+    ChangeGuard, Destination, ManagedFile, PauseFiles, StateDir, StateFile, off_thread, write_state,
 };
 use crate::system::timer::{BEAT, Timer};
 
@@ -37,7 +38,7 @@ pub struct Runner {
     pub file: Option<Destination>,
     /// The target stops when the sender is dropped.
     pub stop: watch::Receiver<()>,
-    pub on_query: QueryObserver,
+    pub subscriber: Arc<Subscriber>,
     pub on_report: Box<dyn FnMut(Report, Instant) + Send + Sync>,
 }
 
@@ -52,18 +53,14 @@ impl Runner {
         let list_file = Arc::new(StateFile::<SavedList>::new(&self.state_dir, &self.target.name));
         let leftovers = self.leftovers(list_file.clone(), executor.clone()).await;
         let mut driver = Driver::new(self.target.clone(), self.mode, reconciler, leftovers);
-        let pause = PauseFiles::new(&self.state_dir, &self.target.name);
+        let mut state_folder =
+            self.folder_monitor(driver.is_observing(), list_file.clone(), executor.clone());
         let (mut timer, mut was_stopped) = (Timer::new(), false);
         let mut subscriptions =
-            Subscriptions::new(&self.target.policy, &self.consul, &self.on_query);
+            Subscriptions::new(&self.target.policy, &self.consul, &self.subscriber);
         let (mut rng, mut running, mut wakeup) = (Rng::new(), JoinSet::new(), Wakeup::Alarm);
         loop {
-            let guard = (!driver.is_observing()).then(|| Arc::new(pause.guard()));
-            let folder = StateFolder {
-                is_paused: pause.is_paused(),
-                has_saved_list: list_file.exists(),
-                has_state_file: executor.has_state_file(),
-            };
+            let (folder, guard) = state_folder.look().await;
             let now = Instant::now();
             let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
             subscriptions.watch(turn.datacenters, turn.services, turn.keys);
@@ -74,7 +71,7 @@ impl Runner {
             drop(guard);
             if let Some((id, list)) = turn.list_to_save {
                 let file = list_file.clone();
-                running.spawn(off_thread(move || Wakeup::ListSaved(id, file.save(&list))));
+                running.spawn(write_state(move || Wakeup::ListSaved(id, file.save(&list))));
             }
             (self.on_report)(turn.report, now);
             let Some(alarm) = turn.alarm else { break };
@@ -99,6 +96,25 @@ impl Runner {
         let first = catalog_diagnostics(&self.target, &self.consul, driver.view());
         inspection.diagnostics.splice(..0, first);
         inspection
+    }
+
+    fn folder_monitor<R: Reconciler>(
+        &self,
+        is_observing: bool,
+        list_file: Arc<StateFile<SavedList>>,
+        executor: Arc<impl Executor<R>>,
+    ) -> FolderMonitor {
+        let pause = PauseFiles::new(&self.state_dir, &self.target.name);
+        FolderMonitor::new(move || {
+            let guard = (!is_observing).then(|| Arc::new(pause.guard()));
+            let folder = StateFolder {
+                hangs: false,
+                is_paused: pause.is_paused(),
+                has_saved_list: list_file.exists(),
+                has_state_file: executor.has_state_file(),
+            };
+            (folder, guard)
+        })
     }
 
     async fn leftovers<R: Reconciler>(

@@ -6,7 +6,7 @@ use futures_util::future::select_all;
 
 use super::{TrackingPolicy, Wakeup};
 use crate::consul::health::Service;
-use crate::consul::{Consul, Observation, QueryObserver, Subscription, kv};
+use crate::consul::{Consul, Observation, Subscriber, Subscription, kv};
 use crate::model::Catalog;
 
 /// One datacenter of a service that a reconciler watches besides its target's own.
@@ -22,7 +22,7 @@ pub struct ServiceWatch {
 pub struct Subscriptions {
     policy: TrackingPolicy,
     consul: Arc<Consul>,
-    observer: QueryObserver,
+    subscriber: Arc<Subscriber>,
     /// One for each datacenter up to the one in use.
     services: Vec<Subscription<Catalog>>,
     further_services: Vec<(ServiceWatch, Subscription<Catalog>)>,
@@ -30,25 +30,29 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn new(policy: &TrackingPolicy, consul: &Arc<Consul>, observer: &QueryObserver) -> Self {
-        let (policy, consul, observer) = (policy.clone(), consul.clone(), observer.clone());
+    pub fn new(
+        policy: &TrackingPolicy,
+        consul: &Arc<Consul>,
+        subscriber: &Arc<Subscriber>,
+    ) -> Self {
+        let (policy, consul, subscriber) = (policy.clone(), consul.clone(), subscriber.clone());
         let (services, further_services, keys) = Default::default();
-        Self { policy, consul, observer, services, further_services, keys }
+        Self { policy, consul, subscriber, services, further_services, keys }
     }
 
     /// From now on, watches the target's service in its first few datacenters, and exactly these
     /// further services and keys.
     pub fn watch(&mut self, datacenters: usize, services: Vec<ServiceWatch>, keys: Vec<kv::Key>) {
-        let Self { policy, consul, observer, .. } = self;
+        let Self { policy, consul, subscriber, .. } = self;
         self.services.truncate(datacenters);
         for place in self.services.len()..datacenters {
-            self.services.push(consul.services.subscribe(consul, policy.query(place), observer));
+            self.services.push(consul.services.subscribe(consul, policy.query(place), subscriber));
         }
         keep_exactly(&mut self.further_services, services, |watch| {
-            consul.services.subscribe(consul, watch.query.clone(), observer)
+            consul.services.subscribe(consul, watch.query.clone(), subscriber)
         });
         keep_exactly(&mut self.keys, keys, |key| {
-            consul.keys.subscribe(consul, key.clone(), observer)
+            consul.keys.subscribe(consul, key.clone(), subscriber)
         });
     }
 

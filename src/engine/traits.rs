@@ -78,7 +78,7 @@ pub trait Executor<R: Reconciler>: Send + Sync + 'static {
         ServerSet::default()
     }
 
-    /// For a kind that has [`Persisted`](super::Persisted) state of its own.
+    /// For a kind that has [`Persisted`](super::Persisted) state of its own. It may block.
     fn has_state_file(&self) -> bool {
         true
     }

@@ -52,6 +52,32 @@ impl<R, W> Status<R, W> {
     }
 }
 
+impl Status {
+    /// What any host may see: the states and reasons, with no text, address or path.
+    pub fn without_details(self) -> Self {
+        let target = |full: TargetStatus| TargetStatus {
+            state: full.state,
+            since: full.since,
+            problems: full.problems.into_iter().map(only_reason).collect(),
+            warnings: full.warnings.into_iter().map(only_reason).collect(),
+            heartbeat: full.heartbeat,
+            skipped_instances: full.skipped_instances,
+            ..TargetStatus::starting(&full.name, &full.kind, full.observe_only)
+        };
+        Self {
+            targets: self.targets.into_iter().map(target).collect(),
+            config_error: self.config_error.map(|_| HIDDEN.to_owned()),
+        }
+    }
+}
+
+const HIDDEN: &str = "the details are hidden from other hosts";
+
+fn only_reason<R>(problem: Problem<R>) -> Problem<R> {
+    let hint = "Run `rejoin status` on that host, or set remote_details = true.".to_owned();
+    Problem { reason: problem.reason, message: HIDDEN.to_owned(), hint, detail: None }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TargetStatus<R = Reason, W = WarningReason> {
     pub name: String,

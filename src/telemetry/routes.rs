@@ -1,6 +1,8 @@
 //! What each HTTP route answers. All of them only read.
 
 use std::fmt;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use http_body_util::Full;
@@ -28,10 +30,16 @@ static LARGE_ANSWERS: Semaphore = Semaphore::const_new(1);
 pub struct Routes {
     pub statuses: StatusStore,
     pub metrics: Arc<Mutex<Vec<Metrics>>>,
+    pub remote_details: Arc<AtomicBool>,
 }
 
 impl Routes {
-    pub async fn answer(&self, method: &Method, path: &str) -> Response<Full<Bytes>> {
+    pub async fn answer(
+        &self,
+        caller: IpAddr,
+        method: &Method,
+        path: &str,
+    ) -> Response<Full<Bytes>> {
         if method != Method::GET && method != Method::HEAD {
             let mut response =
                 reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is supported\n");
@@ -39,7 +47,14 @@ impl Routes {
             return response;
         }
         let mut status = self.statuses.status();
-        match path.trim_end_matches('/') {
+        let path = path.trim_end_matches('/');
+        let may_see_details =
+            caller.to_canonical().is_loopback() || self.remote_details.load(Ordering::Relaxed);
+        // The metrics count and hash the servers, and show none of the text.
+        if !may_see_details && path != "/metrics" {
+            status = status.without_details();
+        }
+        match path {
             "/health" => health(&status),
             "/ready" if status.worst().is_ready() => lines(StatusCode::OK, &status),
             "/ready" => lines(StatusCode::SERVICE_UNAVAILABLE, &status),

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hyper::Request;
@@ -26,7 +27,7 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
     let max_open = MAX_CONNECTIONS.min(descriptors / 4) as usize;
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, caller)) = listener.accept().await else {
             tokio::time::sleep(millis(50)).await;
             continue;
         };
@@ -35,15 +36,15 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
         if open.len() >= max_open {
             open.pop_front().iter().for_each(JoinHandle::abort);
         }
-        open.push_back(tokio::spawn(serve_connection(stream, routes.clone())));
+        open.push_back(tokio::spawn(serve_connection(stream, caller.ip(), routes.clone())));
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve_connection(stream: TcpStream, routes: Routes) {
+async fn serve_connection(stream: TcpStream, caller: IpAddr, routes: Routes) {
     let answer = service_fn(|request: Request<Incoming>| {
         let (routes, (head, _)) = (&routes, request.into_parts());
-        async move { Ok::<_, Infallible>(routes.answer(&head.method, head.uri.path()).await) }
+        async move { Ok::<_, Infallible>(routes.answer(caller, &head.method, head.uri.path()).await) }
     });
     let connection = http1::Builder::new()
         .keep_alive(false)

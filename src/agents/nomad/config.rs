@@ -15,6 +15,7 @@ use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{
     ConfigError, Inherited, Section, Sources, Tracer, credentials, file_of, value_of, values,
 };
+use crate::consul::ConsulSettings;
 use crate::engine::config::destination;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Selector};
@@ -48,6 +49,7 @@ pub struct NomadSettings {
     pub agent: AgentFacts,
     pub defaults: Defaults,
     pub sources: Sources,
+    pub consul: ConsulSettings,
     pub consul_sources: Sources,
 }
 
@@ -125,7 +127,8 @@ pub fn read(
         },
         defaults: defaults.clone(),
         sources: tracer.sources,
-        consul_sources: context.consul_sources.clone(),
+        consul: context.nomad_consul.clone(),
+        consul_sources: context.nomad_consul_sources.clone(),
     };
     if settings.file.attributes.mode.is_none()
         && settings.fallback.iter().any(|entry| has_credentials(entry))

@@ -1,4 +1,4 @@
-//! The defaults that Nomad's own config gives to `[nomad]` and `[consul]`.
+//! The defaults that Nomad's own config gives to `[nomad]`, and to its way to Consul.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

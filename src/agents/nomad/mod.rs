@@ -21,6 +21,7 @@ use logic::{Closing, NomadReconciler, Options};
 
 use super::{Agent, Context, Freshness, Kind, Sections};
 use crate::config::credentials;
+use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
 use crate::system::http::{ClientSettings, TokenSource};
@@ -63,6 +64,10 @@ impl Agent for NomadSettings {
             Some((_, TokenSource::File(path))) => vec![path],
             _ => Vec::new(),
         }
+    }
+
+    fn consul(&self) -> Option<&ConsulSettings> {
+        Some(&self.consul)
     }
 
     fn inherits(&self) -> bool {

@@ -4,25 +4,31 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::descriptors;
 use crate::agents::{ConfigContext, KINDS, Kind, Target, nomad};
-use crate::config::{ConfigError, DEFAULT_PATH, Document, Environment, Origin, Section, values};
+use crate::config::{
+    ConfigError, DEFAULT_PATH, Document, Environment, Inherited, Origin, Section, values,
+};
 use crate::consul;
 use crate::consul::ConsulSettings;
 use crate::model::time::secs;
 use crate::system::files::{StateDir, off_thread};
 
 const READ_TIMEOUT: Duration = secs(8);
-const KEYS: &[&str] = &["listen", "state_dir", "consul"];
+const KEYS: &[&str] = &["listen", "remote_details", "state_dir", "consul"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub listen: SocketAddr,
+    pub remote_details: bool,
     pub state_dir: StateDir,
+    /// For `rejoin fleet`. It is the way that `[nomad]` has, if there is that section.
     pub consul: ConsulSettings,
     pub targets: Vec<Target>,
     /// Settings that work, but perhaps not as meant.
@@ -94,15 +100,11 @@ impl Config {
         let state_dir = state_dir(root.path("state_dir")?, flags);
         let mut warnings = Vec::new();
         let nomad_defaults = nomad::read_defaults(&root)?;
-        let mut doubts = Vec::new();
-        let mut inherited = nomad_defaults.consul(&mut doubts);
-        // Another target may count on the anonymous token, for keys that Nomad's cannot read.
-        if kinds.iter().any(|kind| root.has(kind) && !["nomad", "consul_agent"].contains(kind))
-            && root.has("nomad")
-        {
-            (inherited.token, inherited.namespace) = (None, None);
-        }
         let section = root.section("consul")?;
+        let (plain_consul, _) =
+            consul::config::read(&section, environment, Inherited::default(), &mut warnings)?;
+        let mut doubts = Vec::new();
+        let inherited = nomad_defaults.consul(&mut doubts);
         if !section.has("address") && environment.get("CONSUL_HTTP_ADDR").is_none() {
             warnings.extend(doubts);
         }
@@ -111,15 +113,21 @@ impl Config {
         let mut context = ConfigContext {
             root: &root,
             environment,
-            consul: &consul,
-            consul_sources: &consul_sources,
+            consul: &plain_consul,
+            nomad_consul: &consul,
+            nomad_consul_sources: &consul_sources,
             nomad_defaults: &nomad_defaults,
             state_dir: &state_dir,
             warnings: &mut warnings,
         };
         let targets = targets::read_all(&mut context, origin)?;
+        warnings.extend(targets::not_inherited(&targets, &consul));
+        // `[consul]` was read twice.
+        let mut seen = HashSet::new();
+        warnings.retain(|warning| seen.insert(warning.clone()));
         Ok(Self {
             listen: flags.listen.unwrap_or(listen(&root)?),
+            remote_details: root.get("remote_details", values::flag)?.unwrap_or(false),
             state_dir,
             consul,
             targets,
@@ -128,13 +136,15 @@ impl Config {
         })
     }
 
-    /// For the commands that have nothing to do without a target.
+    /// For the commands that run the targets, or say whether they could run.
     pub fn with_targets(self) -> Result<Self, ConfigError> {
         if self.targets.is_empty() {
             let sections: Vec<String> = KINDS.iter().map(Kind::heading).collect();
             let message = format!("it has no target; add one of {}", sections.join(", "));
             return Err(ConfigError::new(self.origin, message));
         }
+        descriptors::reserve_for(self.targets.len())
+            .map_err(|why| ConfigError::new(&self.origin, why))?;
         Ok(self)
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use crate::agents::{ConfigContext, KINDS, Kind, Sections, Target};
 use crate::config::{ConfigError, Origin, Section};
+use crate::consul::{ConsulSettings, Priority};
 use crate::engine;
 use crate::engine::TargetSettings;
 use crate::engine::config::{OTHER_KEYS, SELECTION_KEYS};
-use crate::model::text::is_plain_name;
+use crate::model::text::{is_plain_name, some_of};
 use crate::system::files::real_path;
 
 const MAX_TARGETS: usize = 1000;
@@ -57,6 +58,22 @@ pub fn read_all(context: &mut ConfigContext, origin: &Origin) -> Result<Vec<Targ
     Ok(targets)
 }
 
+/// A warning for the targets that look for Consul elsewhere than Nomad does.
+pub fn not_inherited(targets: &[Target], nomads: &ConsulSettings) -> Option<String> {
+    let differs = |target: &&Target| {
+        let (own, nomads) = (&target.consul.http, &nomads.http);
+        (&own.location, &own.tls, &own.basic_auth)
+            != (&nomads.location, &nomads.tls, &nomads.basic_auth)
+    };
+    let others = some_of(targets.iter().filter(differs).map(Target::name));
+    (!others.is_empty()).then(|| {
+        format!(
+            "only [nomad] reaches Consul with the address and certificates in Nomad's config; to \
+             use them for {others} too, put them in [consul]"
+        )
+    })
+}
+
 /// Runs the checks that need another process.
 pub fn verify_all(root: &Section) -> Result<(), ConfigError> {
     KINDS.iter().try_for_each(|kind| {
@@ -97,5 +114,10 @@ fn read_one(
     section.allow(&[&kind.keys.concat(), SELECTION_KEYS, OTHER_KEYS])?;
     let (agent, selector) = (kind.read)(section, context)?;
     let settings = engine::config::read(section, TargetSettings::new(name, kind.name, selector))?;
-    Ok(Target { settings, agent })
+    let consul = agent.consul().unwrap_or(context.consul).clone();
+    let priority = match kind.sections {
+        Sections::One => Priority::High,
+        Sections::Named => Priority::Low,
+    };
+    Ok(Target { settings, agent, consul, priority })
 }

@@ -10,6 +10,7 @@ mod removals;
 mod rotating;
 mod state_dir;
 mod state_file;
+mod state_thread;
 
 pub use atomic::{Attributes, StagedFile, WriteError};
 pub use backup::Backup;
@@ -21,6 +22,7 @@ pub use removals::Removals;
 pub use rotating::{Rotating, RotatingByFiles};
 pub use state_dir::{Lock, LockError, StateDir};
 pub use state_file::StateFile;
+pub use state_thread::{on_state_thread, write_state};
 
 /// Runs file work on a thread of its own, so that a slow disk delays nothing else.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::state_dir::open_lock_file;
-use super::{ManagedFile, StateDir, WriteError};
+use super::{ManagedFile, StateDir, WriteError, state_thread};
 
 const LOCK_ENDING: &str = ".acting";
 
@@ -22,7 +22,16 @@ pub struct PauseFiles {
 }
 
 /// While it lives, `rejoin pause` does not return.
-pub struct ChangeGuard(#[expect(dead_code, reason = "only its being open matters")] Option<File>);
+pub struct ChangeGuard(Option<File>);
+
+impl Drop for ChangeGuard {
+    fn drop(&mut self) {
+        // Even closing a file waits for a folder that hangs.
+        if let Some(file) = self.0.take() {
+            state_thread::queue(move || drop(file));
+        }
+    }
+}
 
 impl PauseFiles {
     pub fn new(folder: &StateDir, target: &str) -> Self {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt, service_fn};
 
+use super::connection::Route;
 use super::layers::{
     Credentials, around, {self},
 };
@@ -39,8 +40,18 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: ClientSettings) -> Self {
+        let route = if settings.local_only { Route::ToThisHost } else { Route::Any };
+        Self::with_route(settings, route)
+    }
+
+    /// For a server on this host that tells more to a caller on loopback.
+    pub fn from_loopback(location: Location) -> Self {
+        Self::with_route(location.into(), Route::FromLoopback)
+    }
+
+    fn with_route(settings: ClientSettings, route: Route) -> Self {
         let credentials = Arc::new(Credentials::new(&settings));
-        let pool = Arc::new(Pool::new(&settings));
+        let pool = Arc::new(Pool::new(&settings, route));
         let (peer, shared) = (Arc::new(settings.location.clone()), credentials.clone());
         let stack = ServiceBuilder::new()
             .layer(around(move |call, next| layers::trace(peer.clone(), call, next)))

@@ -1,6 +1,7 @@
 //! Opens one HTTP/1 connection.
 
-use std::net::{IpAddr, SocketAddr};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use http_body_util::Full;
@@ -11,7 +12,7 @@ use hyper::client::conn::http1::{
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -25,17 +26,26 @@ const TIMEOUT: Duration = secs(3);
 
 pub type Connection = SendRequest<Full<Bytes>>;
 
+/// Which connections may be made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Any,
+    ToThisHost,
+    /// The peer sees a loopback address, whichever address of this host it listens on.
+    FromLoopback,
+}
+
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub async fn open(
     location: &Location,
     tls: &TlsSettings,
-    local_only: bool,
+    route: Route,
 ) -> Result<Connection, Error> {
     let stream: Box<dyn Stream> = match location {
         Location::Unix(path) => Box::new(UnixStream::connect(path).await?),
-        Location::Tcp { endpoint, tls: false, .. } => Box::new(dial(endpoint, local_only).await?),
+        Location::Tcp { endpoint, tls: false, .. } => Box::new(dial(endpoint, route).await?),
         Location::Tcp { endpoint, tls: true, .. } => {
             let connector = TlsConnector::from(tls.current().await.map_err(Error::Tls)?);
             let name = match &tls.server_name {
@@ -43,7 +53,7 @@ pub async fn open(
                 None => ServerName::try_from(endpoint.host.to_string())
                     .map_err(|error| Error::Tls(error.to_string()))?,
             };
-            let handshake = connector.connect(name, dial(endpoint, local_only).await?);
+            let handshake = connector.connect(name, dial(endpoint, route).await?);
             Box::new(timeout(TIMEOUT, handshake).await.map_err(|_| Error::Timeout)??)
         }
     };
@@ -53,14 +63,14 @@ pub async fn open(
     Ok(connection)
 }
 
-async fn dial(endpoint: &Endpoint, local_only: bool) -> Result<TcpStream, Error> {
+async fn dial(endpoint: &Endpoint, route: Route) -> Result<TcpStream, Error> {
     let mut failure = Error::Connect(format!("{} has no address", endpoint.host));
     for address in resolve(endpoint).await? {
-        if local_only && !is_on_this_host(address.ip()) {
+        if route == Route::ToThisHost && !is_on_this_host(address.ip()) {
             failure = Error::Connect(format!("{} is not an address of this host", address.ip()));
             continue;
         }
-        match timeout(TIMEOUT, TcpStream::connect(address)).await {
+        match timeout(TIMEOUT, connect(address, route)).await {
             Ok(Ok(stream)) => {
                 stream.set_nodelay(true)?;
                 return Ok(stream);
@@ -70,6 +80,17 @@ async fn dial(endpoint: &Endpoint, local_only: bool) -> Result<TcpStream, Error>
         }
     }
     Err(failure)
+}
+
+async fn connect(address: SocketAddr, route: Route) -> io::Result<TcpStream> {
+    let (socket, loopback) = match address {
+        SocketAddr::V4(_) => (TcpSocket::new_v4()?, IpAddr::from(Ipv4Addr::LOCALHOST)),
+        SocketAddr::V6(_) => (TcpSocket::new_v6()?, IpAddr::from(Ipv6Addr::LOCALHOST)),
+    };
+    if route == Route::FromLoopback && is_on_this_host(address.ip()) {
+        socket.bind(SocketAddr::new(loopback, 0))?;
+    }
+    socket.connect(address).await
 }
 
 async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Error> {

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, HeaderValue};
+use tokio::sync::Semaphore;
 use tokio::time::{timeout, timeout_at};
 use tower::layer::layer_fn;
 use tower::util::BoxCloneSyncService;
@@ -20,6 +21,11 @@ use crate::model::time::secs;
 
 /// Under the usual deadline, so that a body which stalls is named as such.
 const MAX_PAUSE_IN_BODY: Duration = secs(4);
+
+/// A body grows beyond this only while no other is that large.
+const SMALL_BODY_BYTES: usize = 1 << 20;
+
+static LARGE_BODY: Semaphore = Semaphore::const_new(1);
 
 /// The layers further in.
 type Next<T> = BoxCloneSyncService<Call, T, Error>;
@@ -119,7 +125,7 @@ pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply,
     if stream.size_hint().lower() > limit as u64 {
         return Err(Error::TooLarge(limit));
     }
-    let (mut body, mut stream_ends_at) = (Vec::new(), None);
+    let (mut body, mut stream_ends_at, mut large) = (Vec::new(), None, None);
     loop {
         let frame = match (stream_for, stream_ends_at) {
             (None, _) => {
@@ -128,12 +134,15 @@ pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply,
             (Some(_), Some(end)) => timeout_at(end, stream.frame()).await.unwrap_or(None),
             (Some(_), None) => stream.frame().await,
         };
-        let Some(frame) = frame else { return Ok(reply.finish(body)) };
+        let Some(frame) = frame else { return Ok(Reply { _large: large, ..reply.finish(body) }) };
         stream_ends_at =
             stream_ends_at.or(stream_for.map(|span| tokio::time::Instant::now() + span));
         if let Some(data) = frame?.data_ref() {
             if body.len() + data.len() > limit {
                 return Err(Error::TooLarge(limit));
+            }
+            if large.is_none() && body.len() + data.len() > SMALL_BODY_BYTES {
+                large = LARGE_BODY.acquire().await.ok();
             }
             body.extend_from_slice(data);
         }

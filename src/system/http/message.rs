@@ -5,6 +5,7 @@ use std::time::Duration;
 use hyper::body::Bytes;
 use hyper::header::{HeaderMap, HeaderValue};
 use hyper::{Method, StatusCode};
+use tokio::sync::SemaphorePermit;
 
 use crate::model::time::secs;
 
@@ -68,6 +69,8 @@ pub struct Reply {
     pub body: Vec<u8>,
     /// The connection is a new one, so the peer may be a new process.
     pub reconnected: bool,
+    /// The next large body waits until this one has been dropped.
+    pub(super) _large: Option<SemaphorePermit<'static>>,
 }
 
 impl Reply {

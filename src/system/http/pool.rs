@@ -4,10 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
+use hyper::http::response::Parts;
 use hyper::{Request, Response, header};
 
 use super::connection::{
-    Connection, {self},
+    Connection, Route, {self},
 };
 use super::{Call, ClientSettings, Error, Location, Reply};
 use crate::system::lock;
@@ -18,7 +19,7 @@ const USER_AGENT: &str = concat!("rejoin/", env!("CARGO_PKG_VERSION"));
 
 pub struct Pool {
     location: Location,
-    local_only: bool,
+    route: Route,
     tls: TlsSettings,
     idle: Mutex<Vec<Connection>>,
 }
@@ -32,9 +33,9 @@ pub struct StreamingReply {
 }
 
 impl Pool {
-    pub fn new(settings: &ClientSettings) -> Self {
-        let (location, local_only) = (settings.location.clone(), settings.local_only);
-        Self { location, local_only, tls: settings.tls.clone(), idle: Mutex::default() }
+    pub fn new(settings: &ClientSettings, route: Route) -> Self {
+        let (location, tls) = (settings.location.clone(), settings.tls.clone());
+        Self { location, route, tls, idle: Mutex::default() }
     }
 
     pub async fn send(self: Arc<Self>, call: Call) -> Result<StreamingReply, Error> {
@@ -43,7 +44,7 @@ impl Pool {
         let reconnected = idle.is_none();
         let mut connection = match idle {
             Some(connection) => connection,
-            None => Box::pin(connection::open(&self.location, &self.tls, self.local_only)).await?,
+            None => Box::pin(connection::open(&self.location, &self.tls, self.route)).await?,
         };
         let response = connection.send_request(request).await?;
         Ok(StreamingReply { response, reconnected, connection, pool: self })
@@ -85,12 +86,16 @@ impl StreamingReply {
             idle.push(self.connection);
         }
         let (head, _) = self.response.into_parts();
-        Reply { status: head.status, headers: head.headers, body, reconnected: self.reconnected }
+        reply(head, body, self.reconnected)
     }
 
     /// Closes the connection, with the rest of the body unread.
     pub fn abandon(self, body: Vec<u8>) -> Reply {
         let (head, _) = self.response.into_parts();
-        Reply { status: head.status, headers: head.headers, body, reconnected: self.reconnected }
+        reply(head, body, self.reconnected)
     }
+}
+
+fn reply(head: Parts, body: Vec<u8>, reconnected: bool) -> Reply {
+    Reply { status: head.status, headers: head.headers, body, reconnected, _large: None }
 }

@@ -139,6 +139,7 @@ impl<R: Reconciler> Daemon<R> {
             self.hung.retain(|(other, _)| other != id);
         }
         let folder = StateFolder {
+            hangs: false,
             is_paused: disk.is_paused,
             has_saved_list: disk.saved_list.is_some(),
             has_state_file,

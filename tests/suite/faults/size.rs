@@ -6,7 +6,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::rig::{
-    A, HOSTS, await_reason, await_saved, listing, processor_time, section, stop, unchanging,
+    A, HOSTS, await_reason, await_saved, listing, message, processor_time, section, stop,
+    unchanging,
 };
 use crate::lab::fake::{Fake, Request, catalog, reply};
 use crate::lab::rejoin::{DROP_IN, Rejoin};
@@ -84,6 +85,48 @@ fn two_replies_of_36_mb_leave_a_saved_list_that_can_be_read_back() {
         let rejoin = Rejoin::nomad(lab, "remove_after = '1h'");
         the_saved_list_is_read_back(lab, &consul, rejoin, 2, 36);
     });
+}
+
+/// The daemon watches 20 services of this size, and one small one, with at most 512 MiB.
+fn refuses_20_services_of(instances: usize, cause: &str) {
+    lab(&[], |lab| {
+        let hosts = (0..instances)
+            .map(|n| format!("127.{}.{}.{}", 1 + n / 62_500, n / 250 % 250, n % 250 + 1));
+        let (large, small) = (unchanging(catalog(hosts)), unchanging(catalog([A])));
+        let _consul = Fake::start("127.0.0.1:8500", move |request, stream| {
+            if request.path().contains("/nomad?") {
+                small(request, stream)
+            } else {
+                large(request, stream)
+            }
+        });
+        let list = |n| format!("services.s{n} = {{ service = 's{n}' }}\n");
+        let lists: String = (0..20).map(list).collect();
+        lab.configure_nomad(&section("t", "out", "x", &lists));
+        let rejoin = Rejoin::start(lab);
+        within(300, "every service to be taken or refused", || {
+            let peak = rejoin.process.memory("VmHWM");
+            assert!(peak < 512 << 10, "it holds {peak} KiB");
+            let requests =
+                rejoin.metric(r#"rejoin_consul_requests_total{result="error",target="t""#);
+            let is_named =
+                message(&rejoin, "t", "consul_bad_reply").is_some_and(|it| it.contains(cause));
+            (requests >= 40. && is_named).then_some(())
+        });
+        lab.await_drop_in(&[A]);
+    });
+}
+
+#[test]
+#[ignore = "slow: make test-system"]
+fn twenty_replies_over_the_limit_are_not_in_memory_together() {
+    refuses_20_services_of(100_000, "more than 50000 instances");
+}
+
+#[test]
+#[ignore = "slow: make test-system"]
+fn twenty_replies_under_the_limit_share_one_budget() {
+    refuses_20_services_of(45_000, "all watches together are over the limit of 128 MiB");
 }
 
 fn configure_targets(lab: &Lab, count: usize) {

@@ -171,11 +171,10 @@ fn our_file_and_the_environment_beat_nomads_config() {
             .says("service \"elsewhere\"")
             .says("nomad.d is not loaded");
 
-        // Nomad's token goes only where Nomad sends it, and serves only one other target.
-        assert!(has_token("[consul_agent]\nfile = 'consul.hcl'", &[]));
+        // Nomad's token goes only where Nomad sends it.
         assert!(has_token("", &[]) && has_token("[consul]\naddress = '127.0.0.3'", &[]));
         assert!(!has_token("", &moved));
-        assert!(!has_token("[template.t]\nservice = 's'\nfile = 'out'\ncontents = 'x'", &[]));
+        assert!(has_token("[template.t]\nservice = 's'\nfile = 'out'\ncontents = 'x'", &[]));
     });
 }
 

@@ -23,7 +23,7 @@ use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings
 use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem, ServerSet};
-use crate::system::files::{StateFile, off_thread};
+use crate::system::files::{StateFile, off_thread, write_state};
 use crate::system::http::TokenSource;
 use crate::system::lock;
 use crate::system::tcp::{any_answers, is_dead, resolve};
@@ -117,7 +117,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 Event::HostChecked(off_thread(move || self.check_host(state_dir)).await)
             }
             Action::SaveMemory(memory) => {
-                Event::MemorySaved(off_thread(move || self.memory.save(&memory)).await)
+                Event::MemorySaved(write_state(move || self.memory.save(&memory)).await)
             }
             Action::ReadLog(source) => Event::LogRead(source, self.read_log(source).await),
             Action::AskServers { node_id, checks_token } => {

@@ -15,7 +15,7 @@ use crate::agents::swarm::logic::{
 use crate::agents::target::Context;
 use crate::engine::{Diagnostic, Inspection, ServerView};
 use crate::model::Reason;
-use crate::system::files::{StateFile, off_thread};
+use crate::system::files::{StateFile, write_state};
 use crate::telemetry::Metrics;
 
 pub struct LocalNode {
@@ -91,7 +91,7 @@ impl LocalNode {
         match action {
             MonitorAction::ReadNode => MonitorEvent::NodeRead(self.read().await),
             MonitorAction::SaveHistory(history) => {
-                MonitorEvent::HistorySaved(off_thread(move || self.history.save(&history)).await)
+                MonitorEvent::HistorySaved(write_state(move || self.history.save(&history)).await)
             }
             MonitorAction::ProbeOwnManagers(probe) => {
                 MonitorEvent::OwnManagersProbed(probe_managers(&probe).await)

@@ -25,7 +25,9 @@ use crate::engine::{
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason};
 use crate::system::command::Command;
-use crate::system::files::{Backup, ManagedFile, StagedFile, StateFile, WriteError, off_thread};
+use crate::system::files::{
+    Backup, ManagedFile, StagedFile, StateFile, WriteError, off_thread, write_state,
+};
 use crate::system::lock;
 use crate::telemetry::Metrics;
 
@@ -201,7 +203,7 @@ impl Executor<TemplateReconciler> for TemplateExecutor {
             }
             Action::ReadHost => Event::HostRead(self.consul.agent_node().await),
             Action::SaveList { name, list } => {
-                off_thread(move || {
+                write_state(move || {
                     let outcome = self.lists.get(&name).map_or(Ok(()), |file| file.save(&list));
                     Event::ListSaved { name, outcome }
                 })
@@ -209,7 +211,7 @@ impl Executor<TemplateReconciler> for TemplateExecutor {
             }
             Action::Install(action) => Event::Install(self.install(action).await),
             Action::SaveRecord(record) => {
-                Event::RecordSaved(off_thread(move || self.record.save(&record)).await)
+                Event::RecordSaved(write_state(move || self.record.save(&record)).await)
             }
             Action::Reload(redaction) => Event::Reloaded(self.reload(&redaction).await),
             Action::Probe(redaction) => Event::Probed(self.probe(&redaction).await),
