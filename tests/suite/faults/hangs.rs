@@ -8,11 +8,53 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::rig::{
-    A, B, Client, HOSTS, SECRET, VALUE, await_file, await_reason, configure, fake_client,
-    hold_fifo, is_reading, joined, listing, listing_50_000, make_fifo, replace, section, stop,
+    A, B, Client, HOSTS, LOADS, SECRET, VALUE, await_file, await_reason, await_saved, configure,
+    fake_client, hold_fifo, is_reading, joined, listing, listing_50_000, make_fifo, replace,
+    section, stop,
 };
 use crate::lab::rejoin::{BINARY, Rejoin, strings};
 use crate::lab::{Lab, Process, lab, until};
+
+/// Mounts a filesystem that nobody serves. Every call on it waits until its holder ends.
+fn hang(lab: &Lab, folder: &str) -> Process {
+    let mount = format!(
+        "exec 3<>/dev/fuse
+        mount -cin -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung $PWD/{folder}
+        touch mounted; exec sleep 600"
+    );
+    let holder = lab.spawn("fuse", Command::new("sh").args(["-ec", &mount]));
+    until("the mount", || lab.exists("mounted"));
+    holder
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn while_the_state_folder_hangs_targets_follow_the_catalog_and_a_pause_holds() {
+    lab(&["root", "consul"], |lab| {
+        let consul = listing(lab);
+        let template = section("t", "out", HOSTS, &format!("remove_after = 0\n{LOADS}"));
+        let paused = section("p", "paused", HOSTS, "remove_after = 0");
+        let rejoin = Rejoin::nomad(lab, &format!("remove_after = 0\n{template}{paused}"));
+        lab.await_drop_in(&[A]);
+        await_file(lab, "loaded", A);
+        await_file(lab, "paused", A);
+        lab.rejoin(&["pause", "p"]).expect_code(0);
+        await_reason(&rejoin, "p", "paused");
+
+        let holder = hang(lab, "state");
+        for ip in [B, "127.0.0.4", "127.0.0.5"] {
+            replace(&consul, ip);
+            until("the reload", || lab.read("loaded").ends_with(&format!("{ip}\n")));
+        }
+        assert!(await_reason(&rejoin, "t", "write_failed").contains("state folder"));
+        assert_eq!((rejoin.get("/live").code, lab.read("paused").trim()), (200, A));
+
+        drop(holder);
+        lab.sh("umount -cil $PWD/state");
+        until("the target to join", || rejoin.get("/health/t").code == 200);
+        await_saved(lab, "t", "127.0.0.5");
+    });
+}
 
 #[test]
 #[ignore = "needs root: make test-system"]
@@ -23,12 +65,7 @@ fn a_folder_that_hangs_is_a_failed_write_until_it_returns() {
         let rejoin = Rejoin::nomad(lab, &format!("remove_after = 0\n{template}"));
         lab.await_drop_in(&[A]);
         await_file(lab, "nomad.d/out", A);
-        // Nobody serves this mount, so every call on it waits until its holder ends.
-        let mount = "exec 3<>/dev/fuse
-            mount -cin -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung $PWD/nomad.d
-            touch mounted; exec sleep 600";
-        let holder = lab.spawn("fuse", Command::new("sh").args(["-ec", mount]));
-        until("the mount", || lab.exists("mounted"));
+        let holder = hang(lab, "nomad.d");
         replace(&consul, B);
         await_reason(&rejoin, "t", "write_failed");
         await_reason(&rejoin, "nomad", "write_failed");
