@@ -177,7 +177,10 @@ fn a_default_is_for_a_key_that_is_known_to_be_absent() {
         consul.call("PUT", "kv/limit", "512").ok();
         await_file(lab, "512");
         consul.call("PUT", "kv/limit", "").ok();
-        rejoin.await_problem("value_missing", "is empty");
+        rejoin.await_problem(
+            "value_missing",
+            "is empty; the default applies only if it does not exist",
+        );
         assert_eq!(lab.read("out"), "512");
         consul.call("DELETE", "kv/limit", "").ok();
         await_file(lab, "256");

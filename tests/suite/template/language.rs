@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{configure, list};
 use crate::lab::consul::Consul;
@@ -86,6 +86,37 @@ fn a_missing_meta_key_is_named_with_its_server() {
         lab.rejoin(&["once"]).expect_code(1).says(words);
         let source = "{% for s in servers %}{{ s.meta.weight | default(1) }}{% endfor %}";
         assert_eq!(rendered(lab, source, ""), "51");
+    });
+}
+
+#[test]
+fn a_template_that_could_only_guess_keeps_the_old_file() {
+    lab(&["consul"], |lab| {
+        let _consul = listing(lab);
+        let source = "{{ servers | map(attribute='meta.weight', default=1) | join(',') }}";
+        assert_eq!(rendered(lab, source, ""), "5,1");
+        for (source, words) in [
+            ("{{ servers | map(attribute='meta.weight') | join(',') }}", "n2 has no meta key"),
+            ("{{ servers[0].meta.weight > 10 }}", "text is compared with a number"),
+        ] {
+            configure(lab, source, SERVICE);
+            lab.rejoin(&["once"]).says("render_failed").says(words);
+            assert_eq!(lab.read("out"), "5,1");
+        }
+        configure(lab, "{{ servers | selectattr('helthy') | length }}", SERVICE);
+        lab.rejoin(&["validate"]).expect_code(2).says(r#"did you mean "healthy""#);
+    });
+}
+
+#[test]
+fn json_prints_every_field_of_a_server() {
+    lab(&["consul"], |lab| {
+        let _consul = listing(lab);
+        let servers: Value =
+            serde_json::from_str(&rendered(lab, "{{ servers | json }}", "")).unwrap();
+        let fields = Vec::from_iter(servers[0].as_object().unwrap().keys().map(String::as_str));
+        let all = "address datacenter healthy host id meta node node_meta port tags weight";
+        assert_eq!(fields.join(" "), all);
     });
 }
 

@@ -100,6 +100,9 @@ impl WatchedValues {
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         let missing = self.0.iter().filter_map(|(name, value)| match value.latest() {
             Some(Ok(_)) => None,
+            Some(Err(why)) if value.settings.default.is_some() => {
+                Some(format!("values.{name}: {why}; the default applies only if it does not exist"))
+            }
             Some(Err(why)) => Some(format!("values.{name}: {why}")),
             None => value
                 .watch

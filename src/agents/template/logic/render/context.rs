@@ -145,7 +145,7 @@ impl Builder<'_> {
 
     fn server(&self, server: &Arc<Server>) -> Value {
         let tags: Vec<Value> = server.tags.iter().map(|tag| self.text(tag)).collect();
-        let listed = [
+        let mut fields = vec![
             ("address", server.address.to_string().into()),
             ("host", server.address.host.to_string().into()),
             ("port", server.address.port.get().into()),
@@ -153,10 +153,9 @@ impl Builder<'_> {
             ("tags", tags.into()),
             ("meta", self.metadata(Owner::Meta(server.clone()), server.meta.iter())),
         ];
-        let mut unlisted = Vec::new();
         if let Some(details) = &server.details {
             let node_meta = details.node_meta.iter().map(|(key, text)| (key, text));
-            unlisted.extend([
+            fields.extend([
                 ("id", self.text(&details.id)),
                 ("weight", details.weight.into()),
                 ("healthy", (!server.is_failing).into()),
@@ -164,7 +163,7 @@ impl Builder<'_> {
                 ("node_meta", self.metadata(Owner::NodeMeta(server.clone()), node_meta)),
             ]);
         }
-        Fields { unlisted, ..self.fields(Owner::Server, listed) }.into()
+        self.fields(Owner::Server, fields).into()
     }
 
     fn metadata<'t>(
@@ -180,16 +179,14 @@ impl Builder<'_> {
         owner: Owner,
         pairs: impl IntoIterator<Item = (K, Value)>,
     ) -> Fields {
-        let listed = pairs.into_iter().map(|(key, value)| (key.into(), value)).collect();
-        Fields { owner, listed, unlisted: Vec::new(), lookups: self.lookups.clone() }
+        let by_name = pairs.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        Fields { owner, by_name, lookups: self.lookups.clone() }
     }
 }
 
 struct Fields {
     owner: Owner,
-    listed: BTreeMap<String, Value>,
-    /// These must be named. `servers | json` leaves them out, so that it prints what 0.1.0 did.
-    unlisted: Vec<(&'static str, Value)>,
+    by_name: BTreeMap<String, Value>,
     lookups: Arc<Lookups>,
 }
 
@@ -197,9 +194,7 @@ impl Fields {
     fn note_miss(&self, key: &str) {
         let mut miss = Miss { owner: self.owner.clone(), key: key.to_owned(), similar: None };
         if miss.is_mistake() {
-            let unlisted = self.unlisted.iter().map(|(name, _)| *name);
-            let names = self.listed.keys().map(String::as_str).chain(unlisted);
-            miss.similar = nearest(key, names).map(str::to_owned);
+            miss.similar = nearest(key, self.by_name.keys().map(String::as_str)).map(str::to_owned);
         }
         if let Ok(mut misses) = self.lookups.misses.lock() {
             misses.insert(key.to_owned(), miss);
@@ -210,8 +205,7 @@ impl Fields {
 impl Object for Fields {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         let key = key.as_str()?;
-        let unlisted = || self.unlisted.iter().find(|(name, _)| *name == key).map(|(_, it)| it);
-        match (self.listed.get(key).or_else(unlisted), &self.owner, self.lookups.metadata) {
+        match (self.by_name.get(key), &self.owner, self.lookups.metadata) {
             (Some(value), ..) => Some(value.clone()),
             (None, Owner::Meta(server) | Owner::NodeMeta(server), Metadata::HasEveryKey) => {
                 Some(stand_in(&format!("{} {key}", server.address)).into())
@@ -224,7 +218,7 @@ impl Object for Fields {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Values(self.listed.keys().map(|key| key.as_str().into()).collect())
+        Enumerator::Values(self.by_name.keys().map(|key| key.as_str().into()).collect())
     }
 }
 
@@ -236,6 +230,6 @@ impl From<Fields> for Value {
 
 impl fmt::Debug for Fields {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.listed.fmt(f)
+        self.by_name.fmt(f)
     }
 }

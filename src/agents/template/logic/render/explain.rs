@@ -60,7 +60,7 @@ pub fn missing_name(template: &Template, error: &Error, lookups: &Lookups) -> Op
         // A filter made the lookup, as in `map(attribute="meta.zone")`.
         None if matches!(error.kind(), UndefinedError | InvalidOperation) => {
             let tag = failed_tag(template, error)?;
-            let words = || tag.split(['"', '\'', '.']);
+            let words = || tag.split(['"', '\'', '.', ',']).map(str::trim);
             lookups.find_miss(|key, miss| {
                 !matches!(miss.owner, Owner::Template) && words().any(|word| word == key)
             })

@@ -1,4 +1,5 @@
-//! The filters and tests that people know from Jinja and Ansible, and that the engine lacks.
+//! The filters and tests that people know from Jinja and Ansible, and that the engine lacks or
+//! gets wrong.
 
 use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
@@ -10,6 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::{Captures, Regex, RegexBuilder};
 
 use super::guard::Mask;
+use super::trial::is_stand_in;
 use super::{OWN_ERROR, defined};
 
 /// A filter that decodes can make syntax characters out of plain outside text, so it gets the mask.
@@ -24,6 +26,7 @@ pub fn add_to(engine: &mut Environment, mask: Mask) {
     });
     engine
         .add_filter("urlencode", move |state: &State, value: &Value| urlencode(state, value, mask));
+    engine.add_filter("bool", boolean);
     engine.add_filter("ipwrap", ipwrap);
     engine.add_filter("regex_replace", regex_replace);
     engine.add_filter("regex_search", regex_search);
@@ -44,6 +47,9 @@ pub fn add_to(engine: &mut Environment, mask: Mask) {
     }
     engine.add_test("contains", |state: &mut State, all: Value, one: Value| {
         state.perform_test("in", &[one, all])
+    });
+    engine.add_test("sequence", |value: &Value| {
+        is_list(value) || matches!(value.kind(), ValueKind::String | ValueKind::Map)
     });
     engine.add_test("search", |text: StringInput, pattern: &str, options: Kwargs| {
         Ok(regex(pattern, &options)?.is_match(text.as_str()))
@@ -116,9 +122,22 @@ fn urlencode(state: &State, value: &Value, mask: Mask) -> Result<Value, Error> {
     Ok(Value::from_safe_string(pairs.join("&").replace("%20", "+")))
 }
 
-fn ipwrap(host: StringInput) -> String {
-    let host = host.as_str();
-    host.parse::<Ipv6Addr>().map_or_else(|_| host.to_owned(), |_| format!("[{host}]"))
+/// Ansible reads these words. It takes any other for false, but warns that it will stop doing so.
+fn boolean(value: StringInput) -> Result<bool, Error> {
+    match value.as_str().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" | "none" | "" => Ok(false),
+        text if is_stand_in(text) => Ok(false),
+        _ => Err(Error::new(OWN_ERROR, "bool takes true, yes, on, 1, false, no, off or 0")),
+    }
+}
+
+fn ipwrap(host: &Value) -> Result<Value, Error> {
+    if is_list(host) {
+        return host.try_iter()?.map(|it| ipwrap(&it)).collect();
+    }
+    let host = host.to_string();
+    Ok(if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]") } else { host }.into())
 }
 
 fn regex(pattern: &str, options: &Kwargs) -> Result<Regex, Error> {
@@ -136,8 +155,15 @@ fn regex_replace(
     replacement: Option<&str>,
     options: Kwargs,
 ) -> Result<String, Error> {
-    let replace = |groups: &Captures| expand(replacement.unwrap_or_default(), groups);
-    Ok(regex(pattern, &options)?.replace_all(text.as_str(), replace).into_owned())
+    let (regex, replacement) = (regex(pattern, &options)?, replacement.unwrap_or_default());
+    let mut verdict = Ok(());
+    let replace = |groups: &Captures| {
+        expand(replacement, &regex, groups)
+            .map_err(|error| verdict = Err(error))
+            .unwrap_or_default()
+    };
+    let replaced = regex.replace_all(text.as_str(), replace).into_owned();
+    verdict.map(|()| replaced)
 }
 
 /// The match or none. With a group such as `'\\1'`, Ansible gives a list that holds that group.
@@ -147,18 +173,21 @@ fn regex_search(
     group: Option<&str>,
     options: Kwargs,
 ) -> Result<Value, Error> {
-    Ok(match (regex(pattern, &options)?.captures(text.as_str()), group) {
+    let regex = regex(pattern, &options)?;
+    Ok(match (regex.captures(text.as_str()), group) {
         (None, _) => ().into(),
         (Some(groups), None) => groups[0].into(),
-        (Some(groups), Some(group)) => vec![expand(group, &groups)].into(),
+        (Some(groups), Some(group)) => vec![expand(group, &regex, &groups)?].into(),
     })
 }
 
-/// Fills in Python's `\1` and `\g<name>`.
-fn expand(replacement: &str, groups: &Captures) -> String {
+/// Fills in Python's `\1`, `\g<name>` and `\n`.
+fn expand(replacement: &str, regex: &Regex, groups: &Captures) -> Result<String, Error> {
     let group = |name: &str| {
-        let found = name.parse().map_or_else(|_| groups.name(name), |number| groups.get(number));
-        found.map_or("", |found| found.as_str())
+        let named = || regex.capture_names().position(|it| it == Some(name));
+        let number = name.parse().ok().or_else(named).filter(|number| *number < groups.len());
+        let unknown = || Error::new(OWN_ERROR, "the regular expression has no such group");
+        Ok::<_, Error>(groups.get(number.ok_or_else(unknown)?).map_or("", |found| found.as_str()))
     };
     // People write '\1' as often as '\\1', and Jinja reads the first as a control character.
     let replacement = (1..=7).fold(replacement.to_owned(), |text, number: u8| {
@@ -169,17 +198,20 @@ fn expand(replacement: &str, groups: &Captures) -> String {
         let digits = after.bytes().take(2).take_while(u8::is_ascii_digit).count();
         let named = after.strip_prefix("g<").and_then(|it| it.split_once('>'));
         let (filling, following) = match named {
-            Some((name, following)) => (group(name), following),
-            None if digits > 0 => (group(&after[..digits]), &after[digits..]),
+            Some((name, following)) => (group(name)?, following),
+            None if digits > 0 => (group(&after[..digits])?, &after[digits..]),
+            None if after.starts_with('n') => ("\n", &after[1..]),
+            None if after.starts_with('r') => ("\r", &after[1..]),
+            None if after.starts_with('t') => ("\t", &after[1..]),
             None => ("\\", after.strip_prefix('\\').unwrap_or(after)),
         };
         text.extend([before, filling]);
         rest = following;
     }
-    text + rest
+    Ok(text + rest)
 }
 
-fn is_list(value: &Value) -> bool {
+pub fn is_list(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
 
@@ -192,7 +224,7 @@ fn items(state: &State, list: &Value) -> Result<Vec<Value>, Error> {
 
 fn flatten(state: &State, list: &Value) -> Result<Vec<Value>, Error> {
     let mut flat = Vec::new();
-    for item in items(state, list)? {
+    for item in items(state, list)?.into_iter().filter(|item| !item.is_none()) {
         flat.extend(if is_list(&item) { flatten(state, &item)? } else { vec![item] });
     }
     Ok(flat)

@@ -77,6 +77,22 @@ impl Pass {
     }
 }
 
+/// Quoted text that has lost or gained a quote or an escape is no longer known to be quoted.
+pub fn edited(before: &Value, after: Value) -> Value {
+    let syntax = |value: &Value| {
+        let text = value.as_str().unwrap_or_default();
+        String::from_iter(text.trim().chars().filter(|c| is_syntax(*c)))
+    };
+    match after.kind() {
+        _ if !before.is_safe() => after,
+        ValueKind::Seq => {
+            after.try_iter().into_iter().flatten().map(|it| edited(before, it)).collect()
+        }
+        _ if syntax(before) == syntax(&after) => after,
+        _ => after.as_str().map_or_else(|| after.clone(), Value::from),
+    }
+}
+
 fn refusal() -> Error {
     let advice = "a value holds a line break, a quote or other syntax; \
         add a filter: json, yaml, toml, hcl, shell, escape, urlencode or safe";

@@ -7,21 +7,25 @@ mod filters;
 mod format;
 mod guard;
 mod hints;
+mod program;
 mod quote;
+mod strict;
+#[cfg(test)]
+mod strict_tests;
 #[cfg(test)]
 mod tests;
 mod trial;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, io};
 
 pub use context::Facts;
 use context::{Lookups, Metadata};
 use guard::Pass;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{StringInput, Value};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior};
+use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior};
+use program::Branches;
 use serde::{Deserialize, Serialize};
 pub use trial::{ListShape, Shape};
 
@@ -97,13 +101,22 @@ impl Template {
     }
 
     fn render(&self, facts: &Facts, lookups: &Arc<Lookups>) -> Result<String, Error> {
-        guard::render(|pass| {
-            let (context, mut output) = (facts.context(pass.mask, lookups), Bounded(Vec::new()));
-            engine(pass)?
-                .template_from_str(&self.source)?
-                .render_captured_to(context, &mut output)?;
-            Ok(String::from_utf8_lossy(&output.0).into_owned())
-        })
+        guard::render(|pass| self.run(facts, lookups, pass, Branches::AsWritten))
+    }
+
+    fn run(
+        &self,
+        facts: &Facts,
+        lookups: &Arc<Lookups>,
+        pass: &Arc<Pass>,
+        branches: Branches,
+    ) -> Result<String, Error> {
+        let context = facts.context(pass.mask, lookups);
+        let text = program::run(&engine(pass)?, &self.source, context, branches)?;
+        if text.len() > MAX_OUTPUT_BYTES {
+            return Err(ErrorKind::WriteFailure.into());
+        }
+        Ok(text)
     }
 }
 
@@ -115,12 +128,14 @@ fn engine<'a>(pass: &Arc<Pass>) -> Result<Environment<'a>, Error> {
     engine.set_debug(true);
     engine.set_fuel(Some(FUEL));
     engine.set_recursion_limit(100);
-    // Any escaping makes the engine track which text has been quoted already.
-    engine.set_auto_escape_callback(|_| AutoEscape::Custom("guarded".into()));
+    program::add_to(&mut engine);
     quote::add_to(&mut engine);
     filters::add_to(&mut engine, pass.mask);
     let pass = pass.clone();
-    engine.set_formatter(move |output, _, value| pass.print(output, value));
+    engine.set_formatter(move |output, state, value| {
+        strict::check_defined(state, value)?;
+        pass.print(output, value)
+    });
     Ok(engine)
 }
 
@@ -130,19 +145,4 @@ fn defined<'a>(state: &State, value: &'a Value) -> Result<&'a Value, Error> {
         return Ok(value);
     }
     StringInput::new(state, value).and(Err(ErrorKind::UndefinedError.into()))
-}
-
-struct Bounded(Vec<u8>);
-
-impl io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_OUTPUT_BYTES {
-            return Err(io::Error::other(fmt::Error));
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

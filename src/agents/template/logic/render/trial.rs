@@ -9,10 +9,12 @@ use std::num::NonZeroU16;
 use std::path::Path;
 use std::sync::Arc;
 
+use minijinja::Error;
 use minijinja::ErrorKind::*;
 use serde::{Deserialize, Serialize};
 
-use super::context::{Lookups, Metadata, Owner};
+use super::context::{Lookups, Metadata, Miss, Owner};
+use super::program::Branches;
 use super::{Facts, Template, explain, format};
 use crate::consul::AgentNode;
 use crate::model::{Details, Endpoint, Host, Selector, Server, ServerSet};
@@ -52,6 +54,7 @@ enum Failure {
 
 /// Gives a warning, or none.
 pub fn run(template: &Template, shape: &Shape, file: &Path) -> Result<Option<String>, String> {
+    check_fields(template, shape)?;
     let failures = SIZES.map(|size| attempt(template, &shape.facts(size), file).err());
     let always_fails = failures.iter().all(|it| matches!(it, Some(Failure::Mistake(_))));
     match failures.into_iter().flatten().next() {
@@ -80,10 +83,35 @@ fn attempt(template: &Template, facts: &Facts, file: &Path) -> Result<(), Failur
     })?;
     // Real text in the place of an unquoted stand-in could make the output valid.
     let has_unquoted = text.replace(&format!("\"{STAND_IN_PREFIX}"), "").contains(STAND_IN_PREFIX);
-    format::verify(file, &text).map_err(failure(!has_unquoted && !template.may_branch()))?;
-    // `map(attribute="adress") | join` prints blanks, and is no error to the engine.
-    let misspelt = lookups.find_miss(|_, miss| matches!(miss.owner, Owner::Server));
-    misspelt.map_or(Ok(()), |miss| Err(Failure::Doubt(miss.to_string())))
+    format::verify(file, &text).map_err(failure(!has_unquoted && !template.may_branch()))
+}
+
+/// Refuses a field that no server has, even where `default` or an `if` keeps it from failing.
+fn check_fields(template: &Template, shape: &Shape) -> Result<(), String> {
+    for branches in [Branches::AsWritten, Branches::Forced] {
+        let lookups = Lookups::new(Metadata::HasEveryKey);
+        let error = template.run(&shape.facts(SIZES[0]), &lookups, &Arc::default(), branches).err();
+        // A name that the template does not spell out may have come from a stand-in.
+        let words = || template.source.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let is_field = |miss: &Miss| matches!(miss.owner, Owner::Server);
+        let Some(miss) =
+            lookups.find_miss(|key, miss| is_field(miss) && words().any(|it| it == key))
+        else {
+            continue;
+        };
+        let is_cause = |error: &Error| {
+            explain::missing_name(template, error, &lookups).is_some_and(|it| is_field(&it))
+        };
+        return Err(match error.filter(is_cause) {
+            Some(error) => explain::describe(template, &error, &lookups),
+            None => format!("{}: {miss}", template.origin),
+        });
+    }
+    Ok(())
+}
+
+pub fn is_stand_in(text: &str) -> bool {
+    text.strip_prefix(STAND_IN_PREFIX).is_some_and(|hash| hash.parse::<u32>().is_ok())
 }
 
 /// Stands for text that is not at hand. It passes for a number, a name or a token, and differs
