@@ -66,10 +66,11 @@ fn a_template_keeps_its_context_and_filters() {
     });
 }
 
-/// Each goes through every one of the `OPERATIONS`, in the place of `X`.
+/// Each goes through every one of the `OPERATIONS`, in the place of `X`. A whole server is not
+/// among them, because a release may add fields.
 const SUBJECTS: [&str; 9] = [
-    "servers",
-    "s",
+    "(servers | map(attribute='meta') | list)",
+    "s.address",
     "s.meta",
     "s.tags",
     "s.tags[1]",
@@ -84,8 +85,8 @@ const OPERATIONS: &str = r#"X ¦ X | json ¦ X | toml ¦ X | shell ¦ X | e ¦ X
     ¦ X | unique | json ¦ X | chain({"k": 1}) | json ¦ dict(X, k=1) | json ¦ dict(**X) | json
     ¦ X | max | json ¦ ("a" ~ X) | json ¦ (X | json) ~ "b" ¦ "%s" | format(X) | json ¦ "zone" in X
     ¦ X is mapping ¦ X == X ¦ X == {"zone": "z"} ¦ not X ¦ X[0] | json ¦ X | attr("zone")
-    ¦ X | map("json") | join(" ") ¦ X | map(attribute="meta.none") | join(",")
-    ¦ X | groupby("meta.zone") | json ¦ X | replace('"', "") | replace(";", "") | lines | join"#;
+    ¦ X | map("json") | join(" ") ¦ X | map(attribute="zone", default="none") | join(",")
+    ¦ X | groupby("zone", default="none") | json ¦ X | replace('"', "") | replace(";", "") | lines | join"#;
 
 #[test]
 #[ignore = "needs the released binary: make test-system"]

@@ -48,9 +48,11 @@ pub fn add_to(engine: &mut Environment, mask: Mask) {
     engine.add_test("contains", |state: &mut State, all: Value, one: Value| {
         state.perform_test("in", &[one, all])
     });
-    engine.add_test("sequence", |value: &Value| {
-        is_list(value) || matches!(value.kind(), ValueKind::String | ValueKind::Map)
-    });
+    for name in ["sequence", "iterable"] {
+        engine.add_test(name, |value: &Value| {
+            is_list(value) || matches!(value.kind(), ValueKind::String | ValueKind::Map)
+        });
+    }
     engine.add_test("search", |text: StringInput, pattern: &str, options: Kwargs| {
         Ok(regex(pattern, &options)?.is_match(text.as_str()))
     });
@@ -83,7 +85,7 @@ fn from_json(text: &str, mask: Mask) -> Result<Value, Error> {
     Ok(convert(json.map_err(|_| Error::new(OWN_ERROR, "the value is not valid JSON"))?, mask))
 }
 
-/// The engine's own, except that `%c` decodes a number.
+/// The engine's own, except that `%c` decodes a number, and that no argument may be left over.
 fn format(
     state: &mut State,
     pattern: &Value,
@@ -96,6 +98,10 @@ fn format(
             it.trim_start_matches(|c| "-+ #.0123456789hlL".contains(c)).starts_with('c')
         })
     };
+    let places = pattern.to_string().replace("%%", "");
+    if !places.contains("%(") && arguments.len() > places.matches('%').count() {
+        return Err(Error::new(OWN_ERROR, "format needs a place such as %s for each argument"));
+    }
     let decodes = pattern.to_string().split('%').skip(1).any(is_character);
     let text = minijinja::filters::format(state, pattern, arguments)?;
     Ok(if decodes && !text.is_safe() { mask.apply(&text.to_string()).into() } else { text })

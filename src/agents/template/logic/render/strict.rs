@@ -23,7 +23,7 @@ pub fn filter(state: &mut State, name: &str, all: &[Value]) -> Result<Value, Err
         ("default" | "d" | "ternary", _) => return state.apply_filter(name, all),
         // The engine's own would skip these checks, and drop the keyword arguments.
         ("map", [inner, ..]) => {
-            let (inner, items) = (inner.to_string(), defined(state, subject)?.try_iter()?);
+            let (inner, items) = (inner.to_string(), iterate(defined(state, subject)?)?);
             let apply = |item| {
                 state.consume_fuel(1)?;
                 filter(state, &inner, &[&[item], &all[2..]].concat())
@@ -41,12 +41,12 @@ pub fn filter(state: &mut State, name: &str, all: &[Value]) -> Result<Value, Err
             (key, Some(default)) if key.is_undefined() => default,
             (key, _) => key,
         };
-        subject.try_iter().map(|items| Vec::from_iter(items.map(key)))
+        iterate(subject).map(|items| Vec::from_iter(items.map(key)))
     };
     match name {
         // These only pass items on, so `map("default", 0)` or `select("defined")` may follow.
-        "map" | "list" | "first" | "last" | "length" | "count" | "reverse" | "chain" | "zip"
-        | "batch" | "slice" | "flatten" | "attr" | "mandatory" => {}
+        "map" | "list" | "batch" | "slice" | "chain" | "zip" => drop(iterate(subject)?),
+        "first" | "last" | "length" | "count" | "reverse" | "flatten" | "attr" | "mandatory" => {}
         "select" | "reject" => check_selection(state, keys(None)?, rest)?,
         "selectattr" | "rejectattr" => {
             check_selection(state, keys(rest.first())?, rest.get(1..).unwrap_or_default())?;
@@ -75,8 +75,12 @@ pub fn filter(state: &mut State, name: &str, all: &[Value]) -> Result<Value, Err
                 check_membership(item, theirs)?;
             }
         }
-        "int" | "float" if subject.to_string().parse().is_ok_and(|it: f64| !it.is_finite()) => {
-            return Err(Error::new(OWN_ERROR, "the value is not a finite number"));
+        "int" | "float" if subject.kind() == ValueKind::String => {
+            let text = subject.as_str().unwrap_or_default().trim();
+            if text.parse().is_ok_and(|number: f64| !number.is_finite()) {
+                return Err(Error::new(OWN_ERROR, "the value is not a finite number"));
+            }
+            return state.apply_filter(name, &[&[text.into()], &all[1..]].concat());
         }
         _ => arguments.iter().try_for_each(|value| check_defined(state, value))?,
     }
@@ -129,6 +133,14 @@ pub fn check_defined(state: &State, value: &Value) -> Result<(), Error> {
     Ok(())
 }
 
+/// The engine takes none, such as a failed `regex_search`, for an empty list.
+fn iterate(list: &Value) -> Result<impl Iterator<Item = Value> + use<>, Error> {
+    if list.is_none() {
+        return Err(Error::new(OWN_ERROR, "none is not a list"));
+    }
+    list.try_iter()
+}
+
 /// Follows a path such as `meta.zone` or `tags.0`.
 fn attribute(item: Value, path: Option<&Value>) -> Value {
     let Some(path) = path.filter(|path| !path.is_none()) else { return item };
@@ -157,7 +169,7 @@ fn check_membership(one: &Value, all: &Value) -> Result<(), Error> {
         return compare(one, all, Comparison::Order);
     }
     let mut verdict = Ok(());
-    for item in all.try_iter()? {
+    for item in iterate(all)? {
         verdict = compare(one, &item, Comparison::Equality);
         if verdict.is_ok() {
             break;

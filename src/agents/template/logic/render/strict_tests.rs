@@ -161,11 +161,16 @@ fn no_argument_is_ignored_and_no_result_is_made_up() {
         ("['a', 'b'] | join(*['-'])", "a-b"),
         (r"'a,b' | regex_replace(',', '\\n')", "a\nb"),
         (r"'a\nb\n' | indent(1)", "a\n b\n"),
+        ("'1, 2' | split(',') | map('int', 0) | sum", "3"),
+        ("'%s%%' | format(1) ~ '%(a)s' | format(a=2)", "1%2"),
+        ("none is iterable", "False"),
         ("[1, none, [2]] | flatten | join", "12"),
         ("['::1', 'a'] | ipwrap | join", "[::1]a"),
         ("servers[1:] is sequence and values.n is sequence", "True"),
     ]);
     assert_refused(r"'a' | regex_replace('(a)', '\\2')", "no such group");
+    assert_refused("'{}:{}' | format(1, 2)\n'%s' | format(1, 2)", "for each argument");
+    assert_refused("'a' | regex_search('(b)', '\\\\1') | join\nnone | list", "none is not a list");
     assert_refused("'nan' | int\n'inf' | float", "not a finite number");
     assert_refused("values | dictsort(by='valeu') | length", "by key or by value");
 }
