@@ -19,6 +19,14 @@ scrape_configs:
         services: [rejoin]
         # With ACLs, a token that has the policy consul-fleet.hcl.
         # authorization: { credentials_file: consul.token }
+        # With TLS, also change the port in `server`, usually to 8501. `server_name` is a name in
+        # the agent's certificate. Leave out cert_file and key_file if it asks for none.
+        # scheme: https
+        # tls_config:
+        #   ca_file: consul-ca.crt
+        #   cert_file: consul-client.crt
+        #   key_file: consul-client.key
+        #   server_name: localhost
     # Do not filter on __meta_consul_health: a host that is out has a critical check, and is the
     # one that the alerts are for.
     relabel_configs:

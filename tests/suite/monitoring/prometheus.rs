@@ -164,3 +164,47 @@ fn the_targets_script_works_under_acls_and_keeps_its_last_good_file() {
         assert_eq!(lab.read("rejoin-dc1.json"), written);
     });
 }
+
+#[test]
+#[ignore = "needs jq; run make test-system"]
+fn the_targets_script_takes_consuls_tls_variables() {
+    lab(&["consul", "curl", "jq", "openssl"], |lab| {
+        let consul = consul_with_definition(lab, crate::locked_consul::tls(lab));
+        await_check(|| consul.call("GET", "health/service/rejoin", "").json(), "critical", "");
+        let variables = [
+            ("CONSUL_HTTP_SSL", "true"),
+            ("CONSUL_CACERT", "ca.crt"),
+            ("CONSUL_CLIENT_CERT", "client.crt"),
+            ("CONSUL_CLIENT_KEY", "client.key"),
+            ("CONSUL_TLS_SERVER_NAME", "server.dc1.consul"),
+        ];
+        let without = |left_out: &str, address: &str| {
+            let others = variables.into_iter().filter(|(name, _)| *name != left_out);
+            run(consul_targets().envs(others).env("CONSUL_HTTP_ADDR", address))
+        };
+        for (name, _) in variables {
+            without(name, "127.0.0.1:8501").expect_code(1).says("curl: ");
+        }
+        without("", "127.0.0.1:8501").expect_code(0);
+        without("CONSUL_HTTP_SSL", "https://127.0.0.1:8501/").expect_code(0);
+        assert!(lab.read("rejoin-dc1.json").contains("127.0.0.1:4649"));
+    });
+}
+
+#[test]
+#[ignore = "needs Prometheus; run make test-system"]
+fn the_tls_example_discovers_hosts_through_mutual_tls() {
+    lab(&["consul", "openssl", UPSTREAM], |lab| {
+        let _rejoin = Rejoin::nomad(lab, "");
+        let hcl = crate::locked_consul::tls(lab);
+        lab.make_cert("server", "ca", "/CN=consul", "DNS:localhost");
+        lab.sh("for file in ca.crt client.crt client.key; do cp $file consul-$file; done");
+        let _consul = consul_with_definition(lab, hcl);
+        let mut config = replaced(&quick_config("prometheus.yml"), ":8500", ":8501");
+        for start in ["scheme:", "tls_config:", "  ca_file", "  cert_file", "  key_", "  server_"] {
+            config = replaced(&config, &format!("# {start}"), start);
+        }
+        let prometheus = Prometheus::start(lab, UPSTREAM, &config);
+        assert_eq!(prometheus.await_series("up == 1")["node"], "consul-127-0-0-1");
+    });
+}
