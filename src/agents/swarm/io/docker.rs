@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::docker_replies::{ErrorReply, Info, NodeEntry, SwarmEntry};
 use super::identity;
+use super::socket::{STOPPED, Socket};
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::logic::{
     Control, JoinToken, ListedNode, ManagerData, Node, NodeReading, Swarm,
@@ -17,16 +18,16 @@ use crate::model::text::url_part;
 use crate::model::time::secs;
 use crate::model::{Endpoint, Problem, Reason};
 use crate::system::files::off_thread;
-use crate::system::http::{Call, Client, Location, json};
+use crate::system::http::{Call, Location, json};
 
 /// Docker gives up on a join after 20 s, and a leave waits for a join that goes on behind it.
 const CHANGE_TIMEOUT: Duration = secs(90);
 
-pub struct Docker(Client);
+pub struct Docker(Socket);
 
 impl Docker {
     pub fn new(socket: PathBuf) -> Self {
-        Self(Client::new(Location::Unix(socket).into()))
+        Self(Socket::new(socket))
     }
 
     /// Speaks the daemon's own API version: old daemons refuse new ones, and new daemons old ones.
@@ -35,7 +36,7 @@ impl Docker {
         let is_version =
             |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
         let version = ping.header("api-version").filter(is_version).ok_or("it is not Docker")?;
-        let call = Call { path: format!("/v{version}{}", call.path), limit: 64 << 20, ..call };
+        let call = Call { path: format!("/v{version}{}", call.path), ..call };
         let reply = self.0.call(call).await.map_err(|error| error.to_string())?;
         if reply.status.is_success() {
             return Ok(reply.body);
@@ -77,13 +78,17 @@ impl Docker {
     }
 
     fn unreachable(&self, why: &str) -> NodeReading {
-        let message = format!("Docker at {}: {why}", self.0.settings.location);
+        let message = format!("Docker at {}: {why}", Location::Unix(self.0.path.clone()));
         if why.contains("Permission denied") {
             let hint = "Run rejoin as root, or in the socket's group.";
             return NodeReading::Denied(Problem::new(Reason::AgentDenied, message).hint(hint));
         }
-        let hint =
-            "Check that dockerd is running, and that [swarm] socket is the path of its socket.";
+        let hint = match why {
+            STOPPED => "Run `systemctl start docker`. rejoin does not start it.",
+            _ => {
+                "Check that dockerd is running, and that [swarm] socket is the path of its socket."
+            }
+        };
         NodeReading::Unreachable(Problem::new(Reason::AgentUnreachable, message).hint(hint))
     }
 

@@ -1,10 +1,12 @@
 //! The I/O that workers and managers have in common.
 
+mod activation;
 mod docker;
 mod docker_replies;
 mod handshake;
 mod identity;
 mod local_node;
+mod socket;
 
 pub use handshake::probe_managers;
 pub use local_node::LocalNode;
