@@ -9,7 +9,8 @@ node_prefix "" {
   policy = "read"
 }
 
-# Whoever can read the worker token here can join a machine to the swarm.
+# Whoever can read the worker token here can join a machine to the swarm. Never give this policy to
+# the anonymous token or to an agent's default token.
 key_prefix "rejoin/swarm-manager/" {
   policy = "read"
 }

@@ -6,6 +6,7 @@ pub mod cursor;
 pub mod fleet;
 pub mod health;
 mod hosts;
+mod key_access;
 pub mod kv;
 mod link;
 mod memory;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 pub use agent_node::AgentNode;
 use hyper::Method;
+pub use key_access::KeyAccess;
 pub use one_off::{KvEntry, KvWrite};
 pub use quota::Priority;
 pub use registration::Registration;

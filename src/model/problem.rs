@@ -107,6 +107,8 @@ reasons! {
         "Run the probe by hand, and look at the agent's log.",
     Paused "paused"
         "Run `rejoin resume`.",
+    TokensPublic "tokens_public"
+        "Turn on Consul's ACLs, and rotate any join token that was published. If you trust the whole network, set allow_public_tokens = true instead.",
     TokenMissing "token_missing"
         "Run rejoin with publish = true on a manager, or set token_file.",
     TokenMalformed "token_malformed"

@@ -18,6 +18,7 @@ pub const KEYS: &[&str] = &[
     "token_file",
     "publish",
     "bootstrap",
+    "allow_public_tokens",
     "prune_after",
     "dead_after",
     "restart",
@@ -37,10 +38,11 @@ const MIN_ABSENCE: Duration = secs(10);
 pub struct SwarmSettings {
     pub socket: PathBuf,
     pub token_key: String,
-    /// For a worker, in place of `token_key`.
+    /// For a worker, in place of `token_key`. On a manager, it says that the workers have one.
     pub token_file: Option<PathBuf>,
     pub publish: bool,
     pub bootstrap: bool,
+    pub allow_public_tokens: bool,
     pub prune_after: Option<Duration>,
     pub dead_after: Duration,
     pub restart: Option<Command>,
@@ -76,6 +78,7 @@ pub fn read(
         token_file: section.path("token_file")?,
         publish: section.get("publish", values::flag)?.unwrap_or(false),
         bootstrap: section.get("bootstrap", values::flag)?.unwrap_or(false),
+        allow_public_tokens: section.get("allow_public_tokens", values::flag)?.unwrap_or(false),
         prune_after: section.get("prune_after", values::span_of_at_least(MIN_ABSENCE))?,
         dead_after: section
             .get("dead_after", values::span_of_at_least(MIN_ABSENCE))?

@@ -58,6 +58,11 @@ impl Host {
         } else {
             let options = manager::Options {
                 token_key: TOKEN_KEY.into(),
+                guarded_keys: vec![manager::TokenKey {
+                    name: TOKEN_KEY.into(),
+                    role: "worker",
+                    is_needed: true,
+                }],
                 dead_after,
                 prune_after: setup.prune_after.map(millis),
                 bootstrap: setup.bootstrap,

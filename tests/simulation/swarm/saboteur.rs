@@ -57,6 +57,7 @@ impl Action {
                     | M::ReadSwarm
                     | M::ProbeOwner(_)
                     | M::ReadHosts
+                    | M::CheckTokenKeys(_)
                     | M::ReadBootstrapKeys { .. }
             ),
         }
@@ -68,7 +69,7 @@ impl Action {
             self,
             Self::Worker(W::Monitor(MonitorAction::ReadNode))
                 | Self::Manager(M::Monitor(MonitorAction::ReadNode))
-                | Self::Manager(M::ReadSwarm | M::ReadBootstrapKeys { .. })
+                | Self::Manager(M::ReadSwarm | M::ReadBootstrapKeys { .. } | M::CheckTokenKeys(_))
         )
     }
 

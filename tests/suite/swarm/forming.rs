@@ -28,7 +28,8 @@ fn form_a_swarm(lab: &Lab, round: u8) {
     let config = |more: &str, role: &str| {
         format!("{more}\n[consul]\naddress = '{HUB}'\ntoken_file = '../{role}'")
     };
-    let roles = [(BOOTSTRAP, "manager"); 3].into_iter().chain([("", "worker"); 2]);
+    let guarded = BOOTSTRAP.replace("allow_public_tokens = true", "");
+    let roles = [(guarded.as_str(), "manager"); 3].into_iter().chain([("", "worker"); 2]);
     hosts.iter_mut().for_each(Host::spawn_docker);
     let rejoins: Vec<_> = thread::scope(|scope| {
         let starts: Vec<_> = (hosts.iter().zip(roles))

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::{TOKEN_KEY, await_first_reason, await_managers_word, list_by_hand};
+use super::{PLAIN_PUBLISH, TOKEN_KEY, await_first_reason, await_managers_word, list_by_hand};
 use crate::lab::consul::{ACLS, Consul};
 use crate::lab::docker::{HUB, Host, NEEDS};
 use crate::lab::nomad::Nomad;
@@ -100,7 +100,7 @@ fn each_bad_token_is_named(lab: &Lab, published: bool) {
     stranger.init();
     let rotated = manager.token("Worker");
     manager.rotate_token();
-    let _publisher = published.then(|| manager.rejoin("publish = true"));
+    let _publisher = published.then(|| manager.rejoin(PLAIN_PUBLISH));
     let rejoin = worker.rejoin(if published { "token_file = 'token'" } else { "" });
     if !published {
         list_by_hand(&consul, &manager.ip);
@@ -189,7 +189,7 @@ fn a_stuck_join_is_cleared_only_if_rejoin_started_it() {
         let (gone, manager, worker) = (lab.host(1), lab.docker_host(2), lab.docker_host(3));
         let _consul = lab.hub_consul("");
         manager.init();
-        let _publisher = manager.rejoin("publish = true");
+        let _publisher = manager.rejoin(PLAIN_PUBLISH);
         gone.vanish();
         assert!(!worker.join(&gone.ip, &manager.token("Worker")).is_null());
         let rejoin = worker.rejoin("allow_leave = true");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{LEAVE, PAST_DEAD_AFTER, Swarm, await_hint, await_managers_word, owner};
+use super::{LEAVE, PAST_DEAD_AFTER, PLAIN_PUBLISH, Swarm, await_hint, await_managers_word, owner};
 use crate::lab::docker::NEEDS;
 use crate::lab::{holds_for, lab, until};
 
@@ -95,7 +95,7 @@ fn a_worker_whose_managers_were_all_replaced_rejoins_and_a_consul_outage_changes
         worker.stop_docker();
         let successor = lab.docker_host(3);
         assert_eq!(successor.join(&manager.ip, &manager.token("Manager")), Value::Null);
-        let _second_publisher = successor.rejoin("publish = true");
+        let _second_publisher = successor.rejoin(PLAIN_PUBLISH);
         successor.set_role(&manager, "worker");
         publisher.await_health(200, "swarm: joined");
         await_managers_word(&publisher);
@@ -114,7 +114,7 @@ fn a_manager_in_error_state_keeps_its_raft_data() {
         let _consul = lab.hub_consul("");
         live.init();
         broken.init();
-        let _publisher = live.rejoin("publish = true");
+        let _publisher = live.rejoin(PLAIN_PUBLISH);
         broken.stop_docker();
         // It cannot listen on an address that it does not have.
         lab.sh("sed -i s/0.0.0.0:2377/10.77.0.99:2377/ h2/data/swarm/docker-state.json");

@@ -1,3 +1,4 @@
+mod activation;
 mod duplicates;
 mod forming;
 mod healing;
@@ -8,6 +9,7 @@ mod pruning;
 mod publishing;
 mod refusing;
 mod released;
+mod tokens;
 
 use serde_json::{Value, json};
 
@@ -17,8 +19,11 @@ use crate::lab::docker::Host;
 use crate::lab::rejoin::{Rejoin, reasons};
 
 const TOKEN_KEY: &str = "kv/rejoin/swarm-manager/worker-token";
-const PUBLISH: &str = "publish = true\nremove_after = '2s'\ndead_after = '10s'";
-const BOOTSTRAP: &str = "publish = true\nbootstrap = true\nremove_after = '2s'\ndead_after = '10s'";
+/// Most of these tests have a Consul without ACLs.
+const PLAIN_PUBLISH: &str = "publish = true\nallow_public_tokens = true";
+const PUBLISH: &str =
+    "publish = true\nallow_public_tokens = true\nremove_after = '2s'\ndead_after = '10s'";
+const BOOTSTRAP: &str = "publish = true\nbootstrap = true\nallow_public_tokens = true\nremove_after = '2s'\ndead_after = '10s'";
 /// The least patient worker that the config allows.
 const LEAVE: &str = "allow_leave = true\ndead_after = '10s'";
 /// Outlasts that `dead_after`, with its splay and a probe's time-out.

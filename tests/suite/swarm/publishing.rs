@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Swarm, await_first_reason, await_managers_word, passing};
+use super::{PLAIN_PUBLISH, Swarm, await_first_reason, await_managers_word, passing};
 use crate::lab::docker::NEEDS;
 use crate::lab::{holds_for, lab, until};
 
@@ -13,7 +13,7 @@ fn managers_come_and_go_without_restarts_or_fights() {
         let Swarm { consul, manager, rejoin, publisher, worker: _worker } = Swarm::joined(lab, "");
         let second = lab.docker_host(3);
         assert_eq!(second.join(&manager.ip, &manager.token("Worker")), Value::Null);
-        let second_publisher = second.rejoin("publish = true");
+        let second_publisher = second.rejoin(PLAIN_PUBLISH);
         await_managers_word(&second_publisher);
         assert_eq!(passing(&consul), ["10.77.0.1"]);
 

@@ -9,7 +9,7 @@ use super::{handshake, probe_managers};
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
-    JoinAction, JoinEvent, JoinToken, ManagerData, MonitorAction, MonitorEvent, Node, NodeHistory,
+    JoinAction, JoinEvent, ManagerData, MonitorAction, MonitorEvent, Node, NodeHistory,
     NodeReading, ResetAction, ResetEvent,
 };
 use crate::agents::target::Context;
@@ -99,10 +99,10 @@ impl LocalNode {
         }
     }
 
-    /// The Swarm end of `doctor`. `token` is a worker's, if it has one that it could use.
+    /// The Swarm end of `doctor`. `token_finding` says what is known to be right about the tokens.
     pub async fn inspect(
         node: Option<&Node>,
-        token: Option<&JoinToken>,
+        token_finding: Option<&str>,
         view: &ServerView,
     ) -> Inspection {
         use Reason::*;
@@ -118,10 +118,8 @@ impl LocalNode {
             ),
             Diagnostic::new(
                 "join token",
-                &[TokenMissing, TokenMalformed, TokenRejected, JoinedAsManager],
-                token.map(|_| {
-                    "its format is valid, and no manager reports a different token".to_owned()
-                }),
+                &[TokensPublic, TokenMissing, TokenMalformed, TokenRejected, JoinedAsManager],
+                token_finding.map(str::to_owned),
             ),
             Diagnostic::new(
                 "cluster",

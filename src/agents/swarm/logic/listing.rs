@@ -15,6 +15,8 @@ const META_TOKEN: &str = "swarm_token_sha256";
 const META_QUORUM: &str = "swarm_quorum";
 /// Present only while the swarm has two leaders.
 const META_SPLIT: &str = "swarm_split";
+/// Present only while the manager withholds the worker token, because anyone could read its key.
+const META_WITHHELD: &str = "swarm_token_withheld";
 
 /// What a manager says of itself.
 #[derive(Default)]
@@ -25,6 +27,7 @@ pub struct Meta<'a> {
     /// Given while it keeps the keys up to date.
     pub token: Option<&'a JoinToken>,
     pub has_two_leaders: bool,
+    pub withholds_token: bool,
 }
 
 impl Meta<'_> {
@@ -38,6 +41,7 @@ impl Meta<'_> {
             pairs.extend([(META_CA, token.ca.clone()), (META_TOKEN, token.fingerprint())]);
         }
         pairs.extend(self.has_two_leaders.then(|| (META_SPLIT, "true".to_owned())));
+        pairs.extend(self.withholds_token.then(|| (META_WITHHELD, "true".to_owned())));
         pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }
@@ -118,6 +122,16 @@ impl<'a> Publishers<'a> {
             true => Err(two_leaders("the swarm has two leaders, so this node waits")),
             false => Ok(()),
         }
+    }
+
+    /// Why the worker token's key is missing, if these managers say.
+    pub fn why_no_token(&self) -> Option<Problem> {
+        let message = "the managers publish no join token, because no ACL keeps a caller with no \
+                       token from reading it in Consul";
+        let hint = "Follow the hint of tokens_public in `rejoin status` on a manager, or set \
+                    token_file on this host.";
+        self.any_has(META_WITHHELD, "true")
+            .then(|| Problem::new(Reason::TokenMissing, message).hint(hint))
     }
 
     pub fn has_issued(&self, token: &JoinToken) -> bool {

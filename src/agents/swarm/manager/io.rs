@@ -3,27 +3,32 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::logic::{Action, BootstrapSnapshot, Event, ManagerReconciler, SwarmSnapshot};
+use super::logic::{
+    Action, BootstrapSnapshot, Event, ManagerReconciler, SwarmSnapshot, TokenKey, tokens_public,
+};
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::io::{LocalNode, probe_managers};
 use crate::agents::swarm::logic::records::{self, Alive};
 use crate::agents::target::Context;
-use crate::consul::{Consul, KvWrite, Registration};
+use crate::consul::{Consul, KeyAccess, KvWrite, Registration};
 use crate::engine::{Executor, Inspection, ServerView, TargetSettings};
 use crate::model::{Problem, Reason};
 
 pub struct ManagerExecutor {
     pub local: Arc<LocalNode>,
+    pub guarded_keys: Vec<TokenKey>,
     consul: Arc<Consul>,
     service: String,
 }
 
 impl ManagerExecutor {
     pub fn new(settings: &SwarmSettings, context: &Context) -> Self {
+        let service = context.target.policy.selector.service.clone();
         Self {
             local: LocalNode::new(settings, context),
+            guarded_keys: guarded_keys(settings, &service),
             consul: context.consul.clone(),
-            service: context.target.policy.selector.service.clone(),
+            service,
         }
     }
 
@@ -66,12 +71,51 @@ impl ManagerExecutor {
 
     async fn write_keys(&self, writes: Vec<KvWrite>) -> Result<(), Problem> {
         for write in writes {
+            self.refuse_if_public(&write).await?;
             let outcome = self.consul.write_key(&write).await;
             self.local.metrics.published(outcome.as_ref().copied().ok());
             let was_written = outcome?;
             if !was_written {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// Every write passes here, so no token is published on an old answer.
+    async fn refuse_if_public(&self, write: &KvWrite) -> Result<(), Problem> {
+        let (KvWrite::Set { key, .. } | KvWrite::Overwrite { key, .. }) = write else {
+            return Ok(());
+        };
+        let Some(guarded) = self.guarded_keys.iter().find(|it| it.name == *key) else {
+            return Ok(());
+        };
+        match self.consul.key_access(key).await? {
+            KeyAccess::Private => Ok(()),
+            KeyAccess::Public | KeyAccess::Exposed => Err(tokens_public(&[guarded])),
+        }
+    }
+
+    async fn check_token_keys(&self, keys: &[TokenKey]) -> Result<Vec<KeyAccess>, Problem> {
+        let mut access = Vec::new();
+        for key in keys {
+            access.push(self.consul.key_access(&key.name).await?);
+        }
+        Ok(access)
+    }
+
+    async fn withdraw_tokens(&self, keys: &[TokenKey]) -> Result<(), Problem> {
+        for key in keys {
+            let deletion = self.write_keys(vec![KvWrite::Delete { key: key.name.clone() }]).await;
+            deletion.map_err(|problem| Problem {
+                message: format!("{}, so the join token is still in {}", problem.message, key.name),
+                ..problem
+            })?;
+            tracing::warn!(
+                key = key.name,
+                "withdrew a join token that anyone could read; rotate it: {}",
+                key.rotation_command()
+            );
         }
         Ok(())
     }
@@ -83,6 +127,17 @@ impl ManagerExecutor {
             Err(_) => self.consul.register(registration).await,
         }
     }
+}
+
+fn guarded_keys(settings: &SwarmSettings, service: &str) -> Vec<TokenKey> {
+    if settings.allow_public_tokens {
+        return Vec::new();
+    }
+    let (worker, manager) = (settings.token_key.clone(), records::manager_token_key(service));
+    vec![
+        TokenKey { name: worker, role: "worker", is_needed: settings.token_file.is_none() },
+        TokenKey { name: manager, role: "manager", is_needed: settings.bootstrap },
+    ]
 }
 
 fn cannot_list(why: String) -> Problem {
@@ -134,6 +189,12 @@ impl Executor<ManagerReconciler> for ManagerExecutor {
                 Event::BootstrapKeyWritten(self.write_keys(vec![write]).await)
             }
             Action::Init => Event::Initialised(self.init().await),
+            Action::CheckTokenKeys(keys) => {
+                Event::TokenKeysChecked(self.check_token_keys(&keys).await)
+            }
+            Action::WithdrawTokens(keys) => {
+                Event::TokensWithdrawn(self.withdraw_tokens(&keys).await)
+            }
         }
     }
 
@@ -147,6 +208,12 @@ impl Executor<ManagerReconciler> for ManagerExecutor {
         manager: &ManagerReconciler,
         view: &ServerView,
     ) -> Inspection {
-        LocalNode::inspect(manager.monitor.node(), None, view).await
+        let finding = match self.local.settings.allow_public_tokens {
+            true => Some("allow_public_tokens is set, so rejoin does not check who can read it"),
+            false => manager
+                .has_checked_tokens()
+                .then_some("Consul gives none to a caller with no token"),
+        };
+        LocalNode::inspect(manager.monitor.node(), finding, view).await
     }
 }

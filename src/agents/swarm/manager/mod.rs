@@ -16,6 +16,7 @@ pub fn start(settings: &SwarmSettings, context: Context) -> BoxFuture<'static, I
     let executor = ManagerExecutor::new(settings, &context);
     let options = Options {
         token_key: settings.token_key.clone(),
+        guarded_keys: executor.guarded_keys.clone(),
         dead_after: settings.dead_after,
         prune_after: settings.prune_after,
         bootstrap: settings.bootstrap,

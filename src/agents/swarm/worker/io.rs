@@ -85,6 +85,8 @@ impl Executor<WorkerReconciler> for WorkerExecutor {
         view: &ServerView,
     ) -> Inspection {
         let token = worker.token.usable(view).and_then(Result::ok);
-        LocalNode::inspect(worker.monitor.node(), token.as_ref(), view).await
+        let finding =
+            token.map(|_| "its format is valid, and no manager reports a different token");
+        LocalNode::inspect(worker.monitor.node(), finding, view).await
     }
 }

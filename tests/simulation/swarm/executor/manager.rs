@@ -2,7 +2,7 @@
 
 use rejoin::agents::swarm::logic::records::{self, Alive};
 use rejoin::agents::swarm::manager::logic::{Action, BootstrapSnapshot, Event, SwarmSnapshot};
-use rejoin::consul::{KvEntry, KvWrite, Registration};
+use rejoin::consul::{KeyAccess, KvEntry, KvWrite, Registration};
 use rejoin::model::{Health, Instance, Problem, Reason};
 
 use super::{Executed, Progress, Step};
@@ -92,6 +92,10 @@ impl World {
             ),
             Action::WriteBootstrapKey(write) => {
                 Event::BootstrapKeyWritten(self.write_key(host, write)?.map(drop))
+            }
+            // This Consul has ACLs.
+            Action::CheckTokenKeys(keys) => {
+                Event::TokenKeysChecked(reachable.map(|()| vec![KeyAccess::Private; keys.len()]))
             }
             other => unreachable!("{other:?} is no call to Consul"),
         }))

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use super::TokenKey;
 use crate::agents::swarm::logic::records::ManagerState;
 use crate::agents::swarm::logic::{
     JoinAction, JoinEvent, JoinToken, ListedNode, ManagerIdentity, ManagerProbe, MonitorAction,
     MonitorEvent, ProbeResult, ResetAction, ResetEvent, Swarm,
 };
-use crate::consul::{KvEntry, KvWrite, Registration};
+use crate::consul::{KeyAccess, KvEntry, KvWrite, Registration};
 use crate::engine::{ActionInfo, Deadline, Describe, write_outcome};
 use crate::model::Problem;
 
@@ -43,6 +44,9 @@ pub enum Action {
     },
     WriteBootstrapKey(KvWrite),
     Init,
+    /// Ask Consul whether a caller with no token can read these keys.
+    CheckTokenKeys(Vec<TokenKey>),
+    WithdrawTokens(Vec<TokenKey>),
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +67,9 @@ pub enum Event {
     BootstrapKeysRead(Result<BootstrapSnapshot, Problem>),
     BootstrapKeyWritten(Result<(), Problem>),
     Initialised(Result<(), Problem>),
+    /// In the order of the keys.
+    TokenKeysChecked(Result<Vec<KeyAccess>, Problem>),
+    TokensWithdrawn(Result<(), Problem>),
 }
 
 #[derive(Clone, Debug)]
@@ -108,6 +115,12 @@ impl Describe for Action {
                 ActionInfo::new("write a key of the managers", Deadline::Own).changes()
             }
             Self::Init => ActionInfo::new("create the swarm", Deadline::Own).changes(),
+            Self::CheckTokenKeys(_) => {
+                ActionInfo::new("check who can read the join tokens", Deadline::Own).routine()
+            }
+            Self::WithdrawTokens(_) => {
+                ActionInfo::new("withdraw the join tokens", Deadline::Own).changes()
+            }
             Self::ReadSwarm => {
                 ActionInfo::new("read the keys and the swarm", Deadline::Own).routine()
             }
@@ -138,7 +151,9 @@ impl fmt::Display for Event {
             Self::Reset(event) => event.fmt(f),
             Self::HostsRead(outcome) => write_outcome(outcome, f),
             Self::BootstrapKeysRead(outcome) => write_outcome(outcome, f),
+            Self::TokenKeysChecked(outcome) => write_outcome(outcome, f),
             Self::KeysWritten(outcome)
+            | Self::TokensWithdrawn(outcome)
             | Self::Registered(outcome)
             | Self::LifeShown(outcome)
             | Self::NodeChanged(outcome)

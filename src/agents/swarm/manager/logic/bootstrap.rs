@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::keys::KvSnapshot;
 use super::lock::Lock;
 use super::ownership::Ownership;
+use super::token_guard::{Blocker, TokenGuard};
 use super::{Action, BootstrapSnapshot};
 use crate::agents::swarm::logic::listing::Publishers;
 use crate::agents::swarm::logic::{Join, JoinToken, LocalState, Node, NodeMonitor, join, records};
@@ -55,6 +56,7 @@ enum Init {
 pub struct Situation<'a> {
     pub monitor: &'a mut NodeMonitor,
     pub ownership: &'a Ownership,
+    pub guard: &'a TokenGuard,
     pub view: &'a ServerView,
     pub may_act: bool,
 }
@@ -112,6 +114,10 @@ impl Bootstrap {
         Some(token)
     }
 
+    fn blocker(&self, guard: &TokenGuard) -> Option<Blocker> {
+        guard.blocker(&records::manager_token_key(&self.service))
+    }
+
     fn no_token(&self) -> Problem {
         let key = records::manager_token_key(&self.service);
         Problem::new(
@@ -122,10 +128,12 @@ impl Bootstrap {
     }
 
     pub fn plan(&mut self, situation: Situation, clock: &mut Clock) -> Vec<Action> {
-        let Situation { monitor, ownership, view, may_act } = situation;
+        let Situation { monitor, ownership, guard, view, may_act } = situation;
         let snapshot = self.snapshot.take();
         self.learn(snapshot.as_ref(), ownership, view, clock.now);
-        let mut actions = Vec::from_iter(self.plan_init(monitor, may_act, clock));
+        // No other manager could join a swarm whose token cannot be published.
+        let may_init = may_act && self.blocker(guard).is_none();
+        let mut actions = Vec::from_iter(self.plan_init(monitor, may_init, clock));
         let token = self.usable_token(view).and_then(Result::ok);
         let situation = join::Situation {
             monitor,
@@ -144,7 +152,7 @@ impl Bootstrap {
             let write = match may_act {
                 true => self
                     .lock_write(is_arriving, clock)
-                    .or_else(|| self.token_write(&snapshot, ownership)),
+                    .or_else(|| self.token_write(&snapshot, ownership, guard)),
                 false => None,
             };
             match write {
@@ -237,11 +245,17 @@ impl Bootstrap {
         }
     }
 
-    fn token_write(&self, snapshot: &BootstrapSnapshot, ownership: &Ownership) -> Option<KvWrite> {
+    fn token_write(
+        &self,
+        snapshot: &BootstrapSnapshot,
+        ownership: &Ownership,
+        guard: &TokenGuard,
+    ) -> Option<KvWrite> {
+        let key = records::manager_token_key(&self.service);
         let (cluster, token) = snapshot.manager_token.as_ref()?;
         ownership.owned().filter(|owned| owned.id == *cluster)?;
         let keys = KvSnapshot::new(&self.service, &snapshot.entries).ok()?;
-        keys.set(records::manager_token_key(&self.service), token.secret.clone())
+        guard.may_publish(&key).then(|| keys.set(key, token.secret.clone()))?
     }
 
     pub fn keys_read(&mut self, outcome: Result<BootstrapSnapshot, Problem>, clock: &mut Clock) {
@@ -271,7 +285,17 @@ impl Bootstrap {
     }
 
     /// Why a blank node is still in no swarm. Empty while Consul's own problem says it all.
-    pub fn why_outside(&self, view: &ServerView, may_act: bool) -> Vec<Problem> {
+    pub fn why_outside(
+        &self,
+        guard: &TokenGuard,
+        view: &ServerView,
+        may_act: bool,
+    ) -> Vec<Problem> {
+        let has_token = self.usable_token(view).is_some_and(|token| token.is_ok());
+        if let (Some(Blocker::Public(problem)), false) = (self.blocker(guard), has_token) {
+            // As `not_a_manager`, it is shown before the empty service that it causes.
+            return vec![problem.with_reason(Reason::NotAManager)];
+        }
         let mut problems = Vec::from_iter(self.usable_token(view).and_then(Result::err));
         problems.extend(self.join.problem());
         problems.extend(self.init_problem.clone().filter(|_| self.name != Name::Used));
@@ -299,12 +323,18 @@ impl Bootstrap {
     }
 
     /// Whether a single pass could still create the swarm, or join it.
-    pub fn has_work(&self, monitor: &NodeMonitor, view: &ServerView, may_act: bool) -> bool {
+    pub fn has_work(
+        &self,
+        monitor: &NodeMonitor,
+        guard: &TokenGuard,
+        view: &ServerView,
+        may_act: bool,
+    ) -> bool {
         let has_failed = self.keys_problem.is_some()
             || self.init_problem.is_some()
             || self.join.problem().is_some();
-        let has_a_way =
-            self.name != Name::Used || self.usable_token(view).is_some_and(|it| it.is_ok());
+        let has_a_way = (self.name != Name::Used && self.blocker(guard).is_none())
+            || self.usable_token(view).is_some_and(|it| it.is_ok());
         let is_blank = monitor.node().is_some_and(is_blank);
         self.round.is_running()
             || self.may_change_the_node()

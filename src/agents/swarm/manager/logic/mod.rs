@@ -13,7 +13,9 @@ mod registrar;
 mod sign_of_life;
 #[cfg(test)]
 mod tests;
+mod token_guard;
 mod two_leaders;
 
 pub use action::{Action, BootstrapSnapshot, Event, SwarmSnapshot};
 pub use reconciler::{ManagerReconciler, Options};
+pub use token_guard::{TokenKey, tokens_public};

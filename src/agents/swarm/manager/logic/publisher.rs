@@ -9,6 +9,7 @@ use super::clones::Clones;
 use super::keys::KvSnapshot;
 use super::ownership::Ownership;
 use super::pruner::Pruner;
+use super::token_guard::TokenGuard;
 use super::two_leaders::TwoLeaders;
 use super::{Action, SwarmSnapshot};
 use crate::agents::swarm::logic::records::{self, Alive, Cluster, ManagerState};
@@ -32,6 +33,7 @@ pub struct Publisher {
     pub ownership: Ownership,
     pub two_leaders: TwoLeaders,
     pub pruner: Pruner,
+    pub guard: TokenGuard,
     clones: Clones,
     /// Of our own swarm.
     liveness: LivenessWatch,
@@ -42,7 +44,13 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(service: &str, token_key: &str, ownership: Ownership, pruner: Pruner) -> Self {
+    pub fn new(
+        service: &str,
+        token_key: &str,
+        ownership: Ownership,
+        pruner: Pruner,
+        guard: TokenGuard,
+    ) -> Self {
         Self {
             service: service.to_owned(),
             token_key: token_key.to_owned(),
@@ -51,6 +59,7 @@ impl Publisher {
             ownership,
             two_leaders: TwoLeaders::default(),
             pruner,
+            guard,
             clones: Clones::default(),
             liveness: LivenessWatch::default(),
             has_shown_life: false,
@@ -169,7 +178,9 @@ impl Publisher {
             (!writes.is_empty() || alive.is_none() || !self.has_shown_life).then(|| {
                 Alive::new(own_id, ManagerState::Running, *read_at).write(keys.service, &swarm.id)
             });
-        writes.extend(keys.set(self.token_key.clone(), swarm.worker_token.secret.clone()));
+        if self.guard.may_publish(&self.token_key) {
+            writes.extend(keys.set(self.token_key.clone(), swarm.worker_token.secret.clone()));
+        }
         writes.extend(sign_of_life);
         if keys.is_handed_over_to(&swarm.id) {
             writes.push(KvWrite::Delete { key: records::handover_key(keys.service) });
@@ -213,6 +224,10 @@ impl Publisher {
         self.ownership.probed(result, clock.now);
     }
 
+    pub fn withholds_token(&self) -> bool {
+        self.guard.is_public(&self.token_key)
+    }
+
     pub fn is_failing(&self) -> bool {
         self.problem.is_some()
     }
@@ -223,7 +238,7 @@ impl Publisher {
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         let found = [self.ownership.problem(), self.two_leaders.problem(), self.problem.clone()];
-        found.into_iter().flatten().chain(self.pruner.problems())
+        self.guard.problems().chain(found.into_iter().flatten()).chain(self.pruner.problems())
     }
 }
 

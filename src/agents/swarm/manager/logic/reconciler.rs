@@ -11,7 +11,8 @@ use super::pruner::Pruner;
 use super::publisher::Publisher;
 use super::registrar::Registrar;
 use super::sign_of_life::SignOfLife;
-use super::{Action, Event};
+use super::token_guard::TokenGuard;
+use super::{Action, Event, TokenKey};
 use crate::agents::swarm::logic::listing::Publishers;
 use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
@@ -30,6 +31,8 @@ const HUNG_AFTER: Duration = secs(5);
 #[derive(Debug)]
 pub struct Options {
     pub token_key: String,
+    /// The keys that must be private to get a token. None with `allow_public_tokens`.
+    pub guarded_keys: Vec<TokenKey>,
     pub dead_after: Duration,
     pub prune_after: Option<Duration>,
     pub bootstrap: bool,
@@ -48,19 +51,30 @@ pub struct ManagerReconciler {
 
 impl ManagerReconciler {
     pub fn new(target: &TargetSettings, options: Options) -> Self {
-        let Options { token_key, dead_after, prune_after, bootstrap, history } = options;
+        let Options { token_key, guarded_keys, dead_after, prune_after, bootstrap, history } =
+            options;
         let selector = &target.policy.selector;
         let service = &selector.service;
         let name = history.as_ref().and_then(|history| history.name_of(service)).cloned();
         let ownership = Ownership::new(service, dead_after, name);
         Self {
             monitor: NodeMonitor::new(service, READ_PERIOD, history).joining_as_manager(bootstrap),
-            publisher: Publisher::new(service, &token_key, ownership, Pruner::new(prune_after)),
+            publisher: Publisher::new(
+                service,
+                &token_key,
+                ownership,
+                Pruner::new(prune_after),
+                TokenGuard::new(guarded_keys),
+            ),
             registrar: Registrar::new(selector.clone()),
             sign_of_life: SignOfLife::default(),
             bootstrap: bootstrap.then(|| Bootstrap::new(service, target.splay.unwrap_or_default())),
             reset: Reset::default(),
         }
+    }
+
+    pub fn has_checked_tokens(&self) -> bool {
+        self.publisher.guard.has_answer()
     }
 
     fn plan_publishing(&mut self, view: &ServerView, clock: &mut Clock) -> Vec<Action> {
@@ -79,6 +93,14 @@ impl ManagerReconciler {
         actions.into_iter().flatten().collect()
     }
 
+    /// A manager withdraws even without quorum, but never the tokens of another swarm.
+    fn plan_guard(&mut self, may_act: bool, clock: &mut Clock) -> Option<Action> {
+        let manager = self.monitor.history.get().manager.as_ref();
+        let has_the_name = manager.is_some_and(|it| self.publisher.ownership.was_with(&it.cluster))
+            || self.publisher.ownership.owned().is_some();
+        self.publisher.guard.plan(may_act && has_the_name, clock)
+    }
+
     fn plan_bootstrap(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
         let cause = self.reset_cause(inputs);
         let Self { monitor, publisher, bootstrap: Some(bootstrap), reset, .. } = self else {
@@ -88,6 +110,7 @@ impl ManagerReconciler {
         let situation = bootstrap::Situation {
             monitor,
             ownership: &publisher.ownership,
+            guard: &publisher.guard,
             view: inputs.view,
             may_act: inputs.may_act && !reset.is_under_way(),
         };
@@ -148,7 +171,7 @@ impl ManagerReconciler {
             (Some(bootstrap), LocalState::Inactive) => match node.why_untouchable() {
                 // As `not_a_manager`, it is shown before the empty service that it causes.
                 Some(problem) => vec![problem.clone().with_reason(Reason::NotAManager), problem],
-                None => bootstrap.why_outside(inputs.view, inputs.may_act),
+                None => bootstrap.why_outside(&self.publisher.guard, inputs.view, inputs.may_act),
             },
             (Some(bootstrap), _) if bootstrap.may_change_the_node() => Vec::new(),
             _ => Vec::from_iter(self.monitor.why_unfinished(node, self.would_join(inputs))),
@@ -165,9 +188,13 @@ impl ManagerReconciler {
     fn has_work(&self, inputs: Inputs) -> bool {
         let has_quorum = self.monitor.node().and_then(Node::swarm).is_some();
         let is_published = self.registrar.is_registered() && !self.publisher.is_in_a_round();
-        let is_bootstrapping =
-            |it: &Bootstrap| it.has_work(&self.monitor, inputs.view, inputs.may_act);
-        (inputs.may_act && has_quorum && !is_published && self.problems().next().is_none())
+        // Everything but the tokens is still published.
+        let is_harmless = |problem: Problem| problem.reason == Reason::TokensPublic;
+        let is_bootstrapping = |it: &Bootstrap| {
+            it.has_work(&self.monitor, &self.publisher.guard, inputs.view, inputs.may_act)
+        };
+        (inputs.may_act && has_quorum && !is_published && self.problems().all(is_harmless))
+            || !self.publisher.guard.is_settled()
             || self.bootstrap.as_ref().is_some_and(is_bootstrapping)
     }
 
@@ -191,6 +218,9 @@ impl Reconciler for ManagerReconciler {
     type Event = Event;
 
     fn observe(&mut self, event: Event, clock: &mut Clock) {
+        if let Event::KeysWritten(outcome) | Event::BootstrapKeyWritten(outcome) = &event {
+            self.publisher.guard.write_ended(outcome, clock);
+        }
         match event {
             Event::Monitor(event) => {
                 let may_change =
@@ -204,6 +234,8 @@ impl Reconciler for ManagerReconciler {
             Event::HostsRead(outcome) => self.publisher.pruner.hosts_read(outcome, clock),
             Event::NodeChanged(outcome) => self.publisher.node_changed(outcome, clock),
             Event::Registered(outcome) => self.registrar.registered(outcome, clock),
+            Event::TokenKeysChecked(outcome) => self.publisher.guard.checked(outcome, clock),
+            Event::TokensWithdrawn(outcome) => self.publisher.guard.withdrawn(outcome, clock),
             Event::Deregistered => {}
             Event::LifeShown(outcome) => self.sign_of_life.shown(outcome, clock),
             Event::Join(_)
@@ -231,6 +263,7 @@ impl Reconciler for ManagerReconciler {
             self.publisher.plan(None, inputs.view, clock);
         }
         self.remember_the_name(clock);
+        actions.extend(self.plan_guard(inputs.may_act, clock));
         actions.extend(self.plan_bootstrap(inputs, clock));
         actions.extend(self.monitor.plan_save(inputs, clock).map(Action::Monitor));
         actions

@@ -83,6 +83,7 @@ impl Registrar {
             has_quorum,
             token: owned.filter(|_| keeps_keys).map(|owned| &owned.worker_token),
             has_two_leaders: publisher.two_leaders.is_confirmed(),
+            withholds_token: publisher.withholds_token(),
         };
         let mut meta = meta.pairs();
         meta.extend(self.selector.meta.iter().cloned());

@@ -2,15 +2,16 @@
 
 use std::time::{Instant, SystemTime};
 
-use super::Action;
 use super::clones::Clones;
 use super::keys::KvSnapshot;
 use super::pruner::Pruner;
+use super::token_guard::TokenGuard;
+use super::{Action, TokenKey};
 use crate::agents::swarm::logic::tests::{record, token};
 use crate::agents::swarm::logic::{ListedManager, ListedNode, Swarm, records};
-use crate::consul::{KvEntry, KvWrite};
-use crate::model::Secret;
+use crate::consul::{KeyAccess, KvEntry, KvWrite};
 use crate::model::time::{Clock, secs};
+use crate::model::{Problem, Reason, Secret};
 
 fn entry(key: &str, value: Secret) -> KvEntry {
     KvEntry { key: format!("rejoin/s/{key}"), value, flags: 1, index: 7 }
@@ -120,4 +121,30 @@ fn a_node_is_shared_while_its_host_keeps_changing() {
     assert_eq!(after(20, "b").unwrap(), ["a at ip", "b at ip"]);
     assert_eq!([after(59, "b").unwrap().len(), after(60, "b").unwrap().len()], [2, 0]);
     assert_eq!(after(500, "c"), None);
+}
+
+#[test]
+fn a_token_is_neither_published_nor_withdrawn_on_a_guess() {
+    let key = TokenKey { name: "k".into(), role: "worker", is_needed: true };
+    let (mut guard, mut rng) = (TokenGuard::new(vec![key.clone()]), fastrand::Rng::new());
+    let mut now = Instant::now();
+    let mut round = |outcome, is_ours| {
+        now += secs(60);
+        let clock = &mut Clock::new(now, &mut rng);
+        assert_eq!(guard.plan(is_ours, clock), Some(Action::CheckTokenKeys(vec![key.clone()])));
+        guard.checked(outcome, clock);
+        let withdraws =
+            guard.plan(is_ours, clock) == Some(Action::WithdrawTokens(vec![key.clone()]));
+        if withdraws {
+            guard.withdrawn(Ok(()), clock);
+        }
+        (guard.may_publish("k"), withdraws)
+    };
+    let no_answer = || Err(Problem::new(Reason::ConsulUnreachable, "no answer in time"));
+    assert_eq!(round(Ok(vec![KeyAccess::Private]), true), (true, false));
+    assert_eq!(round(no_answer(), true), (false, false));
+    assert_eq!(round(Ok(vec![KeyAccess::Exposed]), false), (false, false));
+    assert_eq!(round(no_answer(), true), (false, false));
+    assert_eq!(round(Ok(vec![KeyAccess::Exposed]), true), (false, true));
+    assert_eq!(round(Ok(vec![KeyAccess::Public]), true), (false, false));
 }

@@ -24,7 +24,11 @@ impl WorkerToken {
     pub fn usable(&self, view: &ServerView) -> Option<Result<JoinToken, Problem>> {
         let token = match self.secret.latest() {
             None => Err(self.secret.consul_problem()?.clone()),
-            Some(Err(why)) => Err(Problem::new(Reason::TokenMissing, why.to_string())),
+            Some(Err(why)) => {
+                let withheld =
+                    self.secret.key().and_then(|_| Publishers::in_view(view)?.why_no_token());
+                Err(withheld.unwrap_or_else(|| Problem::new(Reason::TokenMissing, why.to_string())))
+            }
             Some(Ok(text)) => JoinToken::parse(text.expose(), &self.secret.source().to_string()),
         };
         let checked = |token| {
