@@ -45,16 +45,22 @@ impl TokenSource {
 }
 
 impl TokenKind {
-    /// Takes the token alone, what `acl token create` prints, or a line that sets the variable. No
-    /// error repeats the text.
+    /// Takes the token alone, what `acl token create` prints, or a line that sets the variable. A
+    /// `#` starts a comment as it does in a shell. No error repeats the text.
     pub fn parse(self, text: &str) -> Result<Secret, String> {
+        let lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+        let text = lines.collect::<Vec<_>>().join("\n");
         let text = text.trim();
         let json = serde_json::from_str::<serde_json::Value>(text).ok();
         let token = if text.starts_with('{') {
             let secret = json.as_ref().and_then(|json| json.get("SecretID")?.as_str());
             secret.ok_or("it looks like JSON, but is incomplete or has no SecretID")?
+        } else if let Some(token) = self.labelled_in(text)? {
+            token
+        } else if text.contains('\n') {
+            return Err("it has several lines; the file must contain only the token".into());
         } else {
-            self.labelled_in(text)?.unwrap_or(text)
+            without_comment(text)
         };
         if token.is_empty() {
             Err("it is empty".into())
@@ -69,7 +75,7 @@ impl TokenKind {
 
     /// The token in a table's row, or in a line such as `export NOMAD_TOKEN="..."`.
     fn labelled_in(self, text: &str) -> Result<Option<&str>, String> {
-        let pairs = text.lines().filter_map(|line| line.split_once(['=', ':']));
+        let pairs = text.lines().filter_map(|line| without_comment(line).split_once(['=', ':']));
         let pairs: Vec<_> = pairs
             .map(|(label, value)| (label.trim().trim_start_matches("export ").trim(), value.trim()))
             .collect();
@@ -86,6 +92,11 @@ impl TokenKind {
             (token, _) => Ok(token),
         }
     }
+}
+
+fn without_comment(line: &str) -> &str {
+    let start = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
+    line.split_at(start.unwrap_or(line.len())).0.trim_end()
 }
 
 fn unquoted(value: &str) -> &str {
@@ -119,6 +130,22 @@ mod tests {
         let kept = token.current(KIND).await.unwrap();
         assert_eq!(kept.expose(), "second");
         assert!(!format!("{kept:?}").contains("second"));
+    }
+
+    #[test]
+    fn comments_are_left_out() {
+        let saved = [
+            "# Managed by Ansible\na#b\n",
+            "a#b\n\n  # SecretID: old\n",
+            "#CONSUL_HTTP_TOKEN=old\na#b\t# SecretID: old",
+            "# NOMAD_TOKEN=old\nexport NOMAD_TOKEN=\"a#b\" # new",
+            "# From Vault\n{\"Name\": \"host #1\", \"SecretID\": \"a#b\"}",
+        ];
+        for text in saved {
+            assert_eq!(KIND.parse(text).unwrap().expose(), "a#b", "{text}");
+        }
+        assert!(KIND.parse("#hunter2\n").unwrap_err().contains("empty"));
+        assert!(KIND.parse("one # old\ntwo").unwrap_err().contains("several lines"));
     }
 
     #[test]
