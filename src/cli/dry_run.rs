@@ -40,19 +40,18 @@ fn summary(changes: usize, failed: &[&String]) -> String {
 }
 
 /// False if the old file cannot be read, because a diff would then show every line as new.
-fn print_diff(FileChange { path, before, after }: &FileChange) -> bool {
-    let obstacle = access(path, Access::READ_OK).err().map(io::Error::from);
-    let path = path.display();
+fn print_diff(change: &FileChange) -> bool {
+    let obstacle = access(change.path(), Access::READ_OK).err().map(io::Error::from);
+    let path = change.path().display();
     if let Some(error) = obstacle.filter(|error| error.kind() != ErrorKind::NotFound) {
         output::say(format_args!("Cannot compare with {path}: {error}"));
         return false;
     }
     output::say(format_args!("--- {path}"));
     output::say(format_args!("+++ {path}"));
-    let patch = diffy::create_patch(before, after).to_string();
-    // Its first two lines name the files in its own way. `lines` would hide a carriage return.
-    patch.split_terminator('\n').skip(2).for_each(output::say);
-    if before == after {
+    let hunks = change.hunks();
+    hunks.iter().for_each(output::say);
+    if hunks.is_empty() {
         output::say("(only its mode, its owner or a hidden line would change)");
     }
     true

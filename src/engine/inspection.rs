@@ -1,8 +1,6 @@
 //! What a pass that changes nothing has found, for `once --dry-run` and `doctor`.
 
-use std::path::PathBuf;
-
-use super::{HANG_HINT, ServerView, TargetSettings};
+use super::{FileChange, HANG_HINT, ServerView, TargetSettings};
 use crate::consul::Consul;
 use crate::model::text::some_of;
 use crate::model::{Endpoint, Problem, Reason};
@@ -24,14 +22,6 @@ impl Inspection {
         let diagnostic = Diagnostic::new("file", &[Reason::WriteFailed], Finding::Failed(problem));
         Self { changes: Vec::new(), is_undecided: true, diagnostics: vec![diagnostic] }
     }
-}
-
-/// A file as it is and as it would be, both safe to print.
-#[derive(Debug)]
-pub struct FileChange {
-    pub path: PathBuf,
-    pub before: String,
-    pub after: String,
 }
 
 /// One line of `doctor`, which its JSON calls a link. It has failed if the target has a problem with one of its `reasons`, so

@@ -10,12 +10,13 @@ use toml::de::DeValue;
 
 use super::Defaults;
 use super::logic::drop_in::Syntax;
-use super::logic::{ClientProfile, RPC_PORT};
+use super::logic::{Acls, ClientProfile, RPC_PORT};
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{
     ConfigError, Inherited, Section, Sources, Tracer, credentials, file_of, value_of, values,
 };
 use crate::consul::ConsulSettings;
+use crate::engine::Mode;
 use crate::engine::config::destination;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Selector};
@@ -58,12 +59,24 @@ impl NomadSettings {
     pub fn fallback_servers(&self) -> Vec<Endpoint> {
         self.fallback.iter().filter_map(|entry| fallback_server(entry)).collect()
     }
+
+    /// A token suggests that a flag turns ACLs on. A single pass, which may be run again and again,
+    /// takes no chance on that.
+    pub fn acls(&self, mode: Mode) -> Acls {
+        match self.agent.acls {
+            Acls::On => Acls::On,
+            as_configured if self.api.token.is_none() => as_configured,
+            _ if mode == Mode::Daemon => Acls::Unknown,
+            _ => Acls::On,
+        }
+    }
 }
 
 /// What Nomad's own config says, beyond how to reach it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentFacts {
     pub client: ClientProfile,
+    pub acls: Acls,
     /// Where the client keeps its ID and `intro_token.jwt`.
     pub client_state_dir: Option<PathBuf>,
     /// The file that it logs to, and not the folder that `log_file` may name.
@@ -122,6 +135,13 @@ pub fn read(
                 verifies_server_name: own.tls.rpc.then_some(own.tls.verify_server_hostname),
                 ..ClientProfile::default()
             },
+            acls: if own.has_acls {
+                Acls::On
+            } else if own.is_client && defaults.warnings().next().is_none() {
+                Acls::Off
+            } else {
+                Acls::Unknown
+            },
             client_state_dir: own.client_state_dir(),
             log_file: own.log_path().map(|path| Path::new("/").join(path)),
         },
@@ -130,13 +150,14 @@ pub fn read(
         consul: context.nomad_consul.clone(),
         consul_sources: context.nomad_consul_sources.clone(),
     };
-    if settings.file.attributes.mode.is_none()
-        && settings.fallback.iter().any(|entry| has_credentials(entry))
+    if settings.file.attributes.mode.is_none_or(|mode| mode & 0o004 != 0)
+        && settings.fallback.iter().any(|entry| has_credential(entry))
     {
-        // Closing the file ourselves could keep a Nomad that is not root from starting.
-        let advice =
-            "set mode and owner, or every user may be able to read the secret in the drop-in";
-        context.warnings.push(format!("a [nomad] fallback entry seems to hold a secret; {advice}"));
+        context.warnings.push(
+            "a [nomad] fallback entry with a credential is left out of the drop-in while every \
+             user can read that file; set mode = \"0600\", and owner"
+                .into(),
+        );
     }
     Ok((Arc::new(settings), Selector { tags: vec!["rpc".into()], ..Selector::new(&service) }))
 }
@@ -222,9 +243,17 @@ fn fallback_server(entry: &str) -> Option<Endpoint> {
     entry.parse().ok().or_else(on_default_port)
 }
 
-fn has_credentials(entry: &str) -> bool {
-    let mut keys = entry.split_whitespace().filter_map(|pair| Some(pair.split_once('=')?.0));
-    keys.any(|key| ["secret", "token", "password", "api_key"].iter().any(|word| key.contains(word)))
+/// Goes by the names of a provider's settings, or by the words in a command's arguments.
+pub fn has_credential(entry: &str) -> bool {
+    let entry = entry.to_lowercase();
+    let mentions = |text: &str, words: &[&str]| words.iter().any(|word| text.contains(word));
+    if let Some(command) = entry.strip_prefix("exec=") {
+        let arguments = command.trim().split_once(' ').unwrap_or_default().1;
+        return mentions(arguments, &["secret", "token", "pass", "key", "auth", "bearer", "@"]);
+    }
+    let mut names = entry.rsplit('=').skip(1).filter_map(|part| part.split_whitespace().last());
+    names.any(|name| mentions(name, &["secret", "token", "password", "api_key"]))
+        || (entry.contains("://") && entry.contains('@'))
 }
 
 /// The folder's name goes into an `exec=` entry, which Nomad splits at spaces.
@@ -233,5 +262,34 @@ fn check_state_dir(folder: &StateDir) -> Result<(), &'static str> {
     match folder.path().to_str() {
         Some(path) if path.chars().all(plain) => Ok(()),
         _ => Err("Nomad cannot read a file from a path with spaces, quotes or other symbols"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_is_told_from_a_tag_or_a_path() {
+        for entry in [
+            "provider=aws access_key_id=a secret_access_key=b",
+            "provider=digitalocean api_token = \"a\"",
+            "provider=softlayer api_key=a",
+            "provider=vsphere password=a",
+            "provider=k8s host=https://user:a@host",
+            "exec=/bin/find --key a",
+            "exec=/usr/bin/env API_TOKEN=a find",
+            "exec=/bin/curl https://user:a@host",
+        ] {
+            assert!(has_credential(entry), "{entry}");
+        }
+        for entry in [
+            "secret.example:4647",
+            "provider=aws tag_key=role tag_value=secret-servers region=a",
+            "provider=gce credentials_file=/etc/secret.json",
+            "exec=/opt/keystone/find prod",
+        ] {
+            assert!(!has_credential(entry), "{entry}");
+        }
     }
 }

@@ -45,7 +45,7 @@ impl Agent for NomadSettings {
             restarts: executor.restarts.load(may_restart.then_some(self.restart_min_interval)),
             closing: closing(self.close_dead_connections && !context.target.observe_only),
             fallback: self.fallback_servers(),
-            avoid_hanging: !is_daemon && self.api.token.is_some(),
+            acls: self.acls(context.mode),
             is_single_pass: !is_daemon,
             is_observe_only: context.target.observe_only,
             client: self.agent.client.clone(),

@@ -14,11 +14,15 @@ use std::sync::Mutex;
 use rustix::fs::{XattrFlags, fsetxattr, getxattr};
 use tempfile::NamedTempFile;
 
+use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason};
 use crate::system::lock;
 
 const MAX_LINKS: usize = 40;
-/// An extended attribute on every file that we write, where the filesystem has them.
+/// Where `setfacl` keeps its entries.
+const ACL: &str = "system.posix_acl_access";
+/// An extended attribute on every file that we write, where the filesystem has them. It holds
+/// the digest of what we wrote, and only those who may read the file can read it.
 const OUR_MARK: &str = "user.rejoin";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +55,11 @@ pub struct WriteError {
     pub cause: io::Error,
 }
 
+/// The cause of a [`WriteError`] that protects a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("it is to hold a secret, but its mode {0:04o} lets every user read it")]
+pub struct Exposed(pub u32);
+
 impl WriteError {
     pub fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self { path: path.to_owned(), cause }
@@ -70,6 +79,13 @@ impl From<WriteError> for Problem {
                 ),
             ErrorKind::NotFound => because("its folder does not exist")
                 .hint("Create the folder, or correct the path. rejoin keeps trying."),
+            _ if error.cause.get_ref().is_some_and(|cause| cause.is::<Exposed>()) => {
+                Problem::new(Reason::WriteFailed, error.to_string()).hint(
+                    "Set mode, such as \"0640\", with an owner or group that lets the agent read \
+                     the file. Or give each value that is no secret `secret = false`. If the \
+                     file already holds a secret, rotate it.",
+                )
+            }
             _ => Problem::new(Reason::WriteFailed, error.to_string()),
         }
     }
@@ -127,11 +143,16 @@ impl StagedFile {
         let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder)?;
         let mut open = file.as_file();
         open.write_all(contents)?;
-        let _ = fsetxattr(open, OUR_MARK, b"", XattrFlags::empty());
+        let _ = fsetxattr(open, OUR_MARK, sha256_hex(contents).as_bytes(), XattrFlags::empty());
         let ours = Attributes::from(&open.metadata()?);
         let wanted = attributes.or(ours);
         if wanted.group != ours.group {
             fchown(open, None, wanted.group)?;
+        }
+        // Without its ACL, the same mode would lock out a named user, and let the group in.
+        let mut acl = [0; 4096];
+        if let Ok(length) = getxattr(&destination, ACL, &mut acl) {
+            fsetxattr(open, ACL, &acl[..length], XattrFlags::empty())?;
         }
         // The owner changes last, because after that the mode is no longer ours to set.
         if let Some(mode) = attributes.mode {
@@ -154,8 +175,15 @@ impl StagedFile {
     }
 }
 
+/// Somebody may have edited it since.
 pub fn was_written_by_us(path: &Path) -> bool {
-    getxattr(path, OUR_MARK, &mut [0; 8]).is_ok()
+    digest_when_written(path).is_some()
+}
+
+pub fn digest_when_written(path: &Path) -> Option<String> {
+    let mut mark = [0; 64];
+    let length = getxattr(path, OUR_MARK, &mut mark).ok()?;
+    Some(String::from_utf8_lossy(mark.get(..length)?).into_owned())
 }
 
 pub fn folder_of(path: &Path) -> &Path {

@@ -12,28 +12,38 @@ use std::time::{Instant, SystemTime};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 use rustix::io::Errno;
 
-use super::atomic::{folder_of, follow_links};
+use super::atomic::{Exposed, digest_when_written, folder_of, follow_links};
 use super::{Attributes, Removals, StagedFile, WriteError, read_bytes};
+use crate::model::text::sha256_hex;
 use crate::system::lock;
 
 /// It fits the largest reply from Consul together with the servers that have just left the list.
 const MAX_BYTES: u64 = 128 << 20;
+const OTHERS_READ: u32 = 0o004;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
     pub path: PathBuf,
     /// What the operator asked for. The rest comes from the existing file.
     pub attributes: Attributes,
-    /// Then only the operator's `mode` can let every user read it.
+    /// Then it is not written while every user can read it, unless the operator's `mode` says so.
     pub holds_secrets: bool,
 }
 
 impl Destination {
     /// The attributes to write, given those that the file has or last had.
     fn attributes_over(&self, found: Attributes) -> Attributes {
-        let (default, allowed) = if self.holds_secrets { (0o600, 0o770) } else { (0o644, 0o777) };
-        let mode = Some(found.mode.unwrap_or(default) & allowed);
-        self.attributes.or(Attributes { mode, ..found })
+        let default = if self.holds_secrets { 0o600 } else { 0o644 };
+        self.attributes.or(Attributes { mode: found.mode.or(Some(default)), ..found })
+    }
+
+    /// Closing the file ourselves could lock out whoever needs it, as with `/etc/hosts`.
+    fn refuse_exposure(&self, found: &fs::Metadata) -> io::Result<()> {
+        let is_open = self.attributes.mode.is_none() && found.mode() & OTHERS_READ != 0;
+        if self.holds_secrets && is_open {
+            return Err(io::Error::other(Exposed(found.mode() & 0o777)));
+        }
+        Ok(())
     }
 }
 
@@ -83,7 +93,19 @@ impl ManagedFile {
 
     /// Whether it exists, and not every user can read it.
     pub fn is_private(&self) -> bool {
-        self.inspect().ok().flatten().is_some_and(|file| file.mode() & 0o004 == 0)
+        self.inspect().ok().flatten().is_some_and(|file| file.mode() & OTHERS_READ == 0)
+    }
+
+    /// Whether every user could read it after the next write.
+    pub fn would_be_public(&self) -> bool {
+        let found = self.inspect().ok().flatten();
+        let found = found.as_ref().map_or_else(|| *lock(&self.last_seen), Attributes::from);
+        self.destination.attributes_over(found).mode.is_none_or(|mode| mode & OTHERS_READ != 0)
+    }
+
+    /// Whether `text` is known to be what rejoin last wrote to it.
+    pub fn was_written_with(&self, text: &str) -> bool {
+        digest_when_written(self.path()) == Some(sha256_hex(text.as_bytes()))
     }
 
     fn inspect(&self) -> io::Result<Option<fs::Metadata>> {
@@ -106,6 +128,7 @@ impl ManagedFile {
         let Some(file) = self.inspect().map_err(WriteError::at(self.path()))? else {
             return Ok(false);
         };
+        self.destination.refuse_exposure(&file).map_err(WriteError::at(self.path()))?;
         let found = Attributes::from(&file);
         *lock(&self.last_seen) = found;
         Ok(self.destination.attributes_over(found) == found
@@ -116,7 +139,9 @@ impl ManagedFile {
     /// Finds, without writing, what would keep even root from replacing the file.
     pub fn check_writable(&self) -> Result<(), WriteError> {
         let check = || {
-            self.inspect()?;
+            if let Some(file) = self.inspect()? {
+                self.destination.refuse_exposure(&file)?;
+            }
             let path = follow_links(self.path())?;
             let disk = statvfs(folder_of(&path))?;
             let file = statx(CWD, &path, AtFlags::empty(), StatxFlags::empty());
@@ -145,7 +170,7 @@ impl ManagedFile {
         String::from_utf8_lossy(&self.read().ok().flatten().unwrap_or_default()).into_owned()
     }
 
-    /// Call `is_current` first, which notes the attributes to keep.
+    /// Call `is_current` first, which notes the attributes to keep, and refuses to expose a secret.
     pub fn stage(&self, contents: &[u8]) -> Result<StagedFile, WriteError> {
         self.stage_as(".rejoin-new", contents)
     }
@@ -208,6 +233,25 @@ mod tests {
         fs::remove_file(&path).unwrap();
         file.ensure(b"two").unwrap();
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    fn an_acl_survives_a_rewrite() {
+        use rustix::fs::{XattrFlags, getxattr, setxattr};
+        const ACL: &str = "system.posix_acl_access";
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("f");
+        fs::write(&path, "one").unwrap();
+        // As `setfacl -m u:USER:r` leaves a private file: owner, user, group, mask and others.
+        let (user, none) = (rustix::process::geteuid().as_raw(), u32::MAX);
+        let entries = [(1, 6, none), (2, 4, user), (4, 0, none), (16, 4, none), (32, 0, none)];
+        let words = entries.into_iter().flat_map(|(tag, rights, id)| [tag | rights << 16, id]);
+        let acl: Vec<u8> = [2].into_iter().chain(words).flat_map(u32::to_le_bytes).collect();
+        setxattr(&path, ACL, &acl, XattrFlags::empty()).unwrap();
+        assert!(managed(&path).ensure(b"two").unwrap());
+        let mut found = [0; 64];
+        let length = getxattr(&path, ACL, &mut found).unwrap();
+        assert_eq!(found[..length], acl);
     }
 
     #[test]

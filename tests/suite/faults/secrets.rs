@@ -2,9 +2,12 @@
 
 use rustix::process::Signal;
 
-use super::rig::{SECRET, VALUE, assert_lacks, await_reason, configure, listing, section, stop};
+use super::rig::{
+    A, SECRET, VALUE, assert_lacks, await_reason, configure, listing, replace, section, stop,
+};
+use crate::lab::consul::Consul;
 use crate::lab::fake::{Fake, reply};
-use crate::lab::rejoin::Rejoin;
+use crate::lab::rejoin::{DROP_IN, Rejoin};
 use crate::lab::{Lab, holds_for, lab, until};
 
 const CHECK: &str = "check = ['sh', 'complain.sh', '{file}']";
@@ -16,21 +19,125 @@ fn shown(lab: &Lab, rejoin: &Rejoin, reason: &str) -> String {
     lab.read("rejoin.log") + &routes.concat()
 }
 
+fn mode(lab: &Lab, file: &str) -> String {
+    lab.sh(&format!("stat -c %a {file}")).trim().to_owned()
+}
+
 #[test]
-fn a_file_that_gains_a_value_is_closed_to_others_unless_mode_says_so() {
+fn a_file_that_gains_a_secret_keeps_its_mode_unless_mode_says_otherwise() {
     lab(&["consul"], |lab| {
         let _consul = listing(lab);
         lab.write("secret", "hunter2");
-        for (before, more, after) in
-            [("644", "", "640"), ("600", "", "600"), ("644", "mode = '0644'", "644")]
-        {
-            configure(lab, "plain\n", "");
-            lab.rejoin(&["once"]).expect_code(0);
-            lab.sh(&format!("chmod {before} out"));
-            configure(lab, SECRET, &format!("{VALUE}\n{more}"));
+        let plain = "values.w = { file = 'secret', secret = false }";
+        for (before, source, more, after) in [
+            ("600", SECRET, VALUE, "600"),
+            ("661", SECRET, VALUE, "661"),
+            ("644", SECRET, &format!("{VALUE}\nmode = '0640'"), "640"),
+            ("644", SECRET, &format!("{VALUE}\nmode = '0644'"), "644"),
+            ("644", "{{ values.w }}\n", plain, "644"),
+        ] {
+            lab.sh(&format!("echo plain > out; chmod {before} out"));
+            configure(lab, source, more);
             lab.rejoin(&["once"]).expect_code(0);
             assert_eq!(lab.read("out"), "hunter2\n");
-            assert_eq!(lab.sh("stat -c %a out").trim(), after, "from {before} with {more:?}");
+            assert_eq!(mode(lab, "out"), after, "from {before} with {more:?}");
+        }
+    });
+}
+
+#[test]
+fn a_file_that_every_user_can_read_is_held_and_gets_no_secret() {
+    lab(&["consul"], |lab| {
+        let _consul = listing(lab);
+        lab.write("secret", "hunter2");
+        configure(lab, SECRET, VALUE);
+        // The second file has the secret already, which the operator must hear of too.
+        for old in ["hunter2\n", "plain\n"] {
+            lab.write("out", old);
+            lab.sh("chmod 644 out");
+            for command in [&["once", "--dry-run"][..], &["doctor"], &["once"]] {
+                let output = lab.rejoin(command).expect_code(1).says("write_failed");
+                let output = output.says("mode 0644").says("secret = false");
+                assert_lacks(&(output.stdout + &output.stderr), "hunter2");
+            }
+            assert_eq!((lab.read("out"), mode(lab, "out")), (old.into(), "644".into()));
+        }
+        let rejoin = Rejoin::start(lab);
+        assert!(await_reason(&rejoin, "t", "write_failed").contains("every user"));
+        lab.sh("chmod 640 out");
+        rejoin.await_health(200, "t: joined");
+        assert_eq!((lab.read("out"), mode(lab, "out")), ("hunter2\n".into(), "640".into()));
+    });
+}
+
+#[test]
+fn a_credential_in_fallback_goes_only_into_a_private_drop_in() {
+    lab(&["consul"], |lab| {
+        let _consul = listing(lab);
+        let fallback =
+            "fallback = ['provider=aws secret_access_key=hunter2', 'provider=gce tag_value=n']";
+        let run = |more: &str, is_left_out: bool| {
+            lab.configure_nomad(&format!("{fallback}\n{more}"));
+            for command in [&["once", "--dry-run"][..], &["doctor"], &["once"]] {
+                let output = lab.rejoin(command);
+                assert_eq!(output.stdout.contains("write_failed"), is_left_out, "{output:?}");
+                assert_lacks(&(output.stdout + &output.stderr), "hunter2");
+            }
+            let text = lab.read(DROP_IN);
+            assert!(text.contains("127.0.0.2:4647") && text.contains("provider=gce"), "{text}");
+            assert_eq!(text.contains("hunter2"), !is_left_out, "{more}");
+            mode(lab, DROP_IN)
+        };
+        assert_eq!(run("", true), "644");
+        assert_eq!(run("mode = '0644'", true), "644");
+        assert_eq!(run("mode = '0640'", false), "640");
+        assert_eq!(run("", false), "640");
+        lab.sh(&format!("chmod 644 {DROP_IN}"));
+        assert_eq!(run("", true), "644");
+    });
+}
+
+#[test]
+fn no_command_shows_a_line_that_rejoin_did_not_write() {
+    lab(&["consul"], |lab| {
+        // rejoin writes no drop-in for a Consul server.
+        let consul = Consul::launch(lab, "127.0.0.9", &["-dev"], "").ready();
+        consul.list_server(A, "passing");
+        let flags = ["-data-dir", "client-data", "-retry-join", "127.0.0.9"];
+        let _client = Consul::launch_client(lab, "127.0.0.1", &flags, "").ready();
+        let template = section("t", "t.hcl", "{{ servers[0].host }}\n", "");
+        let consul_agent = "[consul_agent]\nfile = 'c.hcl'\nservice = 'nomad'";
+        let files = ["n.hcl", "c.hcl", "t.hcl"];
+        lab.configure(&format!("[nomad]\nfile = 'n.hcl'\n{consul_agent}\n{template}"));
+        let assert_hidden = || {
+            for command in [&["once", "--dry-run"][..], &["doctor"], &["validate"]] {
+                let output = lab.rejoin(command);
+                assert_lacks(&(output.stdout + &output.stderr), "hunter");
+            }
+            let diff = lab.rejoin(&["once", "--dry-run"]).stdout;
+            assert_eq!(diff.matches("-[hidden: old line]\n").count(), 6, "{diff}");
+        };
+        // Each could pass for an address.
+        let by_hand = "auth = \"hunter:2\"\n\"hunter2\",\n";
+        for file in files {
+            lab.write(file, by_hand);
+        }
+        assert_hidden();
+
+        lab.rejoin(&["once"]);
+        let written = files.map(|file| lab.read(file));
+        for (file, text) in files.iter().zip(&written) {
+            lab.write(file, format!("{by_hand}{text}"));
+        }
+        assert_hidden();
+
+        lab.rejoin(&["once"]);
+        replace(&consul, "127.0.0.3");
+        let diff = lab.rejoin(&["once", "--dry-run"]).stdout;
+        for (sign, host) in [('-', "127.0.0.2"), ('+', "127.0.0.3")] {
+            let lines = diff.lines().filter(|line| line.starts_with(sign) && line.contains(host));
+            // Nomad has its IP file too.
+            assert_eq!(lines.count(), 4, "{diff}");
         }
     });
 }
@@ -140,6 +247,7 @@ fn rename(lab: &Lab, take_up_the_config: impl FnOnce(Rejoin) -> Rejoin) {
     let _consul = listing(lab);
     lab.write("secret", "hunter2");
     lab.write("out", "the operator's own\n");
+    lab.sh("chmod 600 out");
     lab.configure(&section("old", "out", SECRET, VALUE));
     let rejoin = Rejoin::start(lab);
     rejoin.await_health(200, "old: joined");

@@ -144,8 +144,47 @@ fn calls_do_not_pile_up_inside_a_client_that_never_registered() {
             count("established") + count("close-wait") <= 6 && own_health().code == 500
         });
         cluster.expect_recovery();
-        until("the waiting call to end", || lab.read("client.log").contains("path=/v1/agent/self"));
+        until("a read to be logged", || lab.read("client.log").contains("path=/v1/agent/self"));
         assert!(!lab.read("client.log").contains("address=127.0.1."));
+    });
+}
+
+/// Runs each command with and without a token, and finds no call left open inside Nomad.
+fn assert_no_call_hangs(lab: &Lab, config: &str) {
+    lab.write("nomad.token", "00000000-0000-0000-0000-000000000000");
+    for token in ["", "token_file = 'nomad.token'"] {
+        let config = format!("{config}\n{token}");
+        lab.configure_nomad(&config);
+        lab.rejoin(&["doctor"]).expect_code(1).says("never_registered");
+        lab.rejoin(&["once", "--dry-run"]).expect_code(1).says("never_registered");
+        lab.rejoin(&["once"]).expect_code(1).says("never_registered");
+        let mut rejoin = Rejoin::nomad(lab, &config);
+        rejoin.await_problem("never_registered", "");
+        rejoin.process.kill();
+    }
+    let held = || lab.sh("ss -Htn state close-wait src 127.0.0.1:4646");
+    until("Nomad to close its side of each connection", || held().is_empty());
+}
+
+#[test]
+fn no_call_hangs_in_a_client_that_has_had_no_server() {
+    lab(NEEDS, |lab| {
+        let _consul = Consul::start(lab);
+        let _client = Nomad::new(lab).with(ACLS).client();
+        assert_no_call_hangs(lab, "");
+        assert_no_call_hangs(lab, "agent_config = []");
+    });
+}
+
+#[test]
+fn no_call_hangs_in_a_client_whose_servers_never_accepted_it() {
+    lab(NEEDS, |lab| {
+        let (nomad, _consul) = (Nomad::new(lab).with(ACLS), Consul::start(lab));
+        let _server = nomad.server("127.0.0.2");
+        let _client =
+            nomad.with("region = \"other\"\nclient { servers = [\"127.0.0.2\"] }").client();
+        until("the client to know the server", || own_health().code == 200);
+        assert_no_call_hangs(lab, "");
     });
 }
 

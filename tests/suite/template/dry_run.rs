@@ -36,7 +36,9 @@ fn a_file_that_is_already_right_passes_and_one_that_differs_shows_how() {
         configure(lab, HOSTS, TARGET);
         lab.write("out", "127.0.1.1\n");
         dry_run(lab, 0, "No file would change.").says("will reload once");
-        for (old, line) in [("127.0.1.9\n", "-127.0.1.9\n"), ("127.0.1.1\r\n", "-127.0.1.1\\r\n")] {
+        for (old, line) in
+            [("127.0.1.9\n", "-[hidden: old line]\n"), ("127.0.1.1\r\n", "-127.0.1.1\\r\n")]
+        {
             lab.write("out", old);
             dry_run(lab, 1, "1 file would change.").says(line).says("+127.0.1.1\n");
         }

@@ -213,6 +213,7 @@ fn a_value_that_is_not_secret_shows_in_a_diff_and_leaves_the_mode() {
         lab.write("key", "hunter2");
         let source = "limit {{ values.n }}\nkey {{ values.key }}\n";
         configure(lab, source, &format!("{plain}\nvalues.key = {{ file = 'key' }}"));
+        lab.sh("chmod 640 out");
         lab.rejoin(&["once", "--dry-run"]).says("+limit 2\n+[hidden: new line]\n");
         lab.rejoin(&["once"]).expect_code(0);
         assert_eq!(mode(lab), "640");

@@ -121,6 +121,8 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
         let ((change, file), ports, probes) = tokio::join!(file, join_all(ports), probes);
         let ConsulAgentSettings { commands, restart, .. } = &self.settings;
         let (info, probes) = (reconciler.info(), probes.unwrap_or_default());
+        // A real run writes nothing on a server.
+        let change = change.filter(|_| !info.is_some_and(|info| info.is_server));
         let diagnostics = vec![
             Diagnostic::ports(ports),
             file,

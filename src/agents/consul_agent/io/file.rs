@@ -1,7 +1,6 @@
 //! Writes the drop-in.
 
 use crate::agents::consul_agent::config::ConsulAgentSettings;
-use crate::agents::consul_agent::logic::JoinAddress;
 use crate::agents::consul_agent::logic::drop_in::WantedFile;
 use crate::agents::target::Context;
 use crate::engine::{Diagnostic, FileChange};
@@ -47,25 +46,10 @@ impl JoinFile {
         observe_only: bool,
     ) -> (Option<FileChange>, Diagnostic) {
         let is_stale = |text: &String| !self.file.is_current(text.as_bytes()).unwrap_or(false);
-        let change = self.text(wanted).filter(is_stale).map(|after| FileChange {
-            path: self.file.path().to_owned(),
-            before: without_credentials(&self.file.text()),
-            after,
-        });
+        // Only names and addresses go into this file. An exec= entry stays in rejoin's config.
+        let change = (self.text(wanted).filter(is_stale))
+            .map(|after| FileChange::new(&self.file, &after, None, |_| false));
         let diagnostic = Diagnostic::file(&self.file, change.is_none(), observe_only);
         (change, diagnostic)
     }
-}
-
-/// By mistake, `file` may name a file of the operator's, with tokens and keys in it.
-fn without_credentials(text: &str) -> String {
-    let is_plain = |line: &str| {
-        let line = line.trim().trim_end_matches(',');
-        ["# Written by rejoin", "# Left by rejoin"].iter().any(|header| line.starts_with(header))
-            || ["{", "}", "]", "retry_join = [", "\"retry_join\": ["].contains(&line)
-            || line.trim_matches('"').parse::<JoinAddress>().is_ok()
-    };
-    text.split_inclusive('\n')
-        .map(|line| if is_plain(line) { line } else { "[redacted]\n" })
-        .collect()
 }

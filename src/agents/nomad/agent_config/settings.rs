@@ -22,6 +22,7 @@ pub struct AgentConfig {
     pub rpc_port: Setting<i64>,
     pub is_server: bool,
     pub is_client: bool,
+    pub has_acls: bool,
     pub state_dir: Setting,
     pub retry_join: Setting<Vec<Secret>>,
     pub retry_max: Setting<i64>,
@@ -76,6 +77,7 @@ impl AgentConfig {
         let (client, tls) = (root.block("client"), root.block("tls"));
         self.is_server |= root.block("server").flag("enabled") == Some(true);
         self.is_client |= client.flag("enabled") == Some(true);
+        self.has_acls |= root.block("acl").flag("enabled") == Some(true);
         self.tls.http |= tls.flag("http") == Some(true);
         self.tls.rpc |= tls.flag("rpc") == Some(true);
         self.tls.verify_server_hostname |= tls.flag("verify_server_hostname") == Some(true);

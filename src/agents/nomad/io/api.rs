@@ -110,6 +110,12 @@ impl Api {
         (health, reply.reconnected)
     }
 
+    /// Whether its metrics, which need no token and no server, say that it has registered.
+    pub async fn reports_ready(&self) -> bool {
+        let reply = self.calls.call(Call::get("/v1/metrics").without_token()).await;
+        reply.is_ok_and(|it| String::from_utf8_lossy(&it.body).contains(r#""node_status":"ready""#))
+    }
+
     pub async fn read_self(&self) -> AgentSelf {
         let reply = match self.calls.call(Call::get("/v1/agent/self").without_deadline()).await {
             Ok(reply) => reply,

@@ -11,12 +11,13 @@ use futures_util::future::{OptionFuture, join_all};
 use super::api::Api;
 use super::files::JoinFiles;
 use super::probe::{checks_tls, probe_server};
+use super::registration::Registration;
 use super::{client_log, config_diagnostics, diagnostics};
 use crate::agents::effects;
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::{
-    Action, Event, HostFacts, Liveness, LogExcerpt, LogSource, Memory, NomadReconciler,
-    RESTART_TIMEOUT, servers,
+    Acls, Action, AgentSelf, Event, HostFacts, Liveness, LogExcerpt, LogSource, Memory,
+    NomadReconciler, RESTART_TIMEOUT, servers,
 };
 use crate::agents::target::Context;
 use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings};
@@ -35,6 +36,8 @@ const INSPECT_TIMEOUT: Duration = secs(3);
 pub struct NomadExecutor {
     settings: NomadSettings,
     api: Api,
+    acls: Acls,
+    registration: Registration,
     files: JoinFiles,
     pub restarts: BudgetFile,
     pub memory: StateFile<Memory>,
@@ -48,6 +51,8 @@ impl NomadExecutor {
         Self {
             settings: settings.clone(),
             api: Api::new(settings.api.clone()),
+            acls: settings.acls(context.mode),
+            registration: Registration::new(settings.agent.client_state_dir.as_ref()),
             files: JoinFiles::new(settings, context),
             restarts: BudgetFile::new(&context.state_dir, "nomad"),
             memory: StateFile::new(&context.state_dir, "nomad"),
@@ -73,6 +78,24 @@ impl NomadExecutor {
             },
             at: Some(SystemTime::now()),
         }
+    }
+
+    async fn read_self(&self) -> AgentSelf {
+        if self.acls == Acls::On && self.registration.is_outstanding(&self.api).await {
+            return AgentSelf::Blocked;
+        }
+        let read = self.api.read_self().await;
+        if matches!(&read, AgentSelf::Read(info) if !info.heartbeat_ttl.is_zero()) {
+            self.registration.note_open();
+        }
+        read
+    }
+
+    async fn wake(&self) -> Result<(), String> {
+        if self.registration.is_outstanding(&self.api).await {
+            return Err(String::new());
+        }
+        self.api.wake().await
     }
 
     async fn read_log(&self, source: LogSource) -> LogExcerpt {
@@ -125,9 +148,12 @@ impl Executor<NomadReconciler> for NomadExecutor {
             }
             Action::CheckHealth => {
                 let (health, reconnected) = self.api.check_health().await;
+                if reconnected {
+                    self.registration.forget();
+                }
                 Event::HealthChecked { health, reconnected }
             }
-            Action::ReadSelf => Event::SelfRead(self.api.read_self().await),
+            Action::ReadSelf => Event::SelfRead(self.read_self().await),
             Action::ProbeKnown(servers) => {
                 Event::KnownProbed { silent: (!any_answers(&servers).await).then_some(servers) }
             }
@@ -148,7 +174,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 Event::Resolved(Vec::from_iter(BTreeSet::from_iter(found.concat())))
             }
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
-            Action::Wake => Event::Woke(self.api.wake().await),
+            Action::Wake => Event::Woke(self.wake().await),
             Action::Restart => Event::Restarted(self.restart().await),
         }
     }

@@ -8,6 +8,7 @@ mod diagnostics;
 mod executor;
 mod files;
 mod probe;
+mod registration;
 mod rpc;
 mod self_reply;
 

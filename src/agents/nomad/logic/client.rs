@@ -43,6 +43,20 @@ pub enum HealthCheck {
     HasServers,
 }
 
+/// Whether the client needs a server to check a call, even one with no token. If it has never
+/// registered, such a call hangs, and stays open inside Nomad after we have gone. So this decides
+/// whether a client is read while it has had no server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Acls {
+    /// It is read.
+    #[default]
+    Off,
+    /// It is not read, because no read can succeed.
+    On,
+    /// It is read only when a push depends on that.
+    Unknown,
+}
+
 #[derive(Clone, Debug)]
 pub enum AgentSelf {
     Read(Box<ClientInfo>),
@@ -133,8 +147,9 @@ pub struct ClientMonitor {
     read_at: Option<Instant>,
     read_job: Job,
     late_since: Option<Instant>,
-    /// Do not read a client that has no servers, as the call could hang.
-    avoid_hanging: bool,
+    acls: Acls,
+    /// No read is sent for now, as it could hang.
+    is_read_withheld: bool,
     /// Outlives a restart of the client.
     pub last_ttl: Duration,
     /// So does this.
@@ -143,16 +158,22 @@ pub struct ClientMonitor {
 
 impl ClientMonitor {
     /// `profile` is what Nomad's config says, until the client has been read.
-    pub fn new(avoid_hanging: bool, profile: ClientProfile) -> Self {
-        Self { avoid_hanging, profile, ..Self::default() }
+    pub fn new(acls: Acls, profile: ClientProfile) -> Self {
+        Self { acls, profile, ..Self::default() }
     }
 
-    pub fn plan(&mut self, actions: &mut Vec<Action>, clock: &mut Clock) {
+    pub fn plan(&mut self, could_push: bool, actions: &mut Vec<Action>, clock: &mut Clock) {
         if self.health_job.is_due(clock) {
             self.health_job.start(clock);
             actions.push(Action::CheckHealth);
         }
-        let may_read = self.has_servers() || (self.has_no_servers() && !self.avoid_hanging);
+        self.is_read_withheld = self.has_no_servers()
+            && match self.acls {
+                Acls::Off => false,
+                Acls::On => true,
+                Acls::Unknown => !could_push,
+            };
+        let may_read = (self.has_servers() || self.has_no_servers()) && !self.is_read_withheld;
         if may_read && self.read_job.is_due(clock) {
             self.read_job.start(clock);
             actions.push(Action::ReadSelf);
@@ -302,9 +323,17 @@ impl ClientMonitor {
 
     /// ACLs keep our calls from getting through.
     pub fn is_blocked(&self, clock: &mut Clock) -> bool {
-        let would_hang = self.is_stalled(clock) || (self.avoid_hanging && self.has_no_servers());
+        let would_hang = self.is_stalled(clock) || (self.acls == Acls::On && self.has_no_servers());
         matches!(self.failed_read, Some(AgentSelf::Blocked | AgentSelf::Denied(_)))
             || (!self.accepts_calls() && would_hang)
+    }
+
+    /// Whether a first read is still to come.
+    pub fn awaits_read(&self, clock: &mut Clock) -> bool {
+        self.info().is_none()
+            && self.read_problem().is_none()
+            && !self.is_read_withheld
+            && !self.is_blocked(clock)
     }
 
     /// Why the latest read failed, if the operator can mend that.

@@ -92,7 +92,9 @@ pub fn servers_in(text: &str) -> ServerSet {
     let has_header = text.starts_with("# Left by rejoin");
     let ours =
         text.split_once(EXEC).map_or(if has_header { text } else { "" }, |(before, _)| before);
-    let quoted = ours.split('"').skip(1).step_by(2);
+    // A setting that somebody added may be a secret that looks like an address.
+    let lines = ours.lines().map(|line| line.trim().trim_end_matches(','));
+    let quoted = lines.filter_map(|line| line.strip_prefix('"')?.strip_suffix('"'));
     quoted.filter_map(|entry| entry.parse().ok()).collect()
 }
 

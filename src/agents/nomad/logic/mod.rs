@@ -27,7 +27,7 @@ mod survey;
 use std::num::NonZeroU16;
 
 pub use action::{Action, Event, RESTART_TIMEOUT};
-pub use client::{AgentSelf, ClientInfo, HealthCheck, JoinConfig};
+pub use client::{Acls, AgentSelf, ClientInfo, HealthCheck, JoinConfig};
 pub use dead_servers::{Closing, Liveness};
 pub use files::{SyncResult, WantedFiles};
 pub use log_excerpt::{LogExcerpt, LogSource};

@@ -7,8 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::{TemplateExecutor, renderer};
-use crate::agents::template::config::TemplateSettings;
-use crate::agents::template::logic::{Redaction, RenderInput, Rendered, Task, TemplateReconciler};
+use crate::agents::template::logic::{Redaction, Rendered, Task, TemplateReconciler};
 use crate::consul::AgentNode;
 use crate::engine::{Diagnostic, FileChange, Finding, Inspection, ServerView, TargetSettings};
 use crate::model::Endpoint;
@@ -36,7 +35,8 @@ pub async fn inspect(
     let examine = {
         let (executor, wanted) = (executor.clone(), wanted.cloned());
         let (has_secrets, observe_only) = (reconciler.has_secrets(), target.observe_only);
-        move || examine_file(&executor, wanted.as_deref(), has_secrets, observe_only)
+        let recorded = reconciler.recorded_sha256().to_owned();
+        move || examine_file(&executor, wanted.as_deref(), &recorded, has_secrets, observe_only)
     };
     let check = try_check(executor.clone(), wanted.cloned(), reconciler.redaction());
     let (probes, check, (file, change)) =
@@ -118,10 +118,11 @@ async fn try_check(
     }
 }
 
-/// `has_secrets` is what the file's record says, if anything.
+/// `recorded` and `has_secrets` are what the file's record says, if anything.
 fn examine_file(
     executor: &TemplateExecutor,
     wanted: Option<&Rendered>,
+    recorded: &str,
     has_secrets: Option<bool>,
     observe_only: bool,
 ) -> (Diagnostic, Option<FileChange>) {
@@ -131,34 +132,18 @@ fn examine_file(
     };
     let is_current = file.is_current(wanted.text.expose().as_bytes()).unwrap_or(false);
     let change = (!is_current).then(|| {
-        let (before, after) = (file.text(), wanted.text.expose().to_owned());
-        let change = FileChange { path: file.path().to_owned(), before, after };
         // With no record to go by, a file that others may not read is taken to hold secrets.
         let may_hold_secrets =
             settings.file.holds_secrets || has_secrets.unwrap_or_else(|| file.is_private());
-        if may_hold_secrets { masked(change, settings, &wanted.input) } else { change }
+        // The old file may hold secrets that we no longer know. So in both versions, a line is
+        // shown only if the template also makes it without any secret.
+        let harmless = may_hold_secrets.then(|| {
+            let task = Task::without_secrets(&wanted.input);
+            renderer::run(&settings.template, file.path(), task).unwrap_or_default()
+        });
+        let harmless: Option<HashSet<&str>> = harmless.as_ref().map(|text| text.lines().collect());
+        let may_be_secret = |line: &str| harmless.as_ref().is_some_and(|all| !all.contains(line));
+        FileChange::new(file, wanted.text.expose(), Some(recorded), may_be_secret)
     });
     (Diagnostic::file(file, is_current, observe_only), change)
-}
-
-/// The old file may hold secrets that we no longer know. So in both versions, a line is shown only
-/// if the template also makes it without any secret.
-fn masked(change: FileChange, settings: &TemplateSettings, input: &RenderInput) -> FileChange {
-    let task = Task::without_secrets(input);
-    let harmless = renderer::run(&settings.template, &change.path, task).unwrap_or_default();
-    let harmless: HashSet<&str> = harmless.lines().collect();
-    let hide = |text: &str, other: &str, label: &str| {
-        let shared: HashSet<&str> = other.lines().collect();
-        let mask = |whole: &str| {
-            let (line, ending) = whole.split_at(whole.trim_end_matches(['\r', '\n']).len());
-            match (harmless.contains(line), shared.contains(line)) {
-                (true, _) => whole.to_owned(),
-                (false, true) => format!("[hidden]{ending}"),
-                (false, false) => format!("[hidden: {label} line]{ending}"),
-            }
-        };
-        text.split_inclusive('\n').map(mask).collect()
-    };
-    let FileChange { path, before, after } = change;
-    FileChange { path, before: hide(&before, &after, "old"), after: hide(&after, &before, "new") }
 }

@@ -110,6 +110,11 @@ impl TemplateReconciler {
         has.filter(|has| *has || self.installer.is_on_record())
     }
 
+    /// The digest of the file on record, which is empty if there is none.
+    pub fn recorded_sha256(&self) -> &str {
+        &self.installer.applied().sha256
+    }
+
     fn is_held(&self) -> bool {
         self.installer.last_pass().is_some_and(|pass| pass.is_held)
     }

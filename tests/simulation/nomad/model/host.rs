@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rejoin::agents::nomad::logic::{Closing, Memory, Options};
+use rejoin::agents::nomad::logic::{Acls, Closing, Memory, Options};
 use rejoin::engine::{DisruptionBudget, SavedList, TargetSettings};
 use rejoin::model::{Selector, ServerSet};
 
@@ -71,6 +71,7 @@ impl Rejoin {
             restarts: DisruptionBudget::new(interval.map(Duration::from_millis), not_before),
             selection: target.policy.selection_id(),
             memory: disk.memory.clone(),
+            acls: if setup.acls { Acls::On } else { Acls::Off },
             closing: if setup.can_close { Closing::Possible } else { Closing::TurnedOff },
             fallback: Vec::from_iter(
                 setup.has_fallback.then(|| "nomad.test:4647".parse().unwrap()),

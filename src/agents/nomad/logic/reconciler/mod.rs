@@ -21,8 +21,8 @@ use super::restart::Restart;
 use super::splay::default_splay;
 use super::survey::Survey;
 use super::{
-    Action, AgentSelf, ClientProfile, Closing, Event, HealthCheck, Memory, ProbeResult, RoundId,
-    WantedFiles,
+    Acls, Action, AgentSelf, ClientProfile, Closing, Event, HealthCheck, Memory, ProbeResult,
+    RoundId, WantedFiles,
 };
 use crate::engine::{DisruptionBudget, Inputs, Persisted, Proof, Reconciler, ServerView, Verdict};
 use crate::model::time::Clock;
@@ -35,8 +35,7 @@ pub struct Options {
     pub closing: Closing,
     /// The names and addresses in `fallback`.
     pub fallback: Vec<Endpoint>,
-    /// A process that is about to exit must not leave a call hanging inside Nomad.
-    pub avoid_hanging: bool,
+    pub acls: Acls,
     pub is_single_pass: bool,
     pub is_observe_only: bool,
     /// From Nomad's config.
@@ -75,7 +74,7 @@ impl NomadReconciler {
     pub fn new(options: Options) -> Self {
         Self {
             fixed_splay: options.splay,
-            client: ClientMonitor::new(options.avoid_hanging, options.client.clone()),
+            client: ClientMonitor::new(options.acls, options.client.clone()),
             files: Files::default(),
             outlook: Outlook::default(),
             failure_detector: FailureDetector::default(),
@@ -146,9 +145,7 @@ impl NomadReconciler {
         let can_mend = inputs.may_act
             && !self.rescue.eligible().is_empty()
             && self.rescue.push_error().is_none();
-        let awaits_read = self.client.info().is_none()
-            && self.client.read_problem().is_none()
-            && !self.client.is_blocked(clock);
+        let awaits_read = self.client.awaits_read(clock);
         self.failure_detector.is_probing()
             || self.fallback.is_resolving()
             || self.outlook.is_checking()
@@ -274,7 +271,8 @@ impl Reconciler for NomadReconciler {
             &self.rescue,
             clock,
         ));
-        self.client.plan(&mut actions, clock);
+        let could_push = inputs.may_act && !self.rescue.eligible().is_empty();
+        self.client.plan(could_push, &mut actions, clock);
         self.plan_dead_servers(inputs, &mut actions, clock);
         actions.extend(self.outlook.plan(&self.client, clock));
         actions.extend(self.diagnosis.plan(&self.client, clock));
