@@ -1,5 +1,7 @@
 //! With ACLs, the client needs a server to check the token that would give it a server.
 
+use std::time::{Duration, Instant};
+
 use super::Cluster;
 use crate::lab::consul::{Consul, Token};
 use crate::lab::nomad::{ACLS, Nomad, own_health};
@@ -163,7 +165,10 @@ fn assert_no_call_hangs(lab: &Lab, config: &str) {
         rejoin.process.kill();
     }
     let held = || lab.sh("ss -Htn state close-wait src 127.0.0.1:4646");
-    until("Nomad to close its side of each connection", || held().is_empty());
+    // After a minute the kernel drops such a socket, though Nomad still counts it.
+    let give_up = Instant::now() + Duration::from_secs(15);
+    until("Nomad to close its side", || held().is_empty() || Instant::now() > give_up);
+    assert_eq!(held(), "", "calls hang inside Nomad");
 }
 
 #[test]
