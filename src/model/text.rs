@@ -34,6 +34,13 @@ pub fn one_line(text: &str, limit: usize) -> String {
     }
 }
 
+/// A `#` starts a comment as it does in a shell: at the start of a line, or after a space.
+pub fn without_comment(line: &str) -> &str {
+    let start = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
+    let start = if line.starts_with('#') { 0 } else { start.unwrap_or(line.len()) };
+    line.split_at(start).0.trim_end()
+}
+
 /// Joins the first few items with commas, and counts the rest.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::model::Secret;
+use crate::model::text::without_comment;
 use crate::system::files::{RotatingByFiles, read_text};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
@@ -92,11 +93,6 @@ impl TokenKind {
             (token, _) => Ok(token),
         }
     }
-}
-
-fn without_comment(line: &str) -> &str {
-    let start = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
-    line.split_at(start.unwrap_or(line.len())).0.trim_end()
 }
 
 fn unquoted(value: &str) -> &str {

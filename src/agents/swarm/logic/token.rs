@@ -1,6 +1,6 @@
 //! Join tokens. Docker never sees one whose form is wrong.
 
-use crate::model::text::sha256_hex;
+use crate::model::text::{sha256_hex, without_comment};
 use crate::model::{Problem, Reason, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub struct JoinToken {
 impl JoinToken {
     /// `source` says where the text came from. No error repeats the text.
     pub fn parse(text: &str, source: &str) -> Result<Self, Problem> {
+        let text = Vec::from_iter(text.lines().map(without_comment)).join("\n");
         let text = text.trim();
         let is_base_36 = |part: &str, length| {
             part.len() == length
@@ -36,5 +37,17 @@ impl JoinToken {
     /// Safe to publish, as the token has 128 random bits.
     pub fn fingerprint(&self) -> String {
         sha256_hex(self.secret.expose().as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comments_around_a_token_are_left_out() {
+        let token = format!("SWMTKN-1-{}-{}", "a".repeat(50), "b".repeat(25));
+        let parsed = JoinToken::parse(&format!("# Managed by Ansible\n{token} # worker\n"), "f");
+        assert_eq!(parsed.unwrap().secret.expose(), token);
     }
 }
