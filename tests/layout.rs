@@ -94,7 +94,7 @@ fn no_kind_of_agent_imports_another() {
 fn logic_does_no_io() {
     let logic = sources("agents").into_iter().filter(|(path, _)| path.contains("/logic/"));
     let engine = [
-        "budget",
+        "gate",
         "driver",
         "job",
         "last_good",

@@ -64,20 +64,6 @@ pub struct ConfigContext<'a> {
     pub warnings: &'a mut Vec<String>,
 }
 
-/// How the defaults that a target took from its agent's config compare with those files now.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Freshness {
-    Current,
-    /// The files are the same, but the agent's or Consul's address was found by trying, and may move.
-    Guessed {
-        agent: bool,
-        consul: bool,
-    },
-    Changed,
-    /// A file has become unreadable, for this reason.
-    Unreadable(String),
-}
-
 /// One target's own settings.
 pub trait Agent: DynEq + fmt::Debug + Send + Sync {
     /// Builds the reconciler and the executor, and passes them to [`Context::run`]. It may block.
@@ -106,11 +92,6 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
     /// Whether it takes defaults from its agent's own config.
     fn inherits(&self) -> bool {
         false
-    }
-
-    /// It may block.
-    fn freshness(&self) -> Freshness {
-        Freshness::Current
     }
 
     /// The services that it watches besides its target's own.

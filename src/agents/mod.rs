@@ -4,6 +4,7 @@
 //! [`KINDS`].
 
 pub mod consul_agent;
+mod drop_in;
 mod effects;
 mod kind;
 pub mod nomad;
@@ -11,7 +12,7 @@ pub mod swarm;
 mod target;
 pub mod template;
 
-pub use kind::{Agent, ConfigContext, Freshness, Kind, Sections};
+pub use kind::{Agent, ConfigContext, Kind, Sections};
 pub use target::{Carryover, Context, Shared, Target};
 
 /// Targets are listed in this order everywhere.

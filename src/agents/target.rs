@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::Agent;
+use super::nomad::Defaults;
 use crate::consul::{Consul, ConsulPool, ConsulSettings, Priority, Subscriber};
 use crate::engine::{Executor, Inspection, Mode, Reconciler, Report, Runner, TargetSettings};
 use crate::system::files::{Destination, ManagedFile, Removals, StateDir, off_thread};
@@ -37,6 +38,7 @@ pub struct Context {
     pub consul: Arc<Consul>,
     pub state_dir: StateDir,
     pub carryover: Carryover,
+    pub nomad_config: watch::Sender<Option<Defaults>>,
     priority: Priority,
     statuses: StatusStore,
     file: Option<Destination>,
@@ -50,6 +52,8 @@ pub struct Shared {
     pub consuls: Arc<ConsulPool>,
     pub state_dir: StateDir,
     pub statuses: StatusStore,
+    /// Nomad's own config, each time that its target has read it.
+    pub nomad_config: watch::Sender<Option<Defaults>>,
 }
 
 /// What outlives a change to a target's section.
@@ -82,7 +86,7 @@ impl Target {
         carryover: Carryover,
         stop: watch::Receiver<()>,
     ) -> impl Future<Output = Inspection> + use<> {
-        let (settings, Shared { mode, consuls, state_dir, statuses }) =
+        let (settings, Shared { mode, consuls, state_dir, statuses, nomad_config }) =
             (self.settings.clone(), shared.clone());
         statuses.mark_started(self.name());
         let (target, consul) = match mode {
@@ -91,8 +95,18 @@ impl Target {
         };
         let (consul, priority) = (consuls.get(&consul), self.priority);
         let file = self.agent.file().cloned();
-        let context =
-            Context { target, mode, consul, state_dir, carryover, priority, statuses, file, stop };
+        let context = Context {
+            target,
+            mode,
+            consul,
+            state_dir,
+            carryover,
+            nomad_config,
+            priority,
+            statuses,
+            file,
+            stop,
+        };
         let agent = self.agent.clone();
         // At debug level, so that the lines of the default level keep their form.
         let span = tracing::debug_span!("target", name = %self.name());
@@ -111,8 +125,9 @@ impl Context {
         reconciler: R,
         executor: impl Executor<R>,
     ) -> BoxFuture<'static, Inspection> {
-        let Self { target, mode, consul, state_dir, carryover, priority, statuses, file, stop } =
-            self;
+        let Self {
+            target, mode, consul, state_dir, carryover, priority, statuses, file, stop, ..
+        } = self;
         let Carryover { metrics, log, removals, .. } = carryover;
         let path = file.as_ref().map(|file| file.path.clone());
         let on_report = Box::new(move |mut report: Report, now| {

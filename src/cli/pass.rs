@@ -1,7 +1,5 @@
 //! Runs every target through one pass, with the daemon's own code.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 
 use crate::agents::{Carryover, Shared};
@@ -16,9 +14,10 @@ pub async fn run(config: &Config, mode: Mode) -> Result<(Status, Vec<Inspection>
     statuses.set_targets(config.targets.iter().map(|target| &target.settings));
     let shared = Shared {
         mode,
-        consuls: Arc::default(),
+        consuls: Default::default(),
         state_dir: config.state_dir.clone(),
         statuses: statuses.clone(),
+        nomad_config: Default::default(),
     };
     let (_keep_running, stop) = tokio::sync::watch::channel(());
     let mut passes = Vec::new();

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use super::{Failure, output};
 use crate::config::ConfigError;
 use crate::daemon::{Config, Flags};
+use crate::engine::RESTART_TIMEOUT;
 use crate::model::time::{millis, secs};
 use crate::system::files::{PauseFiles, StateDir, WriteError};
 
 /// Outlasts a restart of Nomad, which is the longest change that has no time-out in the config.
-const MAX_WAIT: Duration = secs(200);
+const MAX_WAIT: Duration = RESTART_TIMEOUT.saturating_add(secs(20));
 const POLL: Duration = millis(20);
 
 /// Returns when no change is under way, and none can start.

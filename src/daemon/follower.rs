@@ -1,25 +1,25 @@
-//! Follows changes to the agents' own config files, from which ours takes its defaults.
+//! Follows changes to Nomad's own config files, from which ours takes its defaults.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::{Config, Flags};
-use crate::agents::{Freshness, Target};
+use crate::agents::Target;
+use crate::agents::nomad::{Defaults, Freshness};
 use crate::config::Environment;
 use crate::model::Reason;
 use crate::model::time::secs;
 use crate::system::files::off_thread;
-use crate::system::timer::Timer;
 use crate::telemetry::StatusStore;
 
-const PERIOD: Duration = secs(4);
 /// A file that is rewritten in place is empty for a moment, which is valid too.
 const SETTLE: Duration = secs(1);
 const AGENT_IS_LOST: &[Reason] =
     &[Reason::AgentUnreachable, Reason::AgentDenied, Reason::NotAClient];
-const CONSUL_IS_LOST: &[Reason] = &[Reason::ConsulUnreachable];
+const CONSUL_IS_LOST: &[Reason] = &[Reason::ConsulUnreachable, Reason::ConsulAgentStranded];
 
 pub struct Follower {
     /// Our config as it was loaded. An edit to it still waits for a reload.
@@ -27,19 +27,17 @@ pub struct Follower {
     pub config: Arc<Config>,
     pub flags: Flags,
     pub statuses: StatusStore,
+    /// The Nomad target reads the files every few seconds, and passes on what it has found.
+    pub readings: watch::Receiver<Option<Defaults>>,
 }
 
 impl Follower {
     /// Ends with a config to apply. A disk that hangs holds only this future and one thread.
-    pub async fn next_change(self) -> Config {
-        if !self.config.targets.iter().any(|target| target.agent.inherits()) {
-            return std::future::pending().await;
-        }
+    pub async fn next_change(mut self) -> Config {
         let mut logged = String::new();
-        let mut timer = Timer::new();
-        loop {
-            timer.sleep_on_beat(PERIOD).await;
-            match self.check().await {
+        while self.readings.changed().await.is_ok() {
+            let Some(reading) = self.readings.borrow_and_update().clone() else { continue };
+            match self.check(&reading).await {
                 Ok(Some(config)) => return config,
                 Ok(None) => logged.clear(),
                 Err(why) if why == logged => {}
@@ -49,10 +47,11 @@ impl Follower {
                 }
             }
         }
+        std::future::pending().await
     }
 
-    async fn check(&self) -> Result<Option<Config>, String> {
-        let has_changed = match freshness(self.config.clone()).await {
+    async fn check(&self, reading: &Defaults) -> Result<Option<Config>, String> {
+        let has_changed = match self.config.nomad_defaults.freshness(reading) {
             Freshness::Unreadable(why) => return Err(why),
             Freshness::Changed => true,
             Freshness::Guessed { agent: true, .. } if self.has_problem(AGENT_IS_LOST) => false,
@@ -75,10 +74,9 @@ impl Follower {
             );
         }
         sleep(SETTLE).await;
-        let is_settled = matches!(
-            freshness(Arc::new(new.clone())).await,
-            Freshness::Current | Freshness::Guessed { .. }
-        );
+        let defaults = new.nomad_defaults.clone();
+        let freshness = off_thread(move || defaults.freshness(&defaults.read_again())).await;
+        let is_settled = matches!(freshness, Freshness::Current | Freshness::Guessed { .. });
         Ok(is_settled.then_some(new))
     }
 
@@ -102,9 +100,4 @@ impl Follower {
         }
         Ok(new)
     }
-}
-
-async fn freshness(config: Arc<Config>) -> Freshness {
-    let worst = move || config.targets.iter().map(|target| target.agent.freshness()).max();
-    off_thread(worst).await.unwrap_or(Freshness::Current)
 }

@@ -128,7 +128,8 @@ async fn serve(
             text: text.clone(),
             config: Arc::new(supervisor.config().clone()),
             flags: flags.clone(),
-            statuses: supervisor.statuses().clone(),
+            statuses: supervisor.shared().statuses.clone(),
+            readings: supervisor.shared().nomad_config.subscribe(),
         };
         // The targets' thread is awake on each beat anyway. Dropping the set ends the task.
         let mut following = JoinSet::new();
@@ -164,12 +165,12 @@ async fn reload(
         Ok((config, new_text)) => {
             *text = new_text;
             tracing::info!("reloaded the config");
-            supervisor.statuses().set_config_error(None);
+            supervisor.shared().statuses.set_config_error(None);
             supervisor.apply(config)
         }
         Err(error) => {
             tracing::error!("keeping the old config: {error}");
-            supervisor.statuses().set_config_error(Some(error.to_string()));
+            supervisor.shared().statuses.set_config_error(Some(error.to_string()));
             Ok(())
         }
     }

@@ -22,7 +22,6 @@ use crate::model::time::secs;
 use crate::system::files::{Lock, LockError, PauseFiles, StateDir, on_state_thread};
 use crate::system::lock;
 use crate::system::timer::Timer;
-use crate::telemetry::StatusStore;
 use crate::telemetry::routes::Routes;
 
 /// How often to make sure that the state folder's lock has not been deleted.
@@ -69,6 +68,7 @@ impl Supervisor {
             consuls: Arc::default(),
             state_dir: config.state_dir.clone(),
             statuses: routes.statuses.clone(),
+            nomad_config: watch::Sender::default(),
         };
         Ok(Self {
             lock_keeper: thread.spawn(async move { keep_lock(folder, locking.await??).await }),
@@ -86,8 +86,8 @@ impl Supervisor {
         &self.config
     }
 
-    pub fn statuses(&self) -> &StatusStore {
-        &self.shared.statuses
+    pub fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     /// The targets' thread.

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::running::RunningActions;
 use super::{
-    ActionId, Describe, HANG_HINT, Inputs, Leftovers, Proof, Reconciler, SAVE_LIST, SavedList,
-    ServerView, ServiceWatch, StateFileStatus, TargetSettings, TrackedList, Verdict,
+    ActionId, Describe, HANG_HINT, Inputs, Leftovers, Plan, Proof, Reconciler, SAVE_LIST,
+    SavedList, ServerView, ServiceWatch, StateFileStatus, TargetSettings, TrackedList, Verdict,
 };
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, millis, secs};
@@ -84,6 +84,8 @@ pub struct Driver<R> {
     reconciler: R,
     running: RunningActions,
     is_stopping: bool,
+    /// The actions that the last turn withheld.
+    withheld: Vec<&'static str>,
 }
 
 impl<R: Reconciler> Driver<R> {
@@ -95,6 +97,7 @@ impl<R: Reconciler> Driver<R> {
             reconciler,
             running: RunningActions::default(),
             is_stopping: false,
+            withheld: Vec::new(),
         }
     }
 
@@ -127,10 +130,15 @@ impl<R: Reconciler> Driver<R> {
         let view = self.list.view();
         let may_act = !self.is_observing() && !folder.is_paused;
         let inputs = Inputs { view, may_act, state_file: self.status_of(folder.has_state_file) };
-        let planned =
-            self.reconciler.plan(Inputs { may_act: may_act && !self.is_stopping, ..inputs }, clock);
+        let may_begin = may_act && !self.is_stopping;
+        let mut plan = Plan::new(may_begin);
+        self.reconciler.plan(Inputs { may_act: may_begin, ..inputs }, &mut plan, clock);
+        for name in plan.withheld().iter().filter(|name| !self.withheld.contains(name)) {
+            tracing::debug!("{name}: withheld");
+        }
+        plan.withheld().clone_into(&mut self.withheld);
         let start = |action: R::Action| (self.running.start(action.info(), clock.now), action);
-        let actions = planned.into_iter().map(start).collect();
+        let actions = plan.into_actions().into_iter().map(start).collect();
 
         let mut verdict = self.reconciler.verdict(inputs, clock);
         self.running.report_overdue(&mut verdict, clock);
@@ -146,7 +154,7 @@ impl<R: Reconciler> Driver<R> {
         let report = Report {
             is_provisional: verdict.proof == Proof::Pending
                 && (self.mode == Mode::Daemon || !is_last),
-            is_prepared: verdict.prepared,
+            is_prepared: verdict.prepared || !may_act,
             status: verdict.into_status(&self.target, view),
         };
         let max_idle = if folder.is_paused { MAX_IDLE_WHILE_PAUSED } else { MAX_IDLE };

@@ -95,7 +95,9 @@ impl Job {
     pub fn run_within(&mut self, splay: Duration, clock: &mut Clock) {
         self.failures = 0;
         match &mut self.state {
-            JobState::Running { rerun_within, .. } => *rerun_within = Some(splay),
+            JobState::Running { rerun_within, .. } => {
+                *rerun_within = Some(rerun_within.map_or(splay, |earlier| earlier.min(splay)));
+            }
             JobState::Scheduled(due)
                 if clock.now <= *due + JUST_DUE && *due <= clock.now + splay => {}
             state => *state = JobState::Scheduled(clock.now + clock.up_to(splay)),
@@ -140,6 +142,18 @@ mod tests {
         let clock = &mut Clock::new(began + secs(5), &mut rng);
         job.run_within(secs(10), clock);
         assert!(!start_if_due(&mut job, clock));
+    }
+
+    #[test]
+    fn a_splay_does_not_put_off_a_run_that_was_asked_for_at_once() {
+        let mut rng = Rng::with_seed(1);
+        let clock = &mut Clock::new(Instant::now(), &mut rng);
+        let mut job = Job::default();
+        job.start(clock);
+        job.run_now(clock);
+        job.run_within(secs(60), clock);
+        job.finish(secs(600), clock);
+        assert!(job.is_due(clock));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use super::folder_monitor::FolderMonitor;
 use super::inspection::catalog_diagnostics;
 use super::subscriptions::Subscriptions;
 use super::{
-    ActionId, ActionInfo, Describe, Driver, Effect, Executor, Inspection, Leftovers, Mode,
+    ActionId, ActionInfo, Describe, Driver, Executor, INSPECT_TIMEOUT, Inspection, Leftovers, Mode,
     Reconciler, Report, SavedList, StateFolder, TargetSettings, Wakeup,
 };
 use crate::consul::{Consul, Subscriber};
@@ -24,9 +24,6 @@ use crate::system::files::{
     ChangeGuard, Destination, ManagedFile, PauseFiles, StateDir, StateFile, off_thread, write_state,
 };
 use crate::system::timer::{BEAT, Timer};
-
-/// Just over what an executor may take. Only a disk that hangs takes longer.
-const INSPECT_TIMEOUT: Duration = millis(3300);
 
 /// What a running target is connected to.
 pub struct Runner {
@@ -65,7 +62,7 @@ impl Runner {
             let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
             subscriptions.watch(turn.datacenters, turn.services, turn.keys);
             for (id, action) in turn.actions {
-                let guard = guard.clone().filter(|_| action.info().effect >= Effect::Changes);
+                let guard = guard.clone().filter(|_| action.info().effect.holds_up_a_pause());
                 running.spawn(execute(executor.clone(), id, action, guard).in_current_span());
             }
             drop(guard);
@@ -91,7 +88,8 @@ impl Runner {
             return Inspection::default();
         }
         let inspection = executor.inspect(&self.target, driver.reconciler(), driver.view());
-        let inspection = timeout(INSPECT_TIMEOUT, Box::pin(inspection)).await;
+        // Only a disk that hangs takes longer than the network may.
+        let inspection = timeout(INSPECT_TIMEOUT + millis(300), Box::pin(inspection)).await;
         let mut inspection = inspection.unwrap_or_else(|_| Inspection::timed_out());
         let first = catalog_diagnostics(&self.target, &self.consul, driver.view());
         inspection.diagnostics.splice(..0, first);

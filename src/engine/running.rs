@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{ActionInfo, Deadline, Effect, Proof, Verdict};
+use super::{ActionInfo, Deadline, Proof, Verdict};
 use crate::model::time::Clock;
 use crate::model::{Problem, Reason};
 
@@ -46,7 +46,7 @@ impl RunningActions {
     pub fn any_must_finish(&self, clock: &mut Clock) -> bool {
         let mut running = self.running.iter();
         running.any(|(_, info, since)| {
-            info.effect == Effect::MustFinish && overdue(info, *since, clock).is_none()
+            info.effect.holds_up_a_stop() && overdue(info, *since, clock).is_none()
         })
     }
 }

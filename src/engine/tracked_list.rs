@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    ActionInfo, Leftovers, ListOrigin, Persisted, SavedList, ServerTracker, ServerView,
+    ActionInfo, Effect, Leftovers, ListOrigin, Persisted, SavedList, ServerTracker, ServerView,
     StateFileStatus, TrackingPolicy,
 };
 use crate::consul::Observation;
@@ -11,7 +11,7 @@ use crate::consul::health::Service;
 use crate::model::time::Clock;
 use crate::model::{Catalog, Problem};
 
-pub const SAVE_LIST: ActionInfo = ActionInfo::file_work("save the server list").must_finish();
+pub const SAVE_LIST: ActionInfo = ActionInfo::file_work("save the server list", Effect::SavesState);
 
 #[derive(Debug)]
 pub struct TrackedList {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Inspection, ServerView, ServiceWatch, TargetSettings, Verdict};
+use super::{Inspection, Plan, ServerView, ServiceWatch, TargetSettings, Verdict};
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, secs};
 use crate::model::{Catalog, Problem, Reason, ServerSet};
@@ -13,8 +13,8 @@ use crate::model::{Catalog, Problem, Reason, ServerSet};
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub view: &'a ServerView,
-    /// False while paused, stopping or only observing. No action may then change the agent or its
-    /// files.
+    /// False while paused, stopping or only observing. The [`Plan`] withholds the changes then.
+    /// This is for saying so in a verdict, and for not beginning work that would only prepare one.
     pub may_act: bool,
     pub state_file: StateFileStatus,
 }
@@ -55,8 +55,8 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Takes in a change to one of those services.
     fn observe_service(&mut self, _: &ServiceWatch, _: &Observation<Catalog>, _: &Clock) {}
 
-    /// The actions that are due. Each runs alongside the others, and ends in one event.
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Self::Action>;
+    /// Starts the actions that are due. Each runs alongside the others, and ends in one event.
+    fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Self::Action>, clock: &mut Clock);
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict;
 }
@@ -65,7 +65,7 @@ pub trait Reconciler: Send + Sync + 'static {
 pub trait Executor<R: Reconciler>: Send + Sync + 'static {
     fn execute(self: Arc<Self>, action: R::Action) -> impl Future<Output = R::Event> + Send;
 
-    /// What to show a person at the end of a pass that changed nothing. It takes at most 3 s.
+    /// What to show a person at the end of a pass that changed nothing.
     fn inspect(
         self: Arc<Self>,
         target: &TargetSettings,
@@ -90,6 +90,10 @@ pub trait Describe {
 
 /// How long work on a local file may take before it is reported.
 pub const FILE_WORK: Duration = secs(5);
+/// How long a `restart` command may run.
+pub const RESTART_TIMEOUT: Duration = secs(180);
+/// How long [`Executor::inspect`] may spend on the network. It is what is left of `doctor`'s time.
+pub const INSPECT_TIMEOUT: Duration = secs(3);
 
 /// What the engine needs to know about an action.
 #[derive(Clone, Copy, Debug)]
@@ -111,30 +115,52 @@ pub enum Deadline {
     Proof(Duration, Reason),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What an action does to the world. Every action must say, so that none escapes a pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    None,
-    /// It changes the agent or Consul, so `rejoin pause` waits for it.
+    Reads,
+    /// It writes only rejoin's own state. It goes on during a pause, and a stop waits for it.
+    SavesState,
+    /// It touches the agent or its folder, but leaves no change. A pause withholds it.
+    Nudges,
+    /// It changes the agent or Consul. A pause withholds it, and waits for one that has begun.
     Changes,
-    /// Cutting it short could do harm, so a stop or a reload of the config waits for it too.
+    /// The same, and cutting it short could do harm. So a stop or a reload waits for it too.
     MustFinish,
 }
 
+impl Effect {
+    pub fn is_a_change(self) -> bool {
+        !matches!(self, Self::Reads | Self::SavesState)
+    }
+
+    pub fn holds_up_a_pause(self) -> bool {
+        matches!(self, Self::Changes | Self::MustFinish)
+    }
+
+    pub fn holds_up_a_stop(self) -> bool {
+        matches!(self, Self::SavesState | Self::MustFinish)
+    }
+}
+
 impl ActionInfo {
-    pub const fn new(name: &'static str, deadline: Deadline) -> Self {
-        Self { name, deadline, effect: Effect::None, is_routine: false }
+    pub const fn new(name: &'static str, effect: Effect, deadline: Deadline) -> Self {
+        Self { name, deadline, effect, is_routine: false }
     }
 
-    pub const fn file_work(name: &'static str) -> Self {
-        Self::new(name, Deadline::Problem(FILE_WORK, Reason::WriteFailed))
+    /// For a call that has a time-out of its own, or whose reconciler notices that it hangs.
+    pub const fn call(name: &'static str, effect: Effect) -> Self {
+        Self::new(name, effect, Deadline::Own)
     }
 
-    pub const fn changes(self) -> Self {
-        Self { effect: Effect::Changes, ..self }
+    pub const fn file_work(name: &'static str, effect: Effect) -> Self {
+        Self::new(name, effect, Deadline::Problem(FILE_WORK, Reason::WriteFailed))
     }
 
-    pub const fn must_finish(self) -> Self {
-        Self { effect: Effect::MustFinish, ..self }
+    /// For the operator's `restart` command, and the file work before it.
+    pub const fn restart(name: &'static str) -> Self {
+        let limit = RESTART_TIMEOUT.saturating_add(FILE_WORK).saturating_add(FILE_WORK);
+        Self::new(name, Effect::MustFinish, Deadline::Problem(limit, Reason::ReloadFailed))
     }
 
     pub const fn routine(self) -> Self {

@@ -33,15 +33,25 @@ impl Command {
         reason: Reason,
         redact: impl Fn(&str) -> String,
     ) -> Result<(), Problem> {
+        self.try_run(limit, reason, redact).await?
+    }
+
+    /// The same, but the outer error is for a command that could not be started.
+    pub async fn try_run(
+        &self,
+        limit: Duration,
+        reason: Reason,
+        redact: impl Fn(&str) -> String,
+    ) -> Result<Result<(), Problem>, Problem> {
+        let problem = |cause: String| Problem::new(reason, format!("{self} {cause}"));
         let mut output = Vec::new();
         let cause = match tokio::time::timeout(limit, self.wait(&mut output)).await {
-            Ok(Ok(status)) if status.success() => return Ok(()),
+            Ok(Ok(status)) if status.success() => return Ok(Ok(())),
             Ok(Ok(status)) => format!("failed ({status})"),
-            Ok(Err(error)) => format!("could not start: {error}"),
+            Ok(Err(error)) => return Err(problem(format!("could not start: {error}"))),
             Err(_) => format!("was killed after {}", humantime::format_duration(limit)),
         };
-        let detail = redact(&String::from_utf8_lossy(&output));
-        Err(Problem::new(reason, format!("{self} {cause}")).detail(detail))
+        Ok(Err(problem(cause).detail(redact(&String::from_utf8_lossy(&output)))))
     }
 
     /// The start of what it prints, if it succeeds.

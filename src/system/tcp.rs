@@ -1,11 +1,10 @@
 //! Finds out whether a server is alive, without speaking its protocol.
 
-use std::future::pending;
+use std::future::{pending, ready};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::select_ok;
 use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
@@ -90,6 +89,9 @@ async fn within_timeout<T>(
     outcome.map_err(|error| error.to_string())
 }
 
-pub async fn any_answers(servers: &[Endpoint]) -> bool {
-    !servers.is_empty() && select_ok(servers.iter().map(|one| Box::pin(answers(one)))).await.is_ok()
+/// The first of the servers to answer.
+pub async fn first_to_answer(servers: &[Endpoint]) -> Option<Endpoint> {
+    let probes = servers.iter().map(|one| async move { answers(one).await.ok().map(|()| one) });
+    let probes: FuturesUnordered<_> = probes.collect();
+    probes.filter_map(ready).next().await.cloned()
 }

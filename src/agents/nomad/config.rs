@@ -9,7 +9,6 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use super::Defaults;
-use super::logic::drop_in::Syntax;
 use super::logic::{Acls, ClientProfile, RPC_PORT};
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::config::{
@@ -19,7 +18,7 @@ use crate::consul::ConsulSettings;
 use crate::engine::Mode;
 use crate::engine::config::destination;
 use crate::model::time::{millis, secs};
-use crate::model::{Endpoint, Selector};
+use crate::model::{Endpoint, Selector, Syntax};
 use crate::system::command::Command;
 use crate::system::files::{Destination, StateDir};
 use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};

@@ -9,7 +9,6 @@ use rustls::pki_types::{CertificateDer, ServerName};
 
 use super::agent_config::{AgentConfig, Reader, Setting, Snapshot, Stamp, TlsFiles};
 use super::own_address;
-use crate::agents::Freshness;
 use crate::config::{FromFile, Inherited, value_of};
 use crate::system::files::read_bytes;
 use crate::system::http::Location;
@@ -18,9 +17,23 @@ use crate::system::http::Location;
 #[derive(Clone, Debug)]
 pub struct Defaults {
     paths: Vec<PathBuf>,
-    pub reader: Arc<Reader>,
-    snapshot: Arc<Snapshot>,
+    reader: Arc<Reader>,
+    pub(super) snapshot: Arc<Snapshot>,
     tls_stamps: Vec<Option<Stamp>>,
+}
+
+/// How the defaults in use compare with the files now.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Current,
+    /// The files are the same, but the agent's or Consul's address was found by trying, and may move.
+    Guessed {
+        agent: bool,
+        consul: bool,
+    },
+    Changed,
+    /// A file has become unreadable, for this reason.
+    Unreadable(String),
 }
 
 /// What is taken from the files is compared where it ends up.
@@ -37,6 +50,12 @@ impl Defaults {
         Self { paths, reader, tls_stamps: tls_stamps(&snapshot.merged), snapshot }
     }
 
+    /// It may block.
+    pub fn read_again(&self) -> Self {
+        let snapshot = self.reader.read();
+        Self { tls_stamps: tls_stamps(&snapshot.merged), snapshot, ..self.clone() }
+    }
+
     pub fn config(&self) -> &AgentConfig {
         &self.snapshot.merged
     }
@@ -49,15 +68,14 @@ impl Defaults {
         self.snapshot.unreadable().map(|(path, why)| cannot_read(path, why))
     }
 
-    /// It may block.
-    pub fn freshness(&self) -> Freshness {
-        let (now, config) = (self.reader.read(), self.config());
+    pub fn freshness(&self, now: &Self) -> Freshness {
+        let config = self.config();
         let is_new = |path| !self.snapshot.unreadable().any(|(known, _)| known == path);
         let [agent, consul] = [self.listener(), config.consul.address.as_ref()]
             .map(|address| address.is_some_and(|it| own_address::is_template(&it.value)));
-        if let Some((path, why)) = now.unreadable().find(|(path, _)| is_new(*path)) {
+        if let Some((path, why)) = now.snapshot.unreadable().find(|(path, _)| is_new(*path)) {
             Freshness::Unreadable(cannot_read(path, why))
-        } else if now != self.snapshot || tls_stamps(config) != self.tls_stamps {
+        } else if (&now.snapshot, &now.tls_stamps) != (&self.snapshot, &self.tls_stamps) {
             Freshness::Changed
         } else if agent || consul {
             Freshness::Guessed { agent, consul }

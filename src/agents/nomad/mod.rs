@@ -14,12 +14,12 @@ mod own_address;
 use std::path::Path;
 
 pub use config::{NomadSettings, read_defaults};
-pub use defaults::Defaults;
+pub use defaults::{Defaults, Freshness};
 use futures_util::future::BoxFuture;
 use io::NomadExecutor;
 use logic::{Closing, NomadReconciler, Options};
 
-use super::{Agent, Context, Freshness, Kind, Sections};
+use super::{Agent, Context, Kind, Sections};
 use crate::config::credentials;
 use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, Mode};
@@ -50,7 +50,7 @@ impl Agent for NomadSettings {
             is_observe_only: context.target.observe_only,
             client: self.agent.client.clone(),
             selection: context.target.policy.selection_id(),
-            memory: executor.memory.load(),
+            record: executor.record.load(),
         });
         context.run(reconciler, executor)
     }
@@ -72,10 +72,6 @@ impl Agent for NomadSettings {
 
     fn inherits(&self) -> bool {
         !self.defaults.is_off()
-    }
-
-    fn freshness(&self) -> Freshness {
-        self.defaults.freshness()
     }
 
     fn api(&self) -> Option<&ClientSettings> {

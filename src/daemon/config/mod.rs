@@ -30,6 +30,7 @@ pub struct Config {
     pub state_dir: StateDir,
     /// For `rejoin fleet`. It is the way that `[nomad]` has, if there is that section.
     pub consul: ConsulSettings,
+    pub nomad_defaults: nomad::Defaults,
     pub targets: Vec<Target>,
     /// Settings that work, but perhaps not as meant.
     pub warnings: Vec<String>,
@@ -130,6 +131,7 @@ impl Config {
             remote_details: root.get("remote_details", values::flag)?.unwrap_or(false),
             state_dir,
             consul,
+            nomad_defaults,
             targets,
             warnings,
             origin: origin.clone(),

@@ -70,7 +70,7 @@ pub struct Reply {
     /// The connection is a new one, so the peer may be a new process.
     pub reconnected: bool,
     /// The next large body waits until this one has been dropped.
-    pub(super) _large: Option<SemaphorePermit<'static>>,
+    pub(crate) _large: Option<SemaphorePermit<'static>>,
 }
 
 impl Reply {

@@ -4,12 +4,16 @@ use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
 use rejoin::agents::consul_agent::logic::{
     Action, AgentInfo, Candidate, Contact, Event, Probe, ProbeResult, Search,
 };
+use rejoin::engine::Attempt;
 use rejoin::model::{Endpoint, Problem, Reason};
 
 use super::agent::{STRAY, ServerId, rpc_address, server_at};
 use super::faults::{Discovery, Stray};
 use super::world::{NAME, World};
 use crate::harness::{Ms, SECOND, Violation, problem};
+
+/// How long a server must be silent to count as dead.
+const SILENT_FOR: Ms = 2250;
 
 impl World {
     /// Also says how long the action takes.
@@ -33,14 +37,19 @@ impl World {
                 let takes = if probes.iter().any(Probe::is_silent) { SECOND } else { 0 };
                 (Event::Searched(probes), takes)
             }
+            Action::CheckDead(mut servers) => {
+                servers.retain(|it| !self.servers.is_up(server_at(&it.host).unwrap(), self.now));
+                let takes = if servers.is_empty() { 0 } else { SILENT_FOR };
+                (Event::DeadChecked(servers), takes)
+            }
             Action::Join(server) => (Event::Joined(self.join(&server)), 0),
             Action::CloseConnections(servers) => {
-                (Event::ConnectionsClosed(self.close(&servers)), 0)
+                (Event::ConnectionsClosed(Ok(self.close(&servers))), 0)
             }
             Action::Restart => {
                 self.log.restarts += 1;
                 self.start_agent();
-                (Event::Restarted(Ok(())), SECOND)
+                (Event::Restarted(Attempt::Done), SECOND)
             }
         })
     }

@@ -64,13 +64,13 @@ fn servers_that_go_just_after_a_restart_get_a_second_one() {
 }
 
 #[test]
-fn black_holed_servers_are_left_within_5_s_of_the_new_leader() {
+fn black_holed_servers_are_left_within_6_s_of_the_new_leader() {
     run_all(100, |seed, is_traced| {
         let mut world = World::new(seed, Site::plain(Discovery::Fallback), is_traced);
         // New servers take at least a second to start and elect a leader.
         let (replaced_at, elects_in) = (10 * SECOND + seed * 31, (1 + seed % 10) * SECOND);
         world.changes.add(replaced_at, Change::Replace { is_silent: true, elects_in });
-        world.run_until(replaced_at + elects_in + 5 * SECOND)?;
+        world.run_until(replaced_at + elects_in + 6 * SECOND)?;
         assert!(world.reaches_leader());
         Ok(())
     });

@@ -1,7 +1,6 @@
 //! What must hold at every turn.
 
 use rejoin::agents::consul_agent::logic::{Action, JoinAddress};
-use rejoin::engine::{Describe, Effect};
 
 use super::agent::{STRAY, server_at};
 use super::faults::{Discovery, Stray};
@@ -15,7 +14,11 @@ const TO_NOTICE: Ms = 10 * SECOND;
 impl World {
     pub(super) fn check_action(&mut self, action: &Action) -> Checked {
         let now = self.now;
-        let is_still = !self.state.is_paused || action.info().effect == Effect::None;
+        let is_a_change = matches!(
+            action,
+            Action::SyncFile(_) | Action::Join(_) | Action::CloseConnections(_) | Action::Restart
+        );
+        let is_still = !self.state.is_paused || !is_a_change;
         require(is_still, StillWhilePaused, "changed something while paused", now)?;
         if matches!(action, Action::Join(_) | Action::CloseConnections(_) | Action::Restart) {
             let was_cut_off = now <= self.cut_off_at + TO_NOTICE;

@@ -3,12 +3,13 @@
 use rejoin::agents::consul_agent::logic::{
     Action, ConsulAgentReconciler, Contact, Event, ProbeResult,
 };
-use rejoin::engine::{Inputs, Reconciler, Verdict};
+use rejoin::engine::{Inputs, Plan, Reconciler, Verdict};
 use rejoin::model::time::Clock;
 
 use super::agent::rpc_address;
 use super::world::World;
 use crate::harness::Rule;
+use crate::harness::sabotage::{ignore_the_pause, tamper};
 use crate::harness::schedules::is_caught;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,24 +57,28 @@ impl Reconciler for Saboteur {
         self.real.observe(event, clock);
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let may_act = inputs.may_act || self.vice == Some(Vice::IgnoresThePause);
-        let mut actions = self.real.plan(Inputs { may_act, ..inputs }, clock);
-        if self.vice == Some(Vice::JoinsOnEveryCheck) && actions.contains(&Action::CheckLeader) {
-            actions.push(Action::Join(rpc_address(0)));
+    fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        if self.vice == Some(Vice::IgnoresThePause) {
+            ignore_the_pause(&mut inputs, plan);
         }
-        actions.retain_mut(|action| match (action, self.vice) {
-            (Action::SyncFile(wanted), Some(Vice::ForgetsTheFileWithTheList)) => {
-                wanted.entries.retain(|_| inputs.view.problem.is_none());
-                true
+        self.real.plan(inputs, plan, clock);
+        let Some(vice) = self.vice else { return };
+        tamper(inputs, plan, |actions| {
+            if vice == Vice::JoinsOnEveryCheck && actions.contains(&Action::CheckLeader) {
+                actions.push(Action::Join(rpc_address(0)));
             }
-            (Action::CloseConnections(servers), Some(Vice::ClosesTheNewServersToo)) => {
-                servers.push(rpc_address(3));
-                true
-            }
-            (action, vice) => !matches!((action, vice), (Action::Join(_), Some(Vice::NeverJoins))),
+            actions.retain_mut(|action| match (action, vice) {
+                (Action::SyncFile(wanted), Vice::ForgetsTheFileWithTheList) => {
+                    wanted.entries.retain(|_| inputs.view.problem.is_none());
+                    true
+                }
+                (Action::CloseConnections(servers), Vice::ClosesTheNewServersToo) => {
+                    servers.push(rpc_address(3));
+                    true
+                }
+                (action, vice) => !matches!((action, vice), (Action::Join(_), Vice::NeverJoins)),
+            });
         });
-        actions
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rejoin::agents::consul_agent::logic::{
     Action, ConsulAgentReconciler, Event, JoinAddress, Options,
 };
-use rejoin::engine::{ActionId, DisruptionBudget, TargetSettings, Wakeup};
+use rejoin::engine::{ActionId, Budget, TargetSettings, Wakeup};
 use rejoin::model::time::millis;
 use rejoin::model::{Host, Selector, ServerSet, State};
 
@@ -273,10 +273,10 @@ impl World {
                 .collect(),
             has_commands: discovery == Discovery::Command,
             closes_connections: true,
-            restarts: DisruptionBudget::new(
-                may_restart.then_some(millis(RESTART_INTERVAL)),
-                self.restarted_at.map(|at| instant(at + RESTART_INTERVAL)),
-            ),
+            restarts: Budget {
+                min_interval: may_restart.then_some(millis(RESTART_INTERVAL)),
+                not_before: self.restarted_at.map(|at| instant(at + RESTART_INTERVAL)),
+            },
             ..Options::default()
         });
         let target = TargetSettings::new("consul_agent", "consul_agent", Selector::new("consul"));

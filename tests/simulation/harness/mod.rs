@@ -3,6 +3,7 @@
 
 pub mod consul;
 pub mod daemon;
+pub mod sabotage;
 pub mod schedules;
 pub mod timeline;
 

@@ -1,6 +1,6 @@
 //! A whole fleet through one replacement of its servers.
 
-use rejoin::agents::nomad::logic::splay::{RESCUES_PER_SECOND, RESCUES_PER_SECOND_WITH_TLS};
+use rejoin::agents::nomad::logic::pace::{RESCUES_PER_SECOND, RESCUES_PER_SECOND_WITH_TLS};
 
 use super::model::Setup;
 use super::model::fleet::{nomad_ttl, replace_all_servers};

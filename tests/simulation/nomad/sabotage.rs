@@ -1,11 +1,12 @@
 //! The rules can fail: each of these reconcilers is the real one with a single vice.
 
 use rejoin::agents::nomad::logic::{Action, Event, NomadReconciler, Options};
-use rejoin::engine::{Inputs, Proof, Reconciler, Verdict};
+use rejoin::engine::{Inputs, Plan, Proof, Reconciler, Verdict};
 use rejoin::model::ServerSet;
 use rejoin::model::time::Clock;
 
 use super::model::world::World;
+use crate::harness::sabotage::{ignore_the_pause, tamper};
 use crate::harness::{Rule, schedules};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,37 +40,39 @@ impl Reconciler for Saboteur {
         self.real.observe(event, clock);
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let may_act = inputs.may_act || self.vice == Some(Vice::IgnoresThePause);
-        let mut actions = self.real.plan(Inputs { may_act, ..inputs }, clock);
+    fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        if self.vice == Some(Vice::IgnoresThePause) {
+            ignore_the_pause(&mut inputs, plan);
+        }
+        self.real.plan(inputs, plan, clock);
+        let Some(vice) = self.vice else { return };
         let servers = &inputs.view.servers;
-        match self.vice {
-            Some(Vice::WritesWhatConsulSays) => {
-                for action in &mut actions {
-                    if let (Action::SyncFiles(wanted), Some(current)) =
+        tamper(inputs, plan, |actions| match vice {
+            Vice::WritesWhatConsulSays => {
+                for action in actions {
+                    if let (Action::WriteDropIn(wanted), Some(current)) =
                         (action, &inputs.view.current)
                     {
                         wanted.servers = current.healthy.clone();
                     }
                 }
             }
-            Some(Vice::PushesEveryChange) if may_act => {
+            Vice::PushesEveryChange if inputs.may_act => {
                 actions.retain(|action| !matches!(action, Action::Push(_)));
                 if self.last_pushed.replace(servers.clone()).is_some_and(|last| last != *servers) {
                     actions.push(Action::Push(servers.addresses().cloned().collect()));
                 }
             }
-            Some(Vice::NeverPushes) => actions.retain(|action| !matches!(action, Action::Push(_))),
-            Some(Vice::ClosesToEveryServer) => {
-                for action in &mut actions {
+            Vice::NeverPushes => actions.retain(|action| !matches!(action, Action::Push(_))),
+            Vice::ClosesToEveryServer => {
+                for action in actions {
                     if let Action::CloseConnections(dead) = action {
                         dead.extend(servers.addresses().cloned());
                     }
                 }
             }
             _ => {}
-        }
-        actions
+        });
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rejoin::agents::swarm::logic::NodeHistory;
 use rejoin::agents::swarm::manager::logic as manager;
 use rejoin::agents::swarm::worker::logic as worker;
-use rejoin::engine::{DisruptionBudget, SecretSource, TargetSettings};
+use rejoin::engine::{Budget, SecretSource, TargetSettings};
 use rejoin::model::time::millis;
 use rejoin::model::{Problem, Reason, Selector, ServerSet, State};
 
@@ -35,9 +35,9 @@ pub struct Host {
     pub is_retired: bool,
 }
 
-fn budget(is_allowed: bool, last: Option<Ms>) -> DisruptionBudget {
+fn budget(is_allowed: bool, last: Option<Ms>) -> Budget {
     let not_before = last.map(|at| instant(at + MIN_INTERVAL));
-    DisruptionBudget::new(is_allowed.then_some(millis(MIN_INTERVAL)), not_before)
+    Budget { min_interval: is_allowed.then_some(millis(MIN_INTERVAL)), not_before }
 }
 
 impl Host {

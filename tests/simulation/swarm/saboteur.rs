@@ -1,18 +1,20 @@
 //! A host's reconciler: the real one of its role, perhaps with a single vice.
 
 use std::fmt;
+use std::vec::IntoIter;
 
 pub use manager::{Action as ManagerAction, Event as ManagerEvent};
 use rejoin::agents::swarm::logic::{JoinAction, LocalState, MonitorAction, ResetAction};
 use rejoin::agents::swarm::manager::logic as manager;
 use rejoin::agents::swarm::worker::logic as worker;
 use rejoin::consul::{Observation, kv};
-use rejoin::engine::{ActionInfo, Describe, Inputs, Reconciler, ServerView, Verdict};
+use rejoin::engine::{ActionInfo, Describe, Inputs, Plan, Reconciler, ServerView, Verdict};
 use rejoin::model::time::Clock;
 pub use worker::{Action as WorkerAction, Event as WorkerEvent};
 
 use super::schedules::Moment;
 use super::vices::{Memory, Vice};
+use crate::harness::sabotage::ignore_the_pause;
 
 pub enum Role {
     Worker(Box<worker::WorkerReconciler>),
@@ -49,7 +51,7 @@ impl Action {
                 matches!(action, ResetAction::Leave(_))
             }
             Self::Worker(action) => {
-                matches!(action, W::Leave { .. } | W::WriteManager { .. } | W::RestartDocker)
+                matches!(action, W::Leave { .. } | W::RestartDocker { .. })
             }
             Self::Manager(action) => !matches!(
                 action,
@@ -111,6 +113,16 @@ impl Saboteur {
     }
 }
 
+fn actions_of<R: Reconciler>(
+    real: &mut R,
+    inputs: Inputs,
+    clock: &mut Clock,
+) -> IntoIter<R::Action> {
+    let mut plan = Plan::new(inputs.may_act);
+    real.plan(inputs, &mut plan, clock);
+    plan.into_actions().into_iter()
+}
+
 impl Reconciler for Saboteur {
     type Action = Action;
     type Event = Event;
@@ -143,24 +155,26 @@ impl Reconciler for Saboteur {
         }
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let may_act = inputs.may_act || self.vice == Some(Vice::IgnoresAPause);
+    fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        if self.vice == Some(Vice::IgnoresAPause) {
+            ignore_the_pause(&mut inputs, plan);
+        }
         let view = self.vice.and_then(Vice::misread_view);
-        let inputs = Inputs { may_act, view: view.as_ref().unwrap_or(inputs.view), ..inputs };
+        let inputs = Inputs { view: view.as_ref().unwrap_or(inputs.view), ..inputs };
         let (mut actions, node): (Vec<_>, _) = match &mut self.role {
             Role::Worker(real) => {
-                let actions = real.plan(inputs, clock);
-                (actions.into_iter().map(Action::Worker).collect(), real.monitor.node())
+                let actions = actions_of(&mut **real, inputs, clock);
+                (actions.map(Action::Worker).collect(), real.monitor.node())
             }
             Role::Manager(real) => {
-                let actions = real.plan(inputs, clock);
-                (actions.into_iter().map(Action::Manager).collect(), real.monitor.node())
+                let actions = actions_of(&mut **real, inputs, clock);
+                (actions.map(Action::Manager).collect(), real.monitor.node())
             }
         };
         if let (Some(vice), Some(node)) = (self.vice, node) {
             actions.iter_mut().for_each(|action| vice.misdo(action, node, &mut self.memory));
         }
-        actions
+        plan.extend(actions);
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

@@ -156,7 +156,10 @@ impl Vice {
             (
                 Self::RestartsInDoubt,
                 Action::Worker(it @ WorkerAction::Monitor(ProbeOwnManagers(_))),
-            ) => *it = WorkerAction::RestartDocker,
+            ) => {
+                let manager = node.known_managers[0].clone();
+                *it = WorkerAction::RestartDocker { data_folder: "/docker".into(), manager }
+            }
             (Self::DemotesItself, Action::Manager(ManagerAction::Demote(id))) => {
                 *id = node.id.clone().unwrap()
             }

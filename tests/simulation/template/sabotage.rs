@@ -2,12 +2,13 @@
 
 use rejoin::agents::template::logic::{Action, Event, TemplateReconciler};
 use rejoin::consul::{Observation, kv};
-use rejoin::engine::{Inputs, Reconciler, ServerView, ServiceWatch, Verdict};
+use rejoin::engine::{Inputs, Plan, Reconciler, ServerView, ServiceWatch, Verdict};
 use rejoin::model::Catalog;
 use rejoin::model::time::Clock;
 
 use super::world::World;
 use crate::harness::Rule;
+use crate::harness::sabotage::{ignore_the_pause, tamper};
 use crate::harness::schedules::is_caught;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,17 +49,20 @@ impl Reconciler for Saboteur {
         self.real.observe_service(watch, catalog, clock);
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let may_act = inputs.may_act || self.vice == Some(Vice::IgnoresThePause);
-        let mut actions = self.real.plan(Inputs { may_act, ..inputs }, clock);
-        for action in &mut actions {
-            if let (Action::SaveRecord(record), Some(Vice::RecordsOnlyFinishedReloads)) =
-                (action, self.vice)
-            {
-                record.reloaded = true;
-            }
+    fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        if self.vice == Some(Vice::IgnoresThePause) {
+            ignore_the_pause(&mut inputs, plan);
         }
-        actions
+        self.real.plan(inputs, plan, clock);
+        if self.vice == Some(Vice::RecordsOnlyFinishedReloads) {
+            tamper(inputs, plan, |actions| {
+                for action in actions {
+                    if let Action::SaveRecord(record) = action {
+                        record.reloaded = true;
+                    }
+                }
+            });
+        }
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

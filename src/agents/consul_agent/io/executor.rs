@@ -1,35 +1,36 @@
 //! Carries out the Consul agent reconciler's actions.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::api::Api;
-use super::file::JoinFile;
 use super::{diagnostics, probe};
 use crate::agents::consul_agent::config::ConsulAgentSettings;
-use crate::agents::consul_agent::logic::{
-    Action, ConsulAgentReconciler, Event, RESTART_TIMEOUT, Source,
-};
+use crate::agents::consul_agent::logic::drop_in::WantedFile;
+use crate::agents::consul_agent::logic::{Action, ConsulAgentReconciler, Event, Source};
+use crate::agents::drop_in::DropInFile;
 use crate::agents::effects;
 use crate::agents::target::Context;
-use crate::engine::{BudgetFile, Diagnostic, Executor, Inspection, ServerView, TargetSettings};
+use crate::engine::{
+    BudgetFile, Diagnostic, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
+};
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
 use crate::system::files::off_thread;
-use crate::system::tcp::connects;
+use crate::system::tcp::{connects, is_dead};
 use crate::telemetry::Metrics;
 
-/// What is left of `doctor`'s time.
-const INSPECT_TIMEOUT: Duration = secs(3);
+/// Its name in the log.
+const AGENT: &str = "the Consul agent";
 
 pub struct ConsulAgentExecutor {
     settings: ConsulAgentSettings,
     api: Api,
-    file: JoinFile,
+    drop_in: DropInFile,
     pub restarts: BudgetFile,
     metrics: Metrics,
 }
@@ -39,7 +40,7 @@ impl ConsulAgentExecutor {
         Self {
             settings: settings.clone(),
             api: Api::new(context.consul.clone(), settings.api.clone()),
-            file: JoinFile::new(settings, context),
+            drop_in: DropInFile::new(&settings.file, context),
             restarts: BudgetFile::new(&context.state_dir, &context.target.name),
             metrics: context.carryover.metrics.clone(),
         }
@@ -65,22 +66,10 @@ impl ConsulAgentExecutor {
         outcome
     }
 
-    /// Without the right to close, the agent turns to the new servers when gossip tells it to.
-    fn close(&self, servers: &[Endpoint]) -> usize {
-        let outcome = effects::close_connections("the Consul agent", servers, &self.metrics);
-        outcome.inspect_err(|why| tracing::debug!("cannot close connections: {why}")).unwrap_or(0)
-    }
-
-    async fn restart(&self) -> Result<(), Problem> {
-        let Some(command) = &self.settings.restart else { return Ok(()) };
-        effects::restart(
-            "the Consul agent",
-            command,
-            RESTART_TIMEOUT,
-            &self.restarts,
-            &self.metrics,
-        )
-        .await
+    /// The drop-in's text, unless the file is to stay as it is. It may block.
+    fn text(&self, wanted: &WantedFile) -> Option<String> {
+        let is_kept = wanted.keeps_existing && self.drop_in.file.path().is_file();
+        (!is_kept).then(|| wanted.render(self.settings.syntax))
     }
 }
 
@@ -88,7 +77,8 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
     async fn execute(self: Arc<Self>, action: Action) -> Event {
         match action {
             Action::SyncFile(wanted) => {
-                Event::FileSynced(off_thread(move || self.file.sync(&wanted)).await)
+                let write = move || self.text(&wanted).map_or(Ok(()), |it| self.drop_in.write(&it));
+                Event::FileSynced(off_thread(write).await)
             }
             Action::CheckLeader => {
                 let (contact, reconnected) = self.api.check_leader().await;
@@ -100,20 +90,30 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 Event::Searched(probe::search(&search, &self.settings.api.tls).await)
             }
             Action::Join(server) => Event::Joined(self.join(&server).await),
-            Action::CloseConnections(servers) => Event::ConnectionsClosed(self.close(&servers)),
-            Action::Restart => Event::Restarted(self.restart().await),
+            Action::CheckDead(servers) => {
+                let check = |server| async { is_dead(&server).await.then_some(server) };
+                let dead = join_all(servers.into_iter().map(check)).await;
+                Event::DeadChecked(dead.into_iter().flatten().collect())
+            }
+            Action::CloseConnections(servers) => {
+                Event::ConnectionsClosed(effects::close_connections(AGENT, &servers, &self.metrics))
+            }
+            Action::Restart => {
+                let restart =
+                    effects::restart(AGENT, self.settings.restart.as_ref(), &self.metrics);
+                Event::Restarted(self.restarts.spend(restart).await)
+            }
         }
     }
 
     async fn inspect(
         self: Arc<Self>,
-        target: &TargetSettings,
+        _: &TargetSettings,
         reconciler: &ConsulAgentReconciler,
         view: &ServerView,
     ) -> Inspection {
-        let (this, wanted, observe_only) =
-            (self.clone(), reconciler.wanted_file(view), target.observe_only);
-        let file = off_thread(move || this.file.inspect(&wanted, observe_only));
+        let (this, wanted) = (self.clone(), reconciler.wanted_file(view));
+        let file = off_thread(move || this.drop_in.inspect(this.text(&wanted).as_deref()));
         let search = reconciler.search(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
         let listed = search.candidates.iter().filter(|one| one.source == Source::LastGoodList);
         let ports = listed.map(|one| async { (&one.gossip, connects(&one.gossip).await) });

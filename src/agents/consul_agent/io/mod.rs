@@ -3,7 +3,6 @@
 mod api;
 mod diagnostics;
 mod executor;
-mod file;
 mod probe;
 mod rpc;
 

@@ -1,16 +1,12 @@
 //! What the reconciler asks for, and how each request ends.
 
 use std::fmt;
-use std::time::Duration;
 
 use super::drop_in::WantedFile;
 use super::{AgentInfo, Contact, JoinAddress, Probe, Search};
-use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK, write_outcome};
+use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
-use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason};
-
-pub const RESTART_TIMEOUT: Duration = secs(180);
+use crate::model::{Endpoint, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -20,9 +16,11 @@ pub enum Action {
     /// Run the `exec=` entries of `fallback`.
     RunCommands,
     Search(Search),
-    /// It has the server's gossip port.
+    /// Find out, with more patience than a search has, which of these RPC addresses are dead.
+    CheckDead(Vec<Endpoint>),
+    /// Join the server at this gossip address.
     Join(Endpoint),
-    /// To these RPC addresses.
+    /// Close the agent's connections to these RPC addresses.
     CloseConnections(Vec<Endpoint>),
     Restart,
 }
@@ -45,25 +43,26 @@ pub enum Event {
     },
     Searched(Vec<Probe>),
     Joined(Result<(), Problem>),
-    ConnectionsClosed(usize),
-    Restarted(Result<(), Problem>),
+    DeadChecked(Vec<Endpoint>),
+    /// How many were closed, or why none can be.
+    ConnectionsClosed(Result<usize, String>),
+    Restarted(Attempt),
 }
 
 impl Describe for Action {
     fn info(&self) -> ActionInfo {
-        let call = |name| ActionInfo::new(name, Deadline::Own);
+        use Effect::*;
+        let call = ActionInfo::call;
         match self {
-            Self::SyncFile(_) => ActionInfo::file_work("write the drop-in").must_finish().routine(),
-            Self::CheckLeader => call("ask the agent for its leader").routine(),
-            Self::ReadSelf => call("read the agent's settings"),
-            Self::RunCommands => call("run the exec= entries"),
-            Self::Search(_) => call("probe for servers"),
-            Self::Join(_) => call("join a server").changes(),
-            Self::CloseConnections(_) => call("close connections to the old servers").changes(),
-            Self::Restart => {
-                let deadline = Deadline::Problem(RESTART_TIMEOUT + FILE_WORK, Reason::ReloadFailed);
-                ActionInfo::new("restart the agent", deadline).must_finish()
-            }
+            Self::SyncFile(_) => ActionInfo::file_work("write the drop-in", MustFinish).routine(),
+            Self::CheckLeader => call("ask the agent for its leader", Reads).routine(),
+            Self::ReadSelf => call("read the agent's settings", Reads),
+            Self::RunCommands => call("run the exec= entries", Reads),
+            Self::Search(_) => call("probe for servers", Reads),
+            Self::CheckDead(_) => call("check whether the old servers are dead", Reads),
+            Self::Join(_) => call("join a server", Changes),
+            Self::CloseConnections(_) => call("close connections to the old servers", Changes),
+            Self::Restart => ActionInfo::restart("restart the agent"),
         }
     }
 }
@@ -71,15 +70,16 @@ impl Describe for Action {
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::FileSynced(outcome) | Self::Joined(outcome) | Self::Restarted(outcome) => {
-                write_outcome(outcome, f)
-            }
+            Self::FileSynced(outcome) | Self::Joined(outcome) => write_outcome(outcome, f),
             Self::LeaderChecked { contact, .. } => write!(f, "{contact:?}"),
             Self::SelfRead { info, .. } => write_outcome(info, f),
             Self::CommandsRan { found, failed } => {
                 write!(f, "found {}, and {} failed", found.len(), failed.len())
             }
-            Self::ConnectionsClosed(count) => write!(f, "closed {count}"),
+            Self::Restarted(attempt) => attempt.fmt(f),
+            Self::DeadChecked(dead) => write!(f, "the dead are [{}]", some_of(dead)),
+            Self::ConnectionsClosed(Ok(count)) => write!(f, "closed {count}"),
+            Self::ConnectionsClosed(Err(why)) => f.write_str(why),
             Self::Searched(probes) => f.write_str(&some_of(probes)),
         }
     }

@@ -10,7 +10,7 @@ mod reconciler;
 mod rescue;
 mod restart;
 
-pub use action::{Action, Event, RESTART_TIMEOUT};
+pub use action::{Action, Event};
 pub use address::JoinAddress;
 pub use choice::{Candidate, Probe, ProbeResult, Search, Source};
 pub use monitor::{AgentInfo, Contact};

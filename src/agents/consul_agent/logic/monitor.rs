@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
 use super::{Action, JoinAddress};
-use crate::engine::Job;
+use crate::engine::{Job, Plan};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
 
@@ -68,17 +68,9 @@ pub struct AgentMonitor {
 }
 
 impl AgentMonitor {
-    pub fn plan(&mut self, clock: &mut Clock) -> Vec<Action> {
-        let mut actions = Vec::new();
-        for (job, action) in
-            [(&mut self.check, Action::CheckLeader), (&mut self.read, Action::ReadSelf)]
-        {
-            if job.is_due(clock) {
-                job.start(clock);
-                actions.push(action);
-            }
-        }
-        actions
+    pub fn plan(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
+        plan.start_if_due(&mut self.check, clock, || Action::CheckLeader);
+        plan.start_if_due(&mut self.read, clock, || Action::ReadSelf);
     }
 
     pub fn checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) {

@@ -4,12 +4,14 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use super::choice::NO_LEADER_HINT;
-use super::drop_in::{DropIn, WantedFile};
+use super::drop_in::WantedFile;
 use super::monitor::AgentMonitor;
 use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
 use super::{Action, AgentInfo, Candidate, Contact, Event, JoinAddress, Search, Source};
-use crate::engine::{DisruptionBudget, Inputs, ListOrigin, Reconciler, ServerView, Verdict};
+use crate::engine::{
+    Budget, FileSync, Gate, Inputs, ListOrigin, Plan, Reconciler, ServerView, Verdict,
+};
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, Reason, Warning, WarningReason};
 
@@ -26,14 +28,14 @@ pub struct Options {
     pub gossip_port: Option<NonZeroU16>,
     pub closes_connections: bool,
     pub splay: Option<Duration>,
-    pub restarts: DisruptionBudget,
+    pub restarts: Budget,
 }
 
 #[derive(Debug)]
 pub struct ConsulAgentReconciler {
     options: Options,
     agent: AgentMonitor,
-    drop_in: DropIn,
+    drop_in: FileSync<WantedFile>,
     rescue: Option<Rescue>,
     restart: Restart,
     missing_restart: Option<String>,
@@ -87,10 +89,10 @@ fn listed(view: &ServerView) -> impl Iterator<Item = &Endpoint> {
 impl ConsulAgentReconciler {
     pub fn new(options: Options) -> Self {
         Self {
-            restart: Restart::new(options.restarts),
+            restart: Restart::new(Gate::new(options.restarts, None)),
             options,
             agent: AgentMonitor::default(),
-            drop_in: DropIn::default(),
+            drop_in: FileSync::default(),
             rescue: None,
             missing_restart: None,
         }
@@ -124,21 +126,20 @@ impl ConsulAgentReconciler {
         WantedFile { entries, keeps_existing: view.servers.is_empty() || !is_current }
     }
 
-    fn plan_rescue(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+    fn plan_rescue(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
         let Self { options, agent, rescue, .. } = self;
         if !agent.is_cut_off(clock) {
             rescue.take_if(|rescue| !rescue.has_action_under_way());
-            return Vec::new();
+            return;
         }
-        let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options.splay, clock));
+        let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options, clock));
         let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search(inputs.view, agent.info(), printed, clock)
+            options.search(view, agent.info(), printed, clock)
         };
-        let step = rescue.plan(agent, inputs.may_act, search, clock);
-        let commands = options.has_commands.then(|| rescue.plan_commands(clock)).flatten();
-        let may_close = options.closes_connections && inputs.may_act;
-        let close = may_close.then(|| rescue.plan_close(clock)).flatten();
-        [step, commands, close].into_iter().flatten().collect()
+        rescue.plan(agent, search, plan, clock);
+        if options.has_commands {
+            rescue.plan_commands(plan, clock);
+        }
     }
 
     fn proof(&self, clock: &mut Clock) -> Verdict {
@@ -198,7 +199,7 @@ impl Reconciler for ConsulAgentReconciler {
 
     fn observe(&mut self, event: Event, clock: &mut Clock) {
         match (event, &mut self.rescue) {
-            (Event::FileSynced(outcome), _) => self.drop_in.synced(outcome, clock),
+            (Event::FileSynced(outcome), _) => self.drop_in.written(outcome, clock),
             (Event::LeaderChecked { contact, reconnected }, _) => {
                 self.agent.checked(contact, reconnected, clock);
             }
@@ -206,8 +207,8 @@ impl Reconciler for ConsulAgentReconciler {
                 self.agent.self_read(info, clock);
                 self.missing_restart = missing_restart;
             }
-            (Event::Restarted(outcome), _) => {
-                self.restart.finished(outcome);
+            (Event::Restarted(attempt), _) => {
+                self.restart.ended(attempt, clock);
                 self.agent.check_now(clock);
             }
             (Event::CommandsRan { found, failed }, Some(rescue)) => {
@@ -220,31 +221,35 @@ impl Reconciler for ConsulAgentReconciler {
                 rescue.joined(outcome, clock);
                 self.agent.check_now(clock);
             }
-            (Event::ConnectionsClosed(count), Some(rescue)) => {
-                rescue.dead_servers.closed(clock);
-                if count > 0 {
+            (Event::DeadChecked(dead), Some(Rescue { dead_servers: Some(servers), .. })) => {
+                servers.checked(dead, clock.now)
+            }
+            (
+                Event::ConnectionsClosed(outcome),
+                Some(Rescue { dead_servers: Some(servers), .. }),
+            ) => {
+                if servers.closed(outcome, clock) {
                     self.agent.check_now(clock);
                 }
             }
             // A rescue outlives its actions.
-            (_, None) => {}
+            _ => {}
         }
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let mut actions = self.agent.plan(clock);
+    fn plan(&mut self, Inputs { view, .. }: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        self.agent.plan(plan, clock);
         if !self.agent.is_server() {
-            actions.extend(self.drop_in.plan(inputs, self.wanted_file(inputs.view), clock));
+            self.drop_in.plan(self.wanted_file(view), Action::SyncFile, view, plan, clock);
         }
-        actions.extend(self.plan_rescue(inputs, clock));
+        self.plan_rescue(view, plan, clock);
         let situation = Situation {
             agent: &self.agent,
             rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
             is_file_written: self.drop_in.is_written(),
-            may_act: inputs.may_act,
+            servers: view.servers.fingerprint(),
         };
-        actions.extend(self.restart.plan(situation, self.options.splay.unwrap_or_default(), clock));
-        actions
+        self.restart.plan(situation, self.options.splay.unwrap_or_default(), plan, clock);
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
@@ -260,7 +265,7 @@ impl Reconciler for ConsulAgentReconciler {
             verdict.warnings = self.warnings();
         }
         verdict.node_id = self.agent.info().and_then(|info| info.node_id.clone());
-        verdict.prepared = self.drop_in.was_tried() || !inputs.may_act || self.agent.is_server();
+        verdict.prepared = self.drop_in.was_tried() || self.agent.is_server();
         // After a join, the list is fetched again and written before a single pass ends.
         let awaits_list = self.agent.is_proven(clock)
             && inputs
@@ -268,8 +273,7 @@ impl Reconciler for ConsulAgentReconciler {
                 .problem
                 .as_ref()
                 .is_some_and(|it| it.reason == Reason::ConsulAgentStranded);
-        verdict.settled = verdict.prepared
-            && !self.drop_in.is_running()
+        verdict.settled = (self.drop_in.is_settled() || !inputs.may_act || self.agent.is_server())
             && self.agent.has_answers()
             && !self.agent.is_checking()
             && !awaits_list

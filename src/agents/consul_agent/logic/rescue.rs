@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::choice::{eligible, needs_a_new_check};
 use super::dead_servers::DeadServers;
 use super::monitor::{AgentMonitor, Contact};
-use super::{Action, Candidate, JoinAddress, Probe, Search, Source};
-use crate::engine::Job;
+use super::{Action, Candidate, JoinAddress, Options, Probe, Search, Source};
+use crate::engine::{Job, Plan};
 use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Problem, Reason};
@@ -50,12 +50,13 @@ pub struct Rescue {
     /// What the last search came to.
     found: Option<Result<Vec<Candidate>, Problem>>,
     join_error: Option<Problem>,
-    pub dead_servers: DeadServers,
+    /// It is absent if no connection is to be closed.
+    pub dead_servers: Option<DeadServers>,
 }
 
 impl Rescue {
-    pub fn new(agent: &AgentMonitor, splay: Option<Duration>, clock: &mut Clock) -> Self {
-        let splay = splay.unwrap_or(fleet_period(agent) - MIN_PERIOD);
+    pub fn new(agent: &AgentMonitor, options: &Options, clock: &mut Clock) -> Self {
+        let splay = options.splay.unwrap_or(fleet_period(agent) - MIN_PERIOD);
         Self {
             since: clock.now,
             phase: Phase::Waiting(clock.now + clock.up_to(splay)),
@@ -65,27 +66,25 @@ impl Rescue {
             failed_commands: Vec::new(),
             found: None,
             join_error: None,
-            dead_servers: DeadServers::default(),
+            dead_servers: options.closes_connections.then(DeadServers::default),
         }
     }
 
     /// The commands run only once a search has found nothing without them.
-    pub fn plan_commands(&mut self, clock: &mut Clock) -> Option<Action> {
-        let is_needed = matches!(self.found, Some(Err(_))) || self.join_error.is_some();
-        (is_needed && self.commands.is_due(clock)).then(|| {
-            self.commands.start(clock);
-            Action::RunCommands
-        })
+    pub fn plan_commands(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
+        if matches!(self.found, Some(Err(_))) || self.join_error.is_some() {
+            plan.start_if_due(&mut self.commands, clock, || Action::RunCommands);
+        }
     }
 
     /// `search` is given what the commands last printed.
     pub fn plan(
         &mut self,
         agent: &AgentMonitor,
-        may_act: bool,
         search: impl FnOnce(&[JoinAddress], &mut Clock) -> Search,
+        plan: &mut Plan<Action>,
         clock: &mut Clock,
-    ) -> Option<Action> {
+    ) {
         let is_due = match &self.phase {
             Phase::Waiting(due) => clock.reached(*due),
             Phase::Settling { earliest, until } => {
@@ -106,25 +105,29 @@ impl Rescue {
                 let chosen = clock.sample(found.iter().flatten(), 1).pop().cloned();
                 let next = *since + clock.about(self.period(agent, clock.now));
                 self.found = Some(found);
-                self.dead_servers.probed(probes, clock.now);
-                if let Some(server) = chosen.filter(|_| may_act) {
+                self.dead_servers.iter_mut().for_each(|servers| servers.probed(probes));
+                if chosen.is_some_and(|server| plan.start(Action::Join(server.gossip))) {
                     self.phase = Phase::Joining;
-                    return Some(Action::Join(server.gossip));
+                    return;
                 }
                 let next = next.max(clock.now + millis(100));
                 self.phase = Phase::Waiting(next);
                 clock.reached(next)
             }
         };
-        is_due.then(|| {
+        if is_due {
             self.phase = Phase::Searching { since: clock.now };
-            Action::Search(search(&self.printed, clock))
-        })
-    }
-
-    /// Only after a join does the agent have another server to turn to.
-    pub fn plan_close(&mut self, clock: &mut Clock) -> Option<Action> {
-        matches!(self.phase, Phase::Settling { .. }).then(|| self.dead_servers.plan(clock))?
+            let search = search(&self.printed, clock);
+            if let Some(dead_servers) = &mut self.dead_servers {
+                dead_servers.plan_check(&search, plan);
+            }
+            plan.start(Action::Search(search));
+        }
+        // Only after a join does the agent have another server to turn to.
+        if let (Phase::Settling { .. }, Some(dead_servers)) = (&self.phase, &mut self.dead_servers)
+        {
+            dead_servers.plan_close(plan, clock);
+        }
     }
 
     fn period(&self, agent: &AgentMonitor, now: Instant) -> Duration {
@@ -168,7 +171,7 @@ impl Rescue {
     pub fn has_action_under_way(&self) -> bool {
         matches!(self.phase, Phase::Searching { .. } | Phase::Joining)
             || self.commands.is_running()
-            || self.dead_servers.is_closing()
+            || self.dead_servers.as_ref().is_some_and(DeadServers::has_action_under_way)
     }
 
     /// Whether a single pass has tried all that it can.

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::AgentConfig;
-use crate::agents::nomad::logic::drop_in::Syntax;
+use crate::model::Syntax;
 use crate::system::files::{read_bytes, real_path};
 use crate::system::lock;
 

@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::self_reply::client_info;
 use crate::agents::nomad::logic::{
-    AgentSelf, HealthCheck, NodeFacts, NodeLookup, NodeRecord, TokenFlaw,
+    AgentSelf, HealthCheck, NodeFacts, NodeLookup, NodeRecord, TokenCheck, TokenFlaw,
 };
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
@@ -208,19 +208,30 @@ impl Api {
         })
     }
 
-    pub async fn token_flaw(&self) -> Option<TokenFlaw> {
+    pub async fn check_token(&self) -> TokenCheck {
         #[derive(Deserialize)]
         struct Token {
             #[serde(rename = "Roles", default, deserialize_with = "or_default")]
             roles: Vec<IgnoredAny>,
         }
         // This needs agent:write as a push does, and changes nothing.
-        let trial = self.calls.call(Call::get("/v1/agent/pprof/cmdline").without_deadline()).await;
-        if trial.is_ok_and(|reply| self.denial(&reply, "agent:write").is_some()) {
-            return Some(TokenFlaw::LacksWrite);
+        match self.calls.call(Call::get("/v1/agent/pprof/cmdline").without_deadline()).await {
+            Ok(reply) if self.denial(&reply, "agent:write").is_some() => {
+                return TokenCheck::Done(Some(TokenFlaw::LacksWrite));
+            }
+            Ok(reply) if !reply.status.is_server_error() && reply.status != 429 => {}
+            _ => return TokenCheck::Failed,
         }
-        let token: Token = self.get("/v1/acl/token/self?stale").await?;
-        (!token.roles.is_empty()).then_some(TokenFlaw::HasRole)
+        // The anonymous token cannot be looked up.
+        if self.calls.settings.token.is_none() {
+            return TokenCheck::Done(None);
+        }
+        match self.get::<Token>("/v1/acl/token/self?stale").await {
+            Some(token) => {
+                TokenCheck::Done((!token.roles.is_empty()).then_some(TokenFlaw::HasRole))
+            }
+            None => TokenCheck::Failed,
+        }
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Option<T> {

@@ -2,7 +2,7 @@
 
 use crate::agents::nomad::NomadSettings;
 use crate::agents::nomad::logic::JoinConfig;
-use crate::agents::nomad::logic::other_files::OtherFiles;
+use crate::agents::nomad::logic::files::other_files::OtherFiles;
 use crate::engine::{Diagnostic, Finding};
 
 /// Whether the running client has our entries. `others` is what the folder says today.

@@ -1,18 +1,19 @@
-//! Reads what the files that Nomad loads beside the drop-in say about joining.
+//! Reads what the files that Nomad loads beside the drop-in say about joining. Nothing else polls
+//! them.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use crate::agents::nomad::agent_config::{File, Reader};
 use crate::agents::nomad::defaults::Defaults;
-use crate::agents::nomad::logic::other_files::{List, OtherFile, OtherFiles, Role};
-use crate::agents::nomad::logic::{RPC_PORT, drop_in};
+use crate::agents::nomad::logic::RPC_PORT;
+use crate::agents::nomad::logic::files::drop_in;
+use crate::agents::nomad::logic::files::other_files::{List, OtherFile, OtherFiles, Role};
 use crate::config::value_of;
 
 pub struct ConfigFolder {
     drop_in: PathBuf,
-    /// What `agent_config` names, if anything.
-    named: Option<Arc<Reader>>,
+    /// The files that `agent_config` names.
+    named: Defaults,
     /// Even with no `agent_config`, the drop-in must not displace a list beside it.
     beside: Reader,
 }
@@ -22,14 +23,19 @@ impl ConfigFolder {
         let folder = drop_in.parent().map(Path::to_owned);
         Self {
             drop_in: drop_in.to_owned(),
-            named: (!defaults.is_off()).then(|| defaults.reader.clone()),
+            named: defaults.clone(),
             beside: Reader::new(folder.into_iter().collect(), drop_in.to_owned()),
         }
     }
 
-    /// It may block.
-    pub fn other_files(&self) -> OtherFiles {
-        let named = self.named.as_ref().map(|reader| reader.read());
+    /// Also gives the defaults that the files hold now. It may block.
+    pub fn read(&self) -> (OtherFiles, Defaults) {
+        let defaults = self.named.read_again();
+        (self.other_files(&defaults), defaults)
+    }
+
+    fn other_files(&self, defaults: &Defaults) -> OtherFiles {
+        let named = (!defaults.is_off()).then(|| defaults.snapshot.clone());
         let with_ours = named.clone().filter(|named| named.drop_in_place.is_some());
         let snapshot = with_ours.unwrap_or_else(|| self.beside.read());
         let place = snapshot.drop_in_place.unwrap_or_default();
@@ -45,7 +51,8 @@ impl ConfigFolder {
         };
         let rpc_port = value_of(&named.merged.rpc_port);
         let has_other_rpc_port = rpc_port.is_some_and(|port| port != i64::from(RPC_PORT.get()));
-        OtherFiles { role, has_other_rpc_port, ..found }
+        let needs_no_drop_in = role == Role::OnlyAServer && !self.drop_in.exists();
+        OtherFiles { role, needs_no_drop_in, has_other_rpc_port, ..found }
     }
 }
 
@@ -80,7 +87,7 @@ mod tests {
         files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
         let ours = folder.path().join("10-rejoin.hcl");
         let defaults = Defaults::read(vec![folder.path().into()], ours.clone());
-        ConfigFolder::new(&ours, &defaults).other_files()
+        ConfigFolder::new(&ours, &defaults).read().0
     }
 
     #[test]

@@ -2,18 +2,16 @@
 
 use futures_util::future::join_all;
 
-use crate::agents::nomad::logic::client::ClientMonitor;
-use crate::agents::nomad::logic::{Candidate, JoinConfig, ProbeResult, RPC_PORT, servers};
+use crate::agents::nomad::logic::servers::choice;
+use crate::agents::nomad::logic::{ClientMonitor, JoinConfig, ProbeResult, RPC_PORT, ServerTable};
 use crate::engine::{Diagnostic, Finding};
 use crate::model::Endpoint;
-use crate::model::Reason::{
-    *, {self},
-};
+use crate::model::Reason::{self, *};
 use crate::model::text::some_of;
 use crate::system::tcp::answers;
 
-pub fn ports(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
-    Diagnostic::ports(results.iter().map(|(server, result)| match result {
+pub fn ports(table: &ServerTable) -> Diagnostic {
+    Diagnostic::ports(table.probes().map(|(server, result)| match result {
         ProbeResult::Silent(why) => (&server.address, Err(why.clone())),
         _ => (&server.address, Ok(())),
     }))
@@ -56,10 +54,10 @@ pub async fn static_servers(config: Option<&JoinConfig>) -> Diagnostic {
     })
 }
 
-pub fn region(client: &ClientMonitor, results: &[(Candidate, ProbeResult)]) -> Diagnostic {
+pub fn region(client: &ClientMonitor, table: &ServerTable) -> Diagnostic {
     let own = client.info().map(|info| info.region.as_str());
-    let was_asked = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready(_)));
-    let finding = match (servers::wrong_region(results, own), own) {
+    let was_asked = table.ready().next().is_some();
+    let finding = match (choice::wrong_region(table, own), own) {
         (Some(problem), _) => Finding::Failed(problem),
         (None, Some(own)) if was_asked => {
             Finding::Ok(format!("the servers know the region {own:?}"))
@@ -69,10 +67,11 @@ pub fn region(client: &ClientMonitor, results: &[(Candidate, ProbeResult)]) -> D
     Diagnostic::new("region", &[WrongRegion], finding)
 }
 
-pub fn tls(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
-    let is_fine =
-        |(_, result): &&(_, _)| !matches!(result, ProbeResult::Silent(_) | ProbeResult::Refuses(_));
-    let fine = some_of(results.iter().filter(is_fine).map(|(server, _)| &server.address));
+pub fn tls(table: &ServerTable) -> Diagnostic {
+    let is_fine = |(_, result): &(_, &ProbeResult)| {
+        !matches!(result, ProbeResult::Silent(_) | ProbeResult::Refuses(_))
+    };
+    let fine = some_of(table.probes().filter(is_fine).map(|(server, _)| &server.address));
     Diagnostic::new(
         "tls",
         &[TlsFailed],
@@ -80,8 +79,8 @@ pub fn tls(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
     )
 }
 
-pub fn cluster(results: &[(Candidate, ProbeResult)]) -> Diagnostic {
-    let has_leader = results.iter().any(|(_, result)| matches!(result, ProbeResult::Ready(_)));
+pub fn cluster(table: &ServerTable) -> Diagnostic {
+    let has_leader = table.ready().next().is_some();
     let evidence = has_leader.then(|| "the servers have a leader".to_owned());
     Diagnostic::new("cluster", &[NoLeader, SeveralClusters, WrongCluster], evidence)
 }

@@ -3,35 +3,38 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use fastrand::Rng;
 use futures_util::future::{OptionFuture, join_all};
+use tokio::sync::watch;
 
 use super::api::Api;
+use super::config_folder::ConfigFolder;
 use super::files::JoinFiles;
 use super::probe::{checks_tls, probe_server};
 use super::registration::Registration;
 use super::{client_log, config_diagnostics, diagnostics};
 use crate::agents::effects;
+use crate::agents::nomad::Defaults;
 use crate::agents::nomad::config::NomadSettings;
+use crate::agents::nomad::logic::servers::choice;
 use crate::agents::nomad::logic::{
-    Acls, Action, AgentSelf, Event, HostFacts, Liveness, LogExcerpt, LogSource, Memory,
-    NomadReconciler, RESTART_TIMEOUT, servers,
+    Acls, Action, AgentSelf, ClusterRecord, Event, HostFacts, Liveness, LogExcerpt, LogSource,
+    NomadReconciler, ServerTable, TokenCheck,
 };
 use crate::agents::target::Context;
-use crate::engine::{BudgetFile, Executor, Inspection, ServerView, TargetSettings};
+use crate::engine::{
+    BudgetFile, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
+};
 use crate::model::text::some_of;
-use crate::model::time::{Clock, secs};
+use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, ServerSet};
 use crate::system::files::{StateFile, off_thread, write_state};
 use crate::system::http::TokenSource;
 use crate::system::lock;
-use crate::system::tcp::{any_answers, is_dead, resolve};
+use crate::system::tcp::{first_to_answer, is_dead, resolve};
 use crate::telemetry::Metrics;
-
-/// What is left of `doctor`'s time.
-const INSPECT_TIMEOUT: Duration = secs(3);
 
 pub struct NomadExecutor {
     settings: NomadSettings,
@@ -39,8 +42,10 @@ pub struct NomadExecutor {
     acls: Acls,
     registration: Registration,
     files: JoinFiles,
+    folder: ConfigFolder,
+    readings: watch::Sender<Option<Defaults>>,
     pub restarts: BudgetFile,
-    pub memory: StateFile<Memory>,
+    pub record: StateFile<ClusterRecord>,
     metrics: Metrics,
     /// The last push that was logged, so that repeats are not.
     last_logged_push: Mutex<Vec<Endpoint>>,
@@ -55,7 +60,9 @@ impl NomadExecutor {
             registration: Registration::new(settings.agent.client_state_dir.as_ref()),
             files: JoinFiles::new(settings, context),
             restarts: BudgetFile::new(&context.state_dir, "nomad"),
-            memory: StateFile::new(&context.state_dir, "nomad"),
+            folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
+            readings: context.nomad_config.clone(),
+            record: StateFile::new(&context.state_dir, "nomad"),
             metrics: context.carryover.metrics.clone(),
             last_logged_push: Mutex::default(),
         }
@@ -65,7 +72,6 @@ impl NomadExecutor {
         let NomadSettings { restart, api, agent, .. } = &self.settings;
         let state_dir = state_dir.or(agent.client_state_dir.clone());
         HostFacts {
-            other_files: self.files.other_files(),
             missing_restart: restart.as_ref().filter(|it| !it.exists()).map(ToString::to_string),
             certificate: api.tls.own_certificate(),
             intro_token: state_dir.map(|it| it.join("intro_token.jwt")).filter(|it| it.exists()),
@@ -108,8 +114,9 @@ impl NomadExecutor {
 
     async fn ask_servers(&self, node_id: Option<String>, checks_token: bool) -> Event {
         let record = OptionFuture::from(node_id.as_ref().map(|id| self.api.node_record(id))).await;
-        let flaw = OptionFuture::from(checks_token.then(|| self.api.token_flaw())).await;
-        Event::ServersAsked { record, token_flaw: flaw.flatten() }
+        let token =
+            if checks_token { self.api.check_token().await } else { TokenCheck::Done(None) };
+        Event::ServersAsked { record, token }
     }
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
@@ -122,25 +129,28 @@ impl NomadExecutor {
         }
         outcome
     }
-
-    async fn restart(&self) -> Result<(), Problem> {
-        let Some(command) = &self.settings.restart else { return Ok(()) };
-        effects::restart("the client", command, RESTART_TIMEOUT, &self.restarts, &self.metrics)
-            .await
-    }
 }
 
 impl Executor<NomadReconciler> for NomadExecutor {
     async fn execute(self: Arc<Self>, action: Action) -> Event {
         match action {
-            Action::SyncFiles(wanted) => {
-                Event::FilesSynced(off_thread(move || self.files.sync(&wanted)).await)
+            Action::ReadConfig => {
+                let this = self.clone();
+                let (other_files, defaults) = off_thread(move || this.folder.read()).await;
+                self.readings.send_replace(Some(defaults));
+                Event::ConfigRead(other_files)
+            }
+            Action::WriteDropIn(wanted) => {
+                Event::DropInWritten(off_thread(move || self.files.write_drop_in(&wanted)).await)
+            }
+            Action::WriteIpFile(servers) => {
+                Event::IpFileWritten(write_state(move || self.files.write_ip_file(&servers)).await)
             }
             Action::CheckHost { state_dir } => {
                 Event::HostChecked(off_thread(move || self.check_host(state_dir)).await)
             }
-            Action::SaveMemory(memory) => {
-                Event::MemorySaved(write_state(move || self.memory.save(&memory)).await)
+            Action::SaveRecord(record) => {
+                Event::RecordSaved(write_state(move || self.record.save(&record)).await)
             }
             Action::ReadLog(source) => Event::LogRead(source, self.read_log(source).await),
             Action::AskServers { node_id, checks_token } => {
@@ -155,7 +165,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
             }
             Action::ReadSelf => Event::SelfRead(self.read_self().await),
             Action::ProbeKnown(servers) => {
-                Event::KnownProbed { silent: (!any_answers(&servers).await).then_some(servers) }
+                Event::KnownProbed(first_to_answer(&servers).await.ok_or(servers))
             }
             Action::ProbeServer { round, candidate, client } => {
                 let probe = probe_server(&candidate, &client, &self.settings.api).await;
@@ -165,22 +175,25 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 let found = if is_dead(&server).await { Liveness::Dead } else { Liveness::Alive };
                 Event::LivenessChecked(server, found)
             }
-            Action::CloseConnections(servers) => {
-                let outcome = effects::close_connections("the client", &servers, &self.metrics);
-                Event::ConnectionsClosed(outcome.map_err(|error| error.to_string()))
-            }
+            Action::CloseConnections(servers) => Event::ConnectionsClosed(
+                effects::close_connections("the client", &servers, &self.metrics),
+            ),
             Action::Resolve(names) => {
                 let found = join_all(names.iter().map(resolve)).await;
                 Event::Resolved(Vec::from_iter(BTreeSet::from_iter(found.concat())))
             }
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
             Action::Wake => Event::Woke(self.wake().await),
-            Action::Restart => Event::Restarted(self.restart().await),
+            Action::Restart => {
+                let restart =
+                    effects::restart("the client", self.settings.restart.as_ref(), &self.metrics);
+                Event::Restarted(self.restarts.spend(restart).await)
+            }
         }
     }
 
     fn has_state_file(&self) -> bool {
-        self.memory.exists()
+        self.record.exists()
     }
 
     fn written_servers(&self) -> ServerSet {
@@ -193,13 +206,12 @@ impl Executor<NomadReconciler> for NomadExecutor {
         reconciler: &NomadReconciler,
         view: &ServerView,
     ) -> Inspection {
-        let (this, wanted, observe_only) =
-            (self.clone(), reconciler.files_at_rest(view), target.observe_only);
-        let files = off_thread(move || this.files.inspect(&wanted, observe_only));
+        let (this, (drop_in, offered), observe_only) =
+            (self.clone(), reconciler.wanted_files(view), target.observe_only);
+        let files = off_thread(move || this.files.inspect(&drop_in, &offered, observe_only));
         let client = &reconciler.client;
         let join = client.info().map(|info| &info.join);
-        let candidates =
-            servers::candidates(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
+        let candidates = choice::candidates(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
         let (api, profile) = (&self.settings.api, &client.profile());
         let probes = candidates.into_iter().map(|candidate| async move {
             let probe =
@@ -208,16 +220,16 @@ impl Executor<NomadReconciler> for NomadExecutor {
         });
         let (results, static_servers, (changes, file)) =
             tokio::join!(join_all(probes), diagnostics::static_servers(join), files);
-        let mut results: Vec<_> = results.into_iter().flatten().collect();
-        results.sort_by(|(one, _), (other, _)| one.address.cmp(&other.address));
-        let mut diagnostics = vec![diagnostics::ports(&results), file];
-        diagnostics.extend(checks_tls(profile, api).then(|| diagnostics::tls(&results)));
+        let mut table = ServerTable::default();
+        table.note_round(results.into_iter().flatten().collect(), true, Instant::now());
+        let mut diagnostics = vec![diagnostics::ports(&table), file];
+        diagnostics.extend(checks_tls(profile, api).then(|| diagnostics::tls(&table)));
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
-            config_diagnostics::drop_in(join, reconciler.outlook.other_files()),
+            config_diagnostics::drop_in(join, &reconciler.files.other_files),
             static_servers,
-            diagnostics::region(client, &results),
-            diagnostics::cluster(&results),
+            diagnostics::region(client, &table),
+            diagnostics::cluster(&table),
             diagnostics::node(client),
             diagnostics::heartbeat(client),
         ]);

@@ -1,66 +1,51 @@
 //! Writes the drop-in and the IP file.
 
-use super::config_folder::ConfigFolder;
+use crate::agents::drop_in::{DropInFile, change_to};
 use crate::agents::nomad::config::{NomadSettings, has_credential};
-use crate::agents::nomad::logic::drop_in::DropIn;
-use crate::agents::nomad::logic::other_files::{OtherFiles, Role};
-use crate::agents::nomad::logic::{SyncResult, WantedFiles, drop_in, files};
+use crate::agents::nomad::logic::WantedDropIn;
+use crate::agents::nomad::logic::files::drop_in::{self, DropIn};
+use crate::agents::nomad::logic::files::ips;
 use crate::agents::target::Context;
 use crate::engine::{Diagnostic, FileChange, Finding};
-use crate::model::{Problem, Reason, ServerSet};
-use crate::system::files::{Backup, ManagedFile, StateDir};
-use crate::telemetry::Metrics;
+use crate::model::{Problem, Reason, ServerSet, Syntax};
+use crate::system::files::{ManagedFile, StateDir};
 
 /// Every method may block.
 pub struct JoinFiles {
-    settings: NomadSettings,
+    syntax: Syntax,
+    fallback: Vec<String>,
     state_dir: StateDir,
-    drop_in: ManagedFile,
-    folder: ConfigFolder,
-    backup: Backup,
+    drop_in: DropInFile,
     ip_file: ManagedFile,
-    metrics: Metrics,
 }
 
 impl JoinFiles {
     pub fn new(settings: &NomadSettings, context: &Context) -> Self {
         Self {
-            settings: settings.clone(),
+            syntax: settings.syntax,
+            fallback: settings.fallback.clone(),
             state_dir: context.state_dir.clone(),
-            drop_in: context.managed_file(&settings.file),
-            folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
-            backup: Backup::new(&context.state_dir, &context.target.name),
+            drop_in: DropInFile::new(&settings.file, context),
             ip_file: ManagedFile::private(context.state_dir.file("nomad.ips"), 0o644),
-            metrics: context.carryover.metrics.clone(),
         }
     }
 
     pub fn written_servers(&self) -> ServerSet {
-        drop_in::servers_in(&self.drop_in.text())
-    }
-
-    pub fn other_files(&self) -> OtherFiles {
-        self.folder.other_files()
-    }
-
-    /// One that exists is kept up, since a flag of Nomad's may enable a client that loads it.
-    fn is_unwanted(&self, other_files: &OtherFiles) -> bool {
-        other_files.role == Role::OnlyAServer && !self.drop_in.path().exists()
+        drop_in::servers_in(&self.drop_in.file.text())
     }
 
     /// An entry with a credential is left out of a file that every user can read, and the problem
     /// says so. We cannot close the file ourselves, because a Nomad that cannot read it exits.
-    fn render(&self, wanted: &WantedFiles, other_files: &OtherFiles) -> (String, Option<Problem>) {
-        let NomadSettings { syntax, fallback, .. } = &self.settings;
-        let (left_out, fallback): (Vec<_>, Vec<_>) = (fallback.iter().cloned())
-            .partition(|entry| has_credential(entry) && self.drop_in.would_be_public());
+    fn render(&self, wanted: &WantedDropIn) -> (String, Option<Problem>) {
+        let (left_out, fallback): (Vec<_>, Vec<_>) = (self.fallback.iter().cloned())
+            .partition(|entry| has_credential(entry) && self.drop_in.file.would_be_public());
         let drop_in = DropIn {
-            syntax: *syntax,
+            syntax: self.syntax,
             servers: &wanted.servers,
-            may_hurry: wanted.may_hurry,
+            allows_fast_retry: wanted.allows_fast_retry,
             ip_file: self.ip_file.path(),
             fallback: &fallback,
-            other_files,
+            other_files: &wanted.other_files,
         };
         (drop_in.render(), (!left_out.is_empty()).then(|| self.credential_left_out()))
     }
@@ -69,7 +54,7 @@ impl JoinFiles {
         let message = format!(
             "a fallback entry with a credential is left out of {}, because its mode lets every \
              user read it",
-            self.drop_in.path().display()
+            self.drop_in.file.path().display()
         );
         Problem::new(Reason::WriteFailed, message).hint(
             "In [nomad], set mode = \"0600\", and set owner to the user that runs Nomad. If the \
@@ -77,57 +62,39 @@ impl JoinFiles {
         )
     }
 
-    pub fn sync(&self, wanted: &WantedFiles) -> SyncResult {
-        let other_files = self.other_files();
-        if self.is_unwanted(&other_files) {
-            return SyncResult::default();
-        }
-        let (text, left_out) = self.render(wanted, &other_files);
-        let kept = self.backup.keep(&self.drop_in, text.as_bytes());
-        let drop_in = kept.and_then(|()| Ok(self.drop_in.ensure(text.as_bytes())?));
-        self.metrics.write(self.drop_in.path(), drop_in.as_ref().copied().ok());
-        let ips = ip_lines(&wanted.offered);
-        let ip_file = self.state_dir.create().and_then(|()| self.ip_file.ensure(ips.as_bytes()));
-        let problems = [drop_in.err(), ip_file.err().map(Problem::from), left_out];
-        SyncResult {
-            problems: problems.into_iter().flatten().collect(),
-            shadowed_by: other_files.own_list_in,
-        }
+    pub fn write_drop_in(&self, wanted: &WantedDropIn) -> Result<(), Problem> {
+        let (text, left_out) = self.render(wanted);
+        self.drop_in.write(&text).and(left_out.map_or(Ok(()), Err))
+    }
+
+    pub fn write_ip_file(&self, servers: &ServerSet) -> Result<(), Problem> {
+        self.state_dir.create()?;
+        Ok(self.ip_file.ensure(ip_lines(servers).as_bytes()).map(drop)?)
     }
 
     pub fn inspect(
         &self,
-        wanted: &WantedFiles,
+        wanted: &WantedDropIn,
+        offered: &ServerSet,
         observe_only: bool,
     ) -> (Vec<FileChange>, Diagnostic) {
-        let other_files = self.other_files();
-        if self.is_unwanted(&other_files) {
+        if wanted.other_files.needs_no_drop_in {
             let finding =
                 Finding::Ok("no file is written, because this host is only a server".into());
             return (Vec::new(), Diagnostic::new("file", &[], finding));
         }
-        let (drop_in, left_out) = self.render(wanted, &other_files);
-        let files = [(&self.drop_in, drop_in), (&self.ip_file, ip_lines(&wanted.offered))];
-        let stale = files
-            .into_iter()
-            .filter(|(file, text)| !file.is_current(text.as_bytes()).unwrap_or(false));
-        let changes = stale.map(|(file, text)| FileChange::new(file, &text, None, may_be_secret));
-        let changes: Vec<FileChange> = changes.collect();
-        let is_current = !changes.iter().any(|change| change.path() == self.drop_in.path());
-        let mut diagnostic = Diagnostic::file(&self.drop_in, is_current, observe_only);
+        let (text, left_out) = self.render(wanted);
+        let (change, mut diagnostic) = self.drop_in.inspect(Some(&text));
         if let Some(problem) = left_out.filter(|_| !observe_only) {
             diagnostic.finding = Finding::Failed(problem);
         }
-        (changes, diagnostic)
+        (
+            change.into_iter().chain(change_to(&self.ip_file, &ip_lines(offered))).collect(),
+            diagnostic,
+        )
     }
 }
 
 fn ip_lines(servers: &ServerSet) -> String {
-    files::ips(servers.addresses()).iter().map(|ip| format!("{ip}\n")).collect()
-}
-
-/// Any discovery entry other than our own is hidden, in case we do not recognise its credential.
-fn may_be_secret(line: &str) -> bool {
-    let is_discovery = line.contains("provider=") || line.contains("exec=");
-    is_discovery && !(drop_in::is_ours(line) && line.matches('=').count() == 1)
+    ips(servers.addresses()).iter().map(|ip| format!("{ip}\n")).collect()
 }

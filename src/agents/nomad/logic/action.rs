@@ -2,27 +2,28 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
 
+use super::files::other_files::OtherFiles;
 use super::{
-    AgentSelf, Candidate, ClientProfile, HealthCheck, HostFacts, Liveness, LogExcerpt, LogSource,
-    Memory, NodeLookup, Probe, RoundId, SyncResult, TokenFlaw, WantedFiles,
+    AgentSelf, Candidate, ClientProfile, ClusterRecord, HealthCheck, HostFacts, Liveness,
+    LogExcerpt, LogSource, NodeLookup, Probe, RoundId, TokenCheck, WantedDropIn,
 };
-use crate::engine::{ActionInfo, Deadline, Describe, FILE_WORK};
+use crate::engine::{ActionInfo, Attempt, Deadline, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
 use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason};
-
-pub const RESTART_TIMEOUT: Duration = secs(180);
+use crate::model::{Endpoint, Problem, Reason, ServerSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    SyncFiles(WantedFiles),
+    /// Read Nomad's own config files.
+    ReadConfig,
+    WriteDropIn(WantedDropIn),
+    WriteIpFile(ServerSet),
     /// Look at the files on which a later rescue would depend.
     CheckHost {
         state_dir: Option<PathBuf>,
     },
-    SaveMemory(Box<Memory>),
+    SaveRecord(Box<ClusterRecord>),
     ReadLog(LogSource),
     /// Ask, through the client, about its node and our token.
     AskServers {
@@ -52,23 +53,23 @@ pub enum Action {
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    FilesSynced(SyncResult),
+    ConfigRead(OtherFiles),
+    DropInWritten(Result<(), Problem>),
+    IpFileWritten(Result<(), Problem>),
     HostChecked(HostFacts),
-    MemorySaved(Result<(), Problem>),
+    RecordSaved(Result<(), Problem>),
     LogRead(LogSource, LogExcerpt),
     ServersAsked {
         record: Option<NodeLookup>,
-        token_flaw: Option<TokenFlaw>,
+        token: TokenCheck,
     },
     HealthChecked {
         health: HealthCheck,
         reconnected: bool,
     },
     SelfRead(AgentSelf),
-    /// `silent` has the servers that were asked, if none of them answered.
-    KnownProbed {
-        silent: Option<Vec<Endpoint>>,
-    },
+    /// The first server to answer, or else all that were asked.
+    KnownProbed(Result<Endpoint, Vec<Endpoint>>),
     ServerProbed {
         round: RoundId,
         candidate: Candidate,
@@ -81,52 +82,42 @@ pub enum Event {
     Pushed(Result<(), Problem>),
     /// Whether the call reached a leader, or else what the client said.
     Woke(Result<(), String>),
-    Restarted(Result<(), Problem>),
+    Restarted(Attempt),
 }
 
 impl Describe for Action {
     fn info(&self) -> ActionInfo {
+        use Effect::*;
+        let (call, file_work) = (ActionInfo::call, ActionInfo::file_work);
         match self {
-            Self::SyncFiles(_) => ActionInfo::file_work("update the files").must_finish().routine(),
-            Self::SaveMemory(_) => ActionInfo::file_work("save the client's cluster").must_finish(),
-            // If it hangs, only the client's own words are missing from the report.
-            Self::ReadLog(LogSource::Stored) => {
-                ActionInfo::new("read the client's log", Deadline::Own)
-            }
-            Self::ReadLog(LogSource::Monitor) => {
-                ActionInfo::new("follow the client's log", Deadline::Own)
-            }
-            Self::AskServers { .. } => {
-                ActionInfo::new("ask the servers about this node", Deadline::Own).routine()
-            }
-            Self::CheckHost { .. } => ActionInfo::file_work("check the host's files").routine(),
-            Self::CheckHealth => {
-                ActionInfo::new("check the client's health", Deadline::Own).routine()
-            }
+            Self::ReadConfig => file_work("read Nomad's config", Reads).routine(),
+            Self::WriteDropIn(_) => file_work("update the drop-in", MustFinish).routine(),
+            Self::WriteIpFile(_) => file_work("update the IP file", MustFinish).routine(),
+            Self::SaveRecord(_) => file_work("save the client's cluster", SavesState),
+            Self::CheckHost { .. } => file_work("check the host's files", Reads).routine(),
+            // If this hangs, only the client's own words are missing from the report.
+            Self::ReadLog(LogSource::Stored) => call("read the client's log", Reads),
+            Self::ReadLog(LogSource::Monitor) => call("follow the client's log", Reads),
+            Self::AskServers { .. } => call("ask the servers about this node", Reads).routine(),
+            Self::CheckHealth => call("check the client's health", Reads).routine(),
             // A read or a wake that hangs shows as a client with no heartbeat.
-            Self::ReadSelf => ActionInfo::new("read the client's state", Deadline::Own),
-            Self::Wake => ActionInfo::new("wake the client", Deadline::Own),
-            Self::ProbeKnown(_) => ActionInfo::new("probe the client's own servers", Deadline::Own),
-            Self::ProbeServer { .. } => ActionInfo::new("probe a server", Deadline::Own),
-            Self::CheckLiveness(_) => {
-                ActionInfo::new("check whether a server is dead", Deadline::Own)
-            }
-            // It repeats often, and each socket that it closes has a log line of its own.
+            Self::ReadSelf => call("read the client's state", Reads),
+            Self::Wake => call("wake the client", Nudges),
+            Self::ProbeKnown(_) => call("probe the client's own servers", Reads),
+            Self::ProbeServer { .. } => call("probe a server", Reads),
+            Self::CheckLiveness(_) => call("check whether a server is dead", Reads),
+            Self::Resolve(_) => call("look up the fallback servers", Reads),
+            // This repeats often, and each socket that it closes has a log line of its own.
             Self::CloseConnections(_) => {
-                ActionInfo::new("close connections to dead servers", Deadline::Own)
-                    .changes()
-                    .routine()
+                call("close connections to dead servers", Changes).routine()
             }
-            Self::Resolve(_) => ActionInfo::new("look up the fallback servers", Deadline::Own),
             // A silent server can hold a push for 40 s.
-            Self::Push(_) => {
-                ActionInfo::new("push servers", Deadline::Problem(secs(45), Reason::ReloadFailed))
-                    .changes()
-            }
-            Self::Restart => {
-                let deadline = Deadline::Problem(RESTART_TIMEOUT + FILE_WORK, Reason::ReloadFailed);
-                ActionInfo::new("restart the client", deadline).must_finish()
-            }
+            Self::Push(_) => ActionInfo::new(
+                "push servers",
+                Changes,
+                Deadline::Problem(secs(45), Reason::ReloadFailed),
+            ),
+            Self::Restart => ActionInfo::restart("restart the client"),
         }
     }
 }
@@ -134,8 +125,11 @@ impl Describe for Action {
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::FilesSynced(result) if result.problems.is_empty() => f.write_str("done"),
-            Self::FilesSynced(result) => f.write_str(&some_of(&result.problems)),
+            Self::DropInWritten(outcome)
+            | Self::IpFileWritten(outcome)
+            | Self::RecordSaved(outcome)
+            | Self::Pushed(outcome) => write_outcome(outcome, f),
+            Self::Restarted(attempt) => attempt.fmt(f),
             Self::HealthChecked { health: HealthCheck::HasServers, .. } => {
                 f.write_str("it has servers")
             }
@@ -150,8 +144,8 @@ impl fmt::Display for Event {
                 some_of(&info.known_servers)
             ),
             Self::SelfRead(AgentSelf::Blocked) => f.write_str("no server can check rejoin's token"),
-            Self::KnownProbed { silent: None } => f.write_str("one answers"),
-            Self::KnownProbed { silent: Some(servers) } => {
+            Self::KnownProbed(Ok(server)) => write!(f, "{server} answers"),
+            Self::KnownProbed(Err(servers)) => {
                 write!(f, "no answer from {}", some_of(servers))
             }
             Self::ServerProbed { candidate, probe, .. } => {
@@ -165,20 +159,17 @@ impl fmt::Display for Event {
             Self::Woke(Ok(())) => f.write_str("its call reached a leader"),
             Self::LogRead(_, LogExcerpt { rpc_error: Some((words, _)), .. }) => f.write_str(words),
             Self::Woke(Err(_)) => f.write_str("its call reached no leader"),
-            Self::HostChecked(_)
+            Self::ConfigRead(_)
+            | Self::HostChecked(_)
             | Self::LogRead(..)
-            | Self::ServersAsked { .. }
-            | Self::MemorySaved(Ok(()))
-            | Self::Pushed(Ok(()))
-            | Self::Restarted(Ok(())) => f.write_str("done"),
+            | Self::ServersAsked { .. } => f.write_str("done"),
             Self::HealthChecked {
                 health: HealthCheck::Absent(problem) | HealthCheck::Unreadable(problem),
                 ..
             }
-            | Self::SelfRead(AgentSelf::Denied(problem) | AgentSelf::Failed(problem))
-            | Self::MemorySaved(Err(problem))
-            | Self::Pushed(Err(problem))
-            | Self::Restarted(Err(problem)) => problem.fmt(f),
+            | Self::SelfRead(AgentSelf::Denied(problem) | AgentSelf::Failed(problem)) => {
+                problem.fmt(f)
+            }
         }
     }
 }

@@ -61,7 +61,7 @@ impl Socket {
         })?;
         lock(&self.idle).push(connection);
         let body = body.to_bytes().into();
-        Ok(Reply { status: head.status, headers: head.headers, body, reconnected })
+        Ok(Reply { status: head.status, headers: head.headers, body, reconnected, _large: None })
     }
 
     async fn idle_connection(&self) -> Option<Connection> {

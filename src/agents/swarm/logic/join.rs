@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{JoinToken, LocalState, ManagerPicker, ManagerProbe, NodeMonitor, ProbeResult};
-use crate::engine::{ActionInfo, Deadline, Describe, Job, ServerView, write_outcome};
+use crate::engine::{ActionInfo, Describe, Effect, Job, ServerView, write_outcome};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Problem};
 
@@ -148,9 +148,9 @@ impl Describe for JoinAction {
     fn info(&self) -> ActionInfo {
         match self {
             Self::ProbeListedManagers(_) => {
-                ActionInfo::new("probe the listed managers", Deadline::Own)
+                ActionInfo::call("probe the listed managers", Effect::Reads)
             }
-            Self::Join { .. } => ActionInfo::new("join the swarm", Deadline::Own).changes(),
+            Self::Join { .. } => ActionInfo::call("join the swarm", Effect::Changes),
         }
     }
 }

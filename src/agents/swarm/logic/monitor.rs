@@ -11,7 +11,7 @@ use super::{
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
-    ActionInfo, Deadline, Describe, Inputs, Job, Persisted, Proof, ServerView, Verdict,
+    ActionInfo, Deadline, Describe, Effect, Inputs, Job, Persisted, Proof, ServerView, Verdict,
     write_outcome,
 };
 use crate::model::time::{Clock, millis, secs};
@@ -346,12 +346,15 @@ impl Describe for MonitorAction {
         match self {
             Self::ReadNode => ActionInfo::new(
                 "read Docker's state",
+                Effect::Reads,
                 Deadline::Proof(NODE_READ, Reason::AgentUnreachable),
             )
             .routine(),
-            Self::SaveHistory(_) => ActionInfo::file_work("save the node's history").must_finish(),
+            Self::SaveHistory(_) => {
+                ActionInfo::file_work("save the node's history", Effect::SavesState)
+            }
             Self::ProbeOwnManagers(_) => {
-                ActionInfo::new("probe the node's own managers", Deadline::Own)
+                ActionInfo::call("probe the node's own managers", Effect::Reads)
             }
         }
     }

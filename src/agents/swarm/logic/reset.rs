@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::{NODE_READ, Node, NodeMonitor, NodeReading};
-use crate::engine::{ActionInfo, Deadline, Describe, write_outcome};
+use crate::engine::{ActionInfo, Deadline, Describe, Effect, write_outcome};
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Reason};
 
@@ -162,11 +162,10 @@ impl Describe for ResetAction {
         match self {
             Self::Confirm(_) => ActionInfo::new(
                 "read Docker's state before a reset",
+                Effect::Reads,
                 Deadline::Problem(NODE_READ, Reason::AgentUnreachable),
             ),
-            Self::Leave(_) => {
-                ActionInfo::new("reset Docker's swarm state", Deadline::Own).changes()
-            }
+            Self::Leave(_) => ActionInfo::call("reset Docker's swarm state", Effect::Changes),
         }
     }
 }

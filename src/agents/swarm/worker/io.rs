@@ -1,17 +1,21 @@
 //! Carries out a worker's actions.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
+use tokio::time::timeout;
 
-use super::logic::{Action, Event, RESTART_TIMEOUT, WorkerReconciler};
+use super::logic::{Action, Event, WorkerReconciler};
 use crate::agents::effects;
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::io::LocalNode;
 use crate::agents::target::Context;
-use crate::engine::{BudgetFile, Executor, Inspection, SecretSource, ServerView, TargetSettings};
-use crate::model::{Endpoint, Problem};
+use crate::engine::{
+    Attempt, BudgetFile, Executor, FILE_WORK, HANG_HINT, Inspection, SecretSource, ServerView,
+    TargetSettings,
+};
+use crate::model::{Endpoint, Problem, Reason};
 use crate::system::files::{ManagedFile, off_thread};
 
 pub struct WorkerExecutor {
@@ -30,25 +34,29 @@ impl WorkerExecutor {
         }
     }
 
-    async fn leave(&self, node_id: Option<&str>) -> Result<(), Problem> {
+    /// A leave that Docker refuses has changed nothing.
+    async fn leave(&self, node_id: Option<&str>) -> Attempt {
         tracing::warn!(node_id, "leaving a dead swarm, to join the live one");
         let outcome = self.local.docker.leave(false).await;
         self.local.metrics.restart(outcome.is_ok());
-        outcome
+        outcome.map_or_else(Attempt::NotStarted, |()| Attempt::Done)
     }
 
-    async fn restart_docker(&self) -> Result<(), Problem> {
-        let Some(command) = &self.local.settings.restart else { return Ok(()) };
-        let metrics = &self.local.metrics;
-        effects::restart("Docker", command, RESTART_TIMEOUT, &self.restarts, metrics).await
+    async fn repair(&self, data_folder: PathBuf, manager: Endpoint) -> Attempt {
+        if let Err(problem) = write_manager(data_folder, manager).await {
+            return Attempt::NotStarted(problem);
+        }
+        effects::restart("Docker", self.local.settings.restart.as_ref(), &self.local.metrics).await
     }
 }
 
 /// One manager is enough, because it tells the node of the others.
-fn write_manager(data_folder: &Path, manager: &Endpoint) -> Result<(), Problem> {
+async fn write_manager(data_folder: PathBuf, manager: Endpoint) -> Result<(), Problem> {
     let file = ManagedFile::private(data_folder.join("swarm/state.json"), 0o600);
-    file.ensure(json!([{"addr": manager}]).to_string().as_bytes())?;
-    Ok(())
+    let write = off_thread(move || file.ensure(json!([{"addr": manager}]).to_string().as_bytes()));
+    let hangs =
+        |_| Problem::new(Reason::WriteFailed, "Docker's folder does not answer").hint(HANG_HINT);
+    Ok(timeout(FILE_WORK, write).await.map_err(hangs)?.map(drop)?)
 }
 
 impl Executor<WorkerReconciler> for WorkerExecutor {
@@ -60,17 +68,13 @@ impl Executor<WorkerReconciler> for WorkerExecutor {
             Action::ReadTokenFile(path) => {
                 Event::TokenFileRead(SecretSource::read_file(path).await)
             }
-            Action::RecordLeave => Event::LeaveRecorded(self.leaves.record().await),
-            Action::RefundLeave => {
-                self.leaves.refund().await;
-                Event::LeaveRefunded
-            }
             Action::ReadBeforeLeave => Event::ReadBeforeLeave(self.local.read().await),
-            Action::Leave { node_id } => Event::Left(self.leave(node_id.as_deref()).await),
-            Action::WriteManager { data_folder, manager } => Event::ManagerWritten(
-                off_thread(move || write_manager(&data_folder, &manager)).await,
-            ),
-            Action::RestartDocker => Event::DockerRestarted(self.restart_docker().await),
+            Action::Leave { node_id } => {
+                Event::Left(self.leaves.spend(self.leave(node_id.as_deref())).await)
+            }
+            Action::RestartDocker { data_folder, manager } => {
+                Event::DockerRestarted(self.restarts.spend(self.repair(data_folder, manager)).await)
+            }
         }
     }
 

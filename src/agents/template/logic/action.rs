@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Facts, Redaction, Secrets};
 use crate::consul::AgentNode;
 use crate::engine::{
-    ActionInfo, Deadline, Describe, MissingSecret, SAVE_LIST, SECRET_READ, SavedList,
+    ActionInfo, Deadline, Describe, Effect, MissingSecret, SAVE_LIST, SECRET_READ, SavedList,
 };
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason, Secret, ServerSet, StateFormat};
@@ -151,30 +151,33 @@ impl Describe for Action {
         match self {
             Self::ReadValue { .. } => ActionInfo::new(
                 "read a value",
+                Effect::Reads,
                 Deadline::Problem(SECRET_READ, Reason::ValueMissing),
             )
             .routine(),
-            Self::ReadHost => ActionInfo::new("ask for this host's name", Deadline::Own).routine(),
+            Self::ReadHost => ActionInfo::call("ask for this host's name", Effect::Reads).routine(),
             Self::SaveList { .. } => SAVE_LIST,
             // The renderer has a limit of its own, but until then the file is out of date.
-            Self::Install(InstallAction::Render(_)) => ActionInfo::file_work("render the template"),
+            Self::Install(InstallAction::Render(_)) => {
+                ActionInfo::file_work("render the template", Effect::Reads)
+            }
             Self::Install(InstallAction::Stage(_)) => {
-                ActionInfo::file_work("compare the file").routine()
+                ActionInfo::file_work("compare the file", Effect::Nudges).routine()
             }
             Self::Install(InstallAction::Check(_)) => {
-                ActionInfo::new("check the new file", Deadline::Own)
+                ActionInfo::call("check the new file", Effect::Nudges)
             }
             Self::Install(InstallAction::Replace) => {
-                ActionInfo::file_work("replace the file").must_finish()
+                ActionInfo::file_work("replace the file", Effect::MustFinish)
             }
             Self::Install(InstallAction::ReadFile) => {
-                ActionInfo::file_work("read the file").routine()
+                ActionInfo::file_work("read the file", Effect::Reads).routine()
             }
             Self::SaveRecord(_) => {
-                ActionInfo::file_work("save the record of the file").must_finish()
+                ActionInfo::file_work("save the record of the file", Effect::SavesState)
             }
-            Self::Reload(_) => ActionInfo::new("reload the agent", Deadline::Own).must_finish(),
-            Self::Probe(_) => ActionInfo::new("probe the agent", Deadline::Own).routine(),
+            Self::Reload(_) => ActionInfo::call("reload the agent", Effect::MustFinish),
+            Self::Probe(_) => ActionInfo::call("probe the agent", Effect::Reads).routine(),
         }
     }
 }

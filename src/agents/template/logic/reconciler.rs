@@ -15,7 +15,7 @@ use super::values::WatchedValues;
 use super::{Action, AppliedFile, Event, Facts, Redaction, RenderInput, Rendered, ValueSettings};
 use crate::consul::{AgentNode, Observation, kv};
 use crate::engine::{
-    Inputs, Job, Leftovers, ListOrigin, Proof, Reconciler, ServerView, ServiceWatch,
+    Inputs, Job, Leftovers, ListOrigin, Plan, Proof, Reconciler, ServerView, ServiceWatch,
     StateFileStatus, TrackingPolicy, Verdict,
 };
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -280,32 +280,31 @@ impl Reconciler for TemplateReconciler {
         self.services.observe(watch, catalog, clock);
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+    fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         self.started_at.get_or_insert(clock.now);
         let mut actions = Vec::new();
         self.values.plan(&mut actions, clock);
         self.services.plan(&mut actions, inputs.state_file, clock);
-        actions.extend(self.host.plan(clock));
+        plan.extend(actions.into_iter().chain(self.host.plan(clock)));
 
         self.installer.set_input(self.input(inputs.view), self.unconfirmed(inputs.view), clock);
         let may_start = self.lists(inputs.view).all(|it| it.has_answer() || usable(it).is_some())
             && self.values.has_answers()
             && !self.host.is_awaited();
         let version = self.installer.version();
-        actions.extend(self.installer.plan(inputs, may_start, clock));
+        plan.extend(self.installer.plan(inputs, may_start, clock));
         if self.installer.version() != version {
             self.reloads.file_changed(clock);
         }
 
-        if inputs.may_act && self.owes_reload() && self.reloads.is_due(clock) {
+        let is_due = self.owes_reload() && self.reloads.is_due(clock);
+        if is_due && plan.start(Action::Reload(self.redaction())) {
             self.reloads.start(clock);
-            actions.push(Action::Reload(self.redaction()));
         }
-        if self.options.probe_interval.is_some() && self.probe_job.is_due(clock) {
-            self.probe_job.start(clock);
-            actions.push(Action::Probe(self.redaction()));
+        if self.options.probe_interval.is_some() {
+            let probe = || Action::Probe(self.installer.redaction());
+            plan.start_if_due(&mut self.probe_job, clock, probe);
         }
-        actions
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

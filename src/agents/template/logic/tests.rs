@@ -5,9 +5,15 @@ use std::time::{Instant, SystemTime};
 
 use super::values::redact;
 use super::*;
-use crate::engine::{Inputs, Reconciler, ServerView, StateFileStatus};
+use crate::engine::{Inputs, Plan, Reconciler, ServerView, StateFileStatus};
 use crate::model::time::{Clock, millis, secs};
 use crate::model::{Problem, Reason, Secret, ServerSet};
+
+fn plan(reconciler: &mut TemplateReconciler, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+    let mut plan = Plan::new(true);
+    reconciler.plan(inputs, &mut plan, clock);
+    plan.into_actions()
+}
 
 #[test]
 fn a_commands_output_loses_every_word_of_a_value() {
@@ -34,7 +40,7 @@ fn reloads(options: Options, changes: &[u64], mut failures: usize, seed: u64) ->
         }
         // File work takes no time.
         let inputs = Inputs { view, may_act: true, state_file: StateFileStatus::Present };
-        let mut actions = reconciler.plan(inputs, clock);
+        let mut actions = plan(&mut reconciler, inputs, clock);
         while let Some(action) = actions.pop() {
             let event = match action {
                 Action::Install(action) => Event::Install(match action {
@@ -65,7 +71,7 @@ fn reloads(options: Options, changes: &[u64], mut failures: usize, seed: u64) ->
                 }
             };
             reconciler.observe(event, clock);
-            actions.extend(reconciler.plan(inputs, clock));
+            actions.extend(plan(&mut reconciler, inputs, clock));
         }
     }
     starts

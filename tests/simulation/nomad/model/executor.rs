@@ -1,11 +1,12 @@
 //! Carries out actions in the model, with the delays and the hangs of the real calls.
 
+use rejoin::agents::nomad::logic::files::other_files::OtherFiles;
 use rejoin::agents::nomad::logic::{
     self, Action, AgentSelf, Candidate, Event, HealthCheck, LogSource, ProbeResult, RoundId,
-    ServerInfo, SyncResult, WantedFiles,
+    ServerInfo, TokenCheck,
 };
-use rejoin::engine::ActionId;
-use rejoin::model::{Endpoint, Problem, Reason};
+use rejoin::engine::{ActionId, Attempt};
+use rejoin::model::{Endpoint, Problem, Reason, ServerSet};
 
 use super::agent::{DIAL_TIMEOUT, REGION, Route};
 use super::cluster::{Liveness, STRAY, ServerId, id_of};
@@ -76,17 +77,23 @@ impl World {
             return Err(self.disk.state.hung_until);
         }
         let (event, takes) = match &call.action {
-            Action::SyncFiles(wanted) => return Ok(Event::FilesSynced(self.sync(wanted))),
-            Action::SaveMemory(memory) => {
-                let Disk { state, memory: file, .. } = &mut self.disk;
-                return Ok(Event::MemorySaved(state.save(file, (**memory).clone())));
+            Action::ReadConfig => return Ok(Event::ConfigRead(self.other_files())),
+            Action::WriteDropIn(wanted) => {
+                return Ok(Event::DropInWritten(self.write_drop_in(&wanted.servers)));
+            }
+            Action::WriteIpFile(offered) => {
+                return Ok(Event::IpFileWritten(self.write_ips(offered)));
+            }
+            Action::SaveRecord(record) => {
+                let Disk { state, record: file, .. } = &mut self.disk;
+                return Ok(Event::RecordSaved(state.save(file, (**record).clone())));
             }
             Action::ReadLog(LogSource::Monitor) => {
                 (Event::LogRead(LogSource::Monitor, Default::default()), 20 * SECOND)
             }
             Action::ReadLog(source) => return Ok(Event::LogRead(*source, Default::default())),
             Action::AskServers { .. } => {
-                return Ok(Event::ServersAsked { record: None, token_flaw: None });
+                return Ok(Event::ServersAsked { record: None, token: TokenCheck::Done(None) });
             }
             Action::CheckHost { .. } => return Ok(Event::HostChecked(Default::default())),
             Action::CheckHealth => return Ok(self.health_check()),
@@ -110,22 +117,31 @@ impl World {
         Err(self.now + takes)
     }
 
-    fn sync(&mut self, wanted: &WantedFiles) -> SyncResult {
-        let disk = &mut self.disk;
-        let mut synced = SyncResult::default();
-        if disk.drop_in.as_ref() != Some(&wanted.servers) || disk.ip_file != wanted.offered {
-            if disk.state.is_broken {
-                synced.problems.push(problem(Reason::WriteFailed));
-            } else {
-                (disk.drop_in, disk.ip_file) =
-                    (Some(wanted.servers.clone()), wanted.offered.clone());
-                disk.written_at = Some(self.now);
-                self.log.writes.push(self.now);
-            }
+    fn other_files(&self) -> OtherFiles {
+        let is_seen_shadowed = self.setup.shadowed && !self.setup.is_shadow_unseen;
+        OtherFiles {
+            drop_in: Some("rejoin.hcl".into()),
+            own_list_in: is_seen_shadowed.then(|| "nomad.hcl".into()),
+            ..OtherFiles::default()
         }
-        synced.shadowed_by =
-            (self.setup.shadowed && !self.setup.is_shadow_unseen).then(|| "nomad.hcl".into());
-        synced
+    }
+
+    fn write_drop_in(&mut self, servers: &ServerSet) -> Result<(), Problem> {
+        if self.disk.drop_in.as_ref() != Some(servers) {
+            self.disk.state.save(&mut self.disk.drop_in, servers.clone())?;
+            self.disk.written_at = Some(self.now);
+            self.log.writes.push(self.now);
+        }
+        Ok(())
+    }
+
+    fn write_ips(&mut self, offered: &ServerSet) -> Result<(), Problem> {
+        if self.disk.ip_file != *offered {
+            self.disk.state.save(&mut None, ())?;
+            self.disk.ip_file = offered.clone();
+            self.log.writes.push(self.now);
+        }
+        Ok(())
     }
 
     fn health_check(&mut self) -> Event {
@@ -253,9 +269,10 @@ impl World {
     }
 
     fn probe(&self, servers: &[Endpoint]) -> (Event, Ms) {
-        let silent = (!self.any_is(Liveness::Up, servers)).then(|| servers.to_vec());
-        let waits = silent.is_some() && self.any_is(Liveness::BlackHole, servers);
-        (Event::KnownProbed { silent }, if waits { PROBE_TIMEOUT } else { 1 })
+        let answering = servers.iter().find(|server| self.cluster.is_up(id_of(server)));
+        let waits = answering.is_none() && self.any_is(Liveness::BlackHole, servers);
+        let found = answering.cloned().ok_or_else(|| servers.to_vec());
+        (Event::KnownProbed(found), if waits { PROBE_TIMEOUT } else { 1 })
     }
 
     fn probe_server(&mut self, round: RoundId, candidate: &Candidate) -> (Event, Ms) {
@@ -284,12 +301,12 @@ impl World {
 
     fn restart(&mut self) -> (Event, Ms) {
         if self.disk.state.is_broken {
-            return (Event::Restarted(Err(problem(Reason::WriteFailed))), 1);
+            return (Event::Restarted(Attempt::NotStarted(problem(Reason::WriteFailed))), 1);
         }
         self.disk.last_restart = Some(self.now);
         self.log.restarts.push(self.now);
         self.schedule(self.now, Change::StopAgent);
         self.schedule(self.now + SECOND, Change::StartAgent);
-        (Event::Restarted(Ok(())), SECOND)
+        (Event::Restarted(Attempt::Done), SECOND)
     }
 }

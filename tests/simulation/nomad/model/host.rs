@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rejoin::agents::nomad::logic::{Acls, Closing, Memory, Options};
-use rejoin::engine::{DisruptionBudget, SavedList, TargetSettings};
+use rejoin::agents::nomad::logic::{Acls, Closing, ClusterRecord, Options};
+use rejoin::engine::{Budget, SavedList, TargetSettings};
 use rejoin::model::{Selector, ServerSet};
 
 use super::Setup;
@@ -28,7 +28,7 @@ pub struct Disk {
     pub written_at: Option<Ms>,
     /// How often the config has been changed.
     pub config_version: u32,
-    pub memory: Option<Memory>,
+    pub record: Option<ClusterRecord>,
     pub last_restart: Option<Ms>,
     pub state: StateDisk,
 }
@@ -68,9 +68,9 @@ impl Rejoin {
         let not_before = disk.last_restart.zip(interval).map(|(at, gap)| instant(at + gap));
         let options = Options {
             splay: setup.splay.map(Duration::from_millis),
-            restarts: DisruptionBudget::new(interval.map(Duration::from_millis), not_before),
+            restarts: Budget { min_interval: interval.map(Duration::from_millis), not_before },
             selection: target.policy.selection_id(),
-            memory: disk.memory.clone(),
+            record: disk.record.clone(),
             acls: if setup.acls { Acls::On } else { Acls::Off },
             closing: if setup.can_close { Closing::Possible } else { Closing::TurnedOff },
             fallback: Vec::from_iter(

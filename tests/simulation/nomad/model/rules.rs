@@ -94,7 +94,8 @@ impl World {
         match action {
             Action::CheckHealth
             | Action::CheckHost { .. }
-            | Action::SaveMemory(_)
+            | Action::ReadConfig
+            | Action::SaveRecord(_)
             | Action::ReadLog(_)
             | Action::AskServers { .. }
             | Action::ReadSelf
@@ -105,14 +106,13 @@ impl World {
             _ if self.disk.state.is_paused => {
                 self.require(false, StillWhilePaused, "acted while paused")
             }
-            Action::SyncFiles(wanted) => {
-                let empties_ip_file = wanted.offered.is_empty() && !self.disk.ip_file.is_empty();
-                let empties = wanted.servers.is_empty() || empties_ip_file;
-                self.require(
-                    !(empties && self.disk.has_a_list()),
-                    NoEmptyList,
-                    "wrote an empty list",
-                )
+            Action::WriteDropIn(wanted) => {
+                let empties = wanted.servers.is_empty() && self.disk.has_a_list();
+                self.require(!empties, NoEmptyList, "wrote an empty list")
+            }
+            Action::WriteIpFile(offered) => {
+                let empties = offered.is_empty() && !self.disk.ip_file.is_empty();
+                self.require(!(empties && self.disk.has_a_list()), NoEmptyList, "offered no server")
             }
             Action::Push(servers) => {
                 self.require(!servers.is_empty(), NoEmptyList, "pushed an empty list")?;

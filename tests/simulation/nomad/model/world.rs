@@ -174,7 +174,7 @@ impl World {
         let actions = rejoin.daemon.turn(
             wakeup,
             &self.disk.state,
-            self.disk.memory.is_some(),
+            self.disk.record.is_some(),
             self.now,
             &mut self.rng,
         )?;

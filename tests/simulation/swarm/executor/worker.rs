@@ -1,6 +1,8 @@
 //! Carries out the actions that only a worker has.
 
 use rejoin::agents::swarm::worker::logic::{Action, Event};
+use rejoin::engine::Attempt;
+use rejoin::model::Problem;
 
 use super::{Executed, Progress};
 use crate::harness::{Ms, SECOND};
@@ -12,6 +14,10 @@ use crate::swarm::world::World;
 
 const RESTART: Ms = 2 * SECOND;
 
+fn attempt(outcome: Result<(), Problem>) -> Attempt {
+    outcome.map_or_else(Attempt::NotStarted, |()| Attempt::Done)
+}
+
 impl World {
     pub(super) fn execute_for_worker(&mut self, host: HostId, action: Action) -> Executed {
         let Host { disk, last_leave, last_restart, .. } = &mut self.hosts[host];
@@ -22,25 +28,24 @@ impl World {
             }
             Action::Join(action) => return self.join(host, action),
             Action::Reset(action) => (Event::Reset(self.reset(host, action)?), 0),
-            Action::RecordLeave => (Event::LeaveRecorded(disk.save(last_leave, self.now)), 0),
-            Action::RefundLeave => {
-                last_leave.take_if(|_| !disk.is_broken);
-                (Event::LeaveRefunded, 0)
-            }
             Action::ReadBeforeLeave => (Event::ReadBeforeLeave(self.dockers.read(host)), 0),
-            Action::Leave { .. } => (Event::Left(self.leave(host, None)?), 0),
-            Action::WriteManager { manager, .. } => {
-                let file = &mut self.dockers.machines[host].written_manager;
-                (Event::ManagerWritten(disk.save(file, host_at(&manager))), 0)
+            Action::Leave { .. } => {
+                let mut outcome = disk.save(last_leave, self.now);
+                if outcome.is_ok() {
+                    outcome = self.leave(host, None)?;
+                    self.hosts[host].last_leave.take_if(|_| outcome.is_err());
+                }
+                (Event::Left(attempt(outcome)), 0)
             }
-            Action::RestartDocker => {
+            Action::RestartDocker { manager, .. } => {
                 let recorded = disk.save(last_restart, self.now);
                 if recorded.is_ok() {
                     self.check_restart(host)?;
+                    self.dockers.machines[host].written_manager = Some(host_at(&manager));
                     self.apply(Change::Docker(host, Dockerd::Stopped));
                     self.changes.add(self.now + RESTART, Change::Docker(host, Dockerd::Running));
                 }
-                (Event::DockerRestarted(recorded), RESTART)
+                (Event::DockerRestarted(attempt(recorded)), RESTART)
             }
             Action::ReadTokenFile(_) => unreachable!("the token is in a key"),
         };

@@ -10,7 +10,7 @@ use crate::agents::swarm::logic::{
     MonitorEvent, ProbeResult, ResetAction, ResetEvent, Swarm,
 };
 use crate::consul::{KeyAccess, KvEntry, KvWrite, Registration};
-use crate::engine::{ActionInfo, Deadline, Describe, write_outcome};
+use crate::engine::{ActionInfo, Describe, Effect, write_outcome};
 use crate::model::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,46 +97,36 @@ impl Describe for Action {
             Self::Join(action) => action.info(),
             Self::Reset(action) => action.info(),
             Self::ShowLife(..) => {
-                ActionInfo::new("report that this manager is alive", Deadline::Own)
-                    .changes()
-                    .routine()
+                ActionInfo::call("report that this manager is alive", Effect::Changes).routine()
             }
-            Self::ReadHosts => ActionInfo::new("list the live hosts", Deadline::Own).routine(),
-            Self::Demote(_) => {
-                ActionInfo::new("demote a node that is gone", Deadline::Own).changes()
-            }
-            Self::Remove(_) => {
-                ActionInfo::new("remove a node that is gone", Deadline::Own).changes()
-            }
+            Self::ReadHosts => ActionInfo::call("list the live hosts", Effect::Reads).routine(),
+            Self::Demote(_) => ActionInfo::call("demote a node that is gone", Effect::Changes),
+            Self::Remove(_) => ActionInfo::call("remove a node that is gone", Effect::Changes),
             Self::ReadBootstrapKeys { .. } => {
-                ActionInfo::new("read the managers' keys", Deadline::Own).routine()
+                ActionInfo::call("read the managers' keys", Effect::Reads).routine()
             }
             Self::WriteBootstrapKey(_) => {
-                ActionInfo::new("write a key of the managers", Deadline::Own).changes()
+                ActionInfo::call("write a key of the managers", Effect::Changes)
             }
-            Self::Init => ActionInfo::new("create the swarm", Deadline::Own).changes(),
+            Self::Init => ActionInfo::call("create the swarm", Effect::Changes),
             Self::CheckTokenKeys(_) => {
-                ActionInfo::new("check who can read the join tokens", Deadline::Own).routine()
+                ActionInfo::call("check who can read the join tokens", Effect::Reads).routine()
             }
             Self::WithdrawTokens(_) => {
-                ActionInfo::new("withdraw the join tokens", Deadline::Own).changes()
+                ActionInfo::call("withdraw the join tokens", Effect::Changes)
             }
             Self::ReadSwarm => {
-                ActionInfo::new("read the keys and the swarm", Deadline::Own).routine()
+                ActionInfo::call("read the keys and the swarm", Effect::Reads).routine()
             }
             Self::ProbeOwner(_) => {
-                ActionInfo::new("probe the swarm that has the name", Deadline::Own)
+                ActionInfo::call("probe the swarm that has the name", Effect::Reads)
             }
-            Self::WriteKeys(_) => ActionInfo::new("write the keys", Deadline::Own).changes(),
+            Self::WriteKeys(_) => ActionInfo::call("write the keys", Effect::Changes),
             Self::Register { is_registered: true, .. } => {
-                ActionInfo::new("renew the check", Deadline::Own).changes().routine()
+                ActionInfo::call("renew the check", Effect::Changes).routine()
             }
-            Self::Register { .. } => {
-                ActionInfo::new("register the manager", Deadline::Own).changes()
-            }
-            Self::Deregister(_) => {
-                ActionInfo::new("deregister the manager", Deadline::Own).changes()
-            }
+            Self::Register { .. } => ActionInfo::call("register the manager", Effect::Changes),
+            Self::Deregister(_) => ActionInfo::call("deregister the manager", Effect::Changes),
         }
     }
 }

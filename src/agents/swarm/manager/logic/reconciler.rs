@@ -20,7 +20,7 @@ use crate::agents::swarm::logic::{
     after_leave,
 };
 use crate::consul::{Observation, kv};
-use crate::engine::{Inputs, Proof, Reconciler, ServerView, TargetSettings, Verdict};
+use crate::engine::{Inputs, Plan, Proof, Reconciler, ServerView, TargetSettings, Verdict};
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Reason};
 
@@ -253,20 +253,18 @@ impl Reconciler for ManagerReconciler {
         self.monitor.observe_key(key, observation);
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
-        let mut actions: Vec<_> =
-            self.monitor.plan(inputs.view, clock).into_iter().map(Action::Monitor).collect();
+    fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        plan.extend(self.monitor.plan(inputs.view, clock).into_iter().map(Action::Monitor));
         if inputs.may_act {
-            actions.extend(self.plan_publishing(inputs.view, clock));
+            plan.extend(self.plan_publishing(inputs.view, clock));
         } else {
             // A round that was read before a pause would be too old after it.
             self.publisher.plan(None, inputs.view, clock);
         }
         self.remember_the_name(clock);
-        actions.extend(self.plan_guard(inputs.may_act, clock));
-        actions.extend(self.plan_bootstrap(inputs, clock));
-        actions.extend(self.monitor.plan_save(inputs, clock).map(Action::Monitor));
-        actions
+        plan.extend(self.plan_guard(inputs.may_act, clock));
+        plan.extend(self.plan_bootstrap(inputs, clock));
+        plan.extend(self.monitor.plan_save(inputs, clock).map(Action::Monitor));
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

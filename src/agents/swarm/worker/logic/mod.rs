@@ -8,5 +8,5 @@ mod repair;
 mod tests;
 mod token_source;
 
-pub use action::{Action, Event, RESTART_TIMEOUT};
+pub use action::{Action, Event};
 pub use reconciler::{Options, WorkerReconciler};

@@ -12,7 +12,8 @@ use crate::agents::swarm::logic::{
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
-    DisruptionBudget, Inputs, Proof, Reconciler, SecretSource, ServerView, TargetSettings, Verdict,
+    Attempt, Budget, Gate, Inputs, Plan, Proof, Reconciler, SecretSource, ServerView,
+    TargetSettings, Verdict,
 };
 use crate::model::Problem;
 use crate::model::time::{Clock, secs};
@@ -23,8 +24,8 @@ const READ_PERIOD: Duration = secs(5);
 pub struct Options {
     pub token: SecretSource,
     pub dead_after: Duration,
-    pub leaves: DisruptionBudget,
-    pub restarts: DisruptionBudget,
+    pub leaves: Budget,
+    pub restarts: Budget,
     pub history: Option<NodeHistory>,
 }
 
@@ -46,8 +47,8 @@ impl WorkerReconciler {
             token: WorkerToken::new(token),
             join: Join::new(target.splay.unwrap_or_default()),
             reset: Reset::default(),
-            repair: Repair::new(restarts, target.splay),
-            leave: Leave::new(leaves, target.splay, dead_after),
+            repair: Repair::new(Gate::new(restarts, None), target.splay),
+            leave: Leave::new(Gate::new(leaves, None), target.splay, dead_after),
         }
     }
 
@@ -80,14 +81,16 @@ impl WorkerReconciler {
     fn explain_stuck(&self, verdict: &mut Verdict, inputs: Inputs, clock: &mut Clock) {
         let (Inputs { view, may_act, .. }, monitor) = (inputs, &self.monitor);
         let (has_token, can_repair) = (self.has_token(view), self.repair.is_possible(monitor));
-        let situation = leave::Situation { monitor, view, has_token, may_act, can_repair };
+        let situation = leave::Situation { monitor, view, has_token, can_repair };
         let repair = self.repair.hint(monitor, view, may_act, clock);
-        let leave = self.leave.hint(situation, self.would_join(inputs), clock);
+        let leave = self.leave.hint(situation, may_act, self.would_join(inputs), clock);
         let hint = Vec::from_iter(repair.into_iter().chain(leave)).join(" Alternatively: ");
         verdict.set_first_hint(&hint);
-        verdict.problems.extend(self.repair.problem.clone());
-        if !can_repair && self.leave.is_allowed() {
-            verdict.problems.extend(self.token.problems(view).chain(self.leave.problem.clone()));
+        verdict.problems.extend(self.repair.gate.problem().cloned());
+        if !can_repair && self.leave.gate.is_allowed() {
+            verdict
+                .problems
+                .extend(self.token.problems(view).chain(self.leave.gate.problem().cloned()));
         }
     }
 
@@ -118,20 +121,17 @@ impl Reconciler for WorkerReconciler {
             Event::Join(event) => self.join.observe(event, monitor, clock),
             Event::Reset(event) => self.reset.observe(event, monitor, clock),
             Event::TokenFileRead(outcome) => self.token.secret.file_read(outcome, clock),
-            Event::LeaveRecorded(outcome) => self.leave.recorded(outcome),
-            Event::LeaveRefunded => self.leave.refunded(clock),
             Event::ReadBeforeLeave(reading) => {
                 monitor.read_again(clock);
                 self.leave.read_before_leaving(reading)
             }
-            Event::Left(outcome) => {
-                monitor.changed(outcome.is_ok(), clock);
-                self.leave.left(outcome, clock.now)
+            Event::Left(attempt) => {
+                monitor.changed(attempt == Attempt::Done, clock);
+                self.leave.gate.ended(attempt, clock)
             }
-            Event::ManagerWritten(outcome) => self.repair.written(outcome, clock.now),
-            Event::DockerRestarted(outcome) => {
+            Event::DockerRestarted(attempt) => {
                 monitor.read_again(clock);
-                self.repair.restarted(outcome)
+                self.repair.gate.ended(attempt, clock)
             }
         }
     }
@@ -147,16 +147,15 @@ impl Reconciler for WorkerReconciler {
         self.monitor.observe_key(key, observation);
     }
 
-    fn plan(&mut self, inputs: Inputs, clock: &mut Clock) -> Vec<Action> {
+    fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         let Self { monitor, token, join, reset, repair, leave } = self;
         let Inputs { view, may_act, .. } = inputs;
-        let mut actions: Vec<_> =
-            monitor.plan(view, clock).into_iter().map(Action::Monitor).collect();
+        plan.extend(monitor.plan(view, clock).into_iter().map(Action::Monitor));
         let was_pruned = monitor.was_pruned(view);
         let may_need_token =
             monitor.node().is_none_or(Node::is_outside) || monitor.stuck().is_some() || was_pruned;
         if may_need_token {
-            actions.extend(token.secret.plan(clock).map(Action::ReadTokenFile));
+            plan.extend(token.secret.plan(clock).map(Action::ReadTokenFile));
         }
         let token = token.usable(view).and_then(Result::ok);
         let has_token = token.is_some();
@@ -164,7 +163,7 @@ impl Reconciler for WorkerReconciler {
         let is_free = may_act && !leave.is_under_way() && !join.is_joining();
         let pruned = (was_pruned && has_token).then_some(Cause::PrunedWorker);
         let cause = Cause::failed_join(monitor).or(pruned).filter(|_| is_free);
-        actions.extend(reset.plan(cause, monitor, clock).map(Action::Reset));
+        plan.extend(reset.plan(cause, monitor, clock).map(Action::Reset));
 
         let may_join = is_free && !reset.is_under_way();
         let situation = join::Situation {
@@ -174,14 +173,19 @@ impl Reconciler for WorkerReconciler {
             may_act: may_join,
             has_turn: true,
         };
-        actions.extend(join.plan(situation, clock).map(Action::Join));
+        plan.extend(join.plan(situation, clock).map(Action::Join));
 
-        actions.extend(repair.plan(monitor, view, may_act, &mut join.picker, clock));
+        let mut gates = [&mut repair.gate, &mut leave.gate];
+        if gates.iter().any(|gate| gate.tried_with().is_some() || gate.problem().is_some())
+            && monitor.verdict(view, |_| Vec::new(), false, clock).proof == Proof::Joined
+        {
+            gates.iter_mut().for_each(|gate| gate.note_joined());
+        }
+        repair.plan(monitor, view, &mut join.picker, plan, clock);
         let can_repair = repair.is_possible(monitor);
-        let situation = leave::Situation { monitor, view, has_token, may_act, can_repair };
-        actions.extend(leave.plan(situation, &mut join.picker, clock));
-        actions.extend(monitor.plan_save(inputs, clock).map(Action::Monitor));
-        actions
+        let situation = leave::Situation { monitor, view, has_token, can_repair };
+        leave.plan(situation, &mut join.picker, plan, clock);
+        plan.extend(monitor.plan_save(inputs, clock).map(Action::Monitor));
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {

@@ -12,7 +12,8 @@ use crate::agents::swarm::logic::{
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
-    DisruptionBudget, Inputs, Reconciler, SecretSource, ServerView, StateFileStatus, TargetSettings,
+    Attempt, Budget, Inputs, Plan, Reconciler, SecretSource, ServerView, StateFileStatus,
+    TargetSettings,
 };
 use crate::model::time::{Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason, Secret, Selection, Selector, Server, ServerSet};
@@ -28,11 +29,11 @@ struct Case {
     alive: fn(u64) -> Observation<kv::Value>,
     allow_leave: bool,
     may_restart: bool,
-    leaving: Result<(), Problem>,
+    leaving: Attempt,
+    restarting: Attempt,
     may_act: bool,
     old_managers_answer: bool,
     new_managers_answer: bool,
-    recording: Result<(), Problem>,
     /// What the node has become just before the leave.
     last_reading: Option<Node>,
 }
@@ -65,11 +66,11 @@ impl Case {
             alive: |_| Observation::Fresh(None),
             allow_leave: true,
             may_restart: false,
-            leaving: Ok(()),
+            leaving: Attempt::Done,
+            restarting: Attempt::Done,
             may_act: true,
             old_managers_answer: false,
             new_managers_answer: true,
-            recording: Ok(()),
             last_reading: None,
         }
     }
@@ -84,8 +85,10 @@ impl Case {
     fn times_of(&self, is_counted: impl Fn(&Action) -> bool) -> Vec<u64> {
         let mut target = TargetSettings::new("swarm", "swarm", Selector::new("s"));
         target.splay = Some(secs(0));
-        let budget =
-            |is_allowed: bool| DisruptionBudget::new(is_allowed.then_some(secs(30 * 60)), None);
+        let budget = |is_allowed: bool| Budget {
+            min_interval: is_allowed.then_some(secs(30 * 60)),
+            not_before: None,
+        };
         let options = Options {
             token: SecretSource::Key("token".into()),
             dead_after: secs(15 * 60),
@@ -111,14 +114,19 @@ impl Case {
                 may_act: self.may_act,
                 state_file: StateFileStatus::Present,
             };
-            let mut actions = reconciler.plan(inputs, clock);
+            let turn = |reconciler: &mut WorkerReconciler, clock: &mut Clock| {
+                let mut plan = Plan::new(self.may_act);
+                reconciler.plan(inputs, &mut plan, clock);
+                plan.into_actions()
+            };
+            let mut actions = turn(&mut reconciler, clock);
             while let Some(action) = actions.pop() {
                 leaves.extend(is_counted(&action).then_some(tick / 4));
                 // The steps of one leave follow each other within a tick.
-                let continues = matches!(action, Action::RecordLeave | Action::ReadBeforeLeave);
+                let continues = action == Action::ReadBeforeLeave;
                 reconciler.observe(self.outcome(action), clock);
                 if continues {
-                    actions.extend(reconciler.plan(inputs, clock));
+                    actions.extend(turn(&mut reconciler, clock));
                 }
             }
         }
@@ -145,16 +153,13 @@ impl Case {
             Action::Join(JoinAction::ProbeListedManagers(probe)) => Event::Join(
                 JoinEvent::ListedManagersProbed(probed(probe, self.new_managers_answer)),
             ),
-            Action::RecordLeave => Event::LeaveRecorded(self.recording.clone()),
-            Action::RefundLeave => Event::LeaveRefunded,
             Action::ReadBeforeLeave => Event::ReadBeforeLeave(last_reading),
             Action::Leave { .. } => Event::Left(self.leaving.clone()),
             Action::Reset(ResetAction::Confirm(_)) => {
                 Event::Reset(ResetEvent::Confirmed { reading: last_reading, is_unused: None })
             }
             Action::Reset(ResetAction::Leave(_)) => Event::Reset(ResetEvent::Left(Ok(()))),
-            Action::WriteManager { .. } => Event::ManagerWritten(Ok(())),
-            Action::RestartDocker => Event::DockerRestarted(Ok(())),
+            Action::RestartDocker { .. } => Event::DockerRestarted(self.restarting.clone()),
             other => panic!("unexpected {other:?}"),
         }
     }
@@ -172,9 +177,9 @@ fn all_managers_replaced(case: &mut Case) {
 }
 
 #[test]
-fn a_leave_waits_for_dead_after_and_is_rate_limited() {
-    assert_eq!(Case::new().leaves(), [900, 2701]);
-    assert_eq!(Case::with(all_managers_replaced).leaves().len(), 2);
+fn a_leave_waits_for_dead_after_and_is_not_repeated_in_vain() {
+    assert_eq!(Case::new().leaves(), [900]);
+    assert_eq!(Case::with(all_managers_replaced).leaves().len(), 1);
 }
 
 #[test]
@@ -186,22 +191,25 @@ fn dead_after_counts_from_the_last_sign_of_life() {
 
 #[test]
 fn a_leave_that_did_not_happen_spends_no_budget() {
-    let refused = Case::with(|case| case.leaving = Err(Problem::new(Reason::ReloadFailed, "no")));
-    let refunds = refused.times_of(|action| *action == Action::RefundLeave);
+    let refused = Case::with(|case| {
+        case.leaving = Attempt::NotStarted(Problem::new(Reason::ReloadFailed, "no"))
+    });
     let leaves = refused.leaves();
-    assert_eq!(refunds.len(), leaves.len());
     assert!(leaves.windows(2).all(|pair| (27..=32).contains(&(pair[1] - pair[0]))), "{leaves:?}");
     assert!(leaves.len() > 2);
 }
 
 #[test]
-fn a_repair_is_preferred_to_a_leave_and_is_rate_limited() {
+fn a_repair_is_preferred_to_a_leave_and_is_repeated_only_if_it_failed() {
+    let is_repair = |action: &Action| matches!(action, Action::RestartDocker { .. });
     let mut case = Case::with(all_managers_replaced);
     case.may_restart = true;
-    assert_eq!(case.times_of(|action| *action == Action::RestartDocker), [11, 1811]);
+    assert_eq!(case.times_of(is_repair), [10]);
+    case.restarting = Attempt::Failed(Problem::new(Reason::ReloadFailed, "no"));
+    assert_eq!(case.times_of(is_repair), [10, 1811]);
     assert_eq!(case.leaves(), [0; 0]);
     let in_another_swarm = Case::with(|case| case.may_restart = true);
-    assert_eq!(in_another_swarm.times_of(|action| *action == Action::RestartDocker), [0; 0]);
+    assert_eq!(in_another_swarm.times_of(is_repair), [0; 0]);
 }
 
 #[test]
@@ -260,7 +268,6 @@ fn each_guard_alone_prevents_a_leave() {
                     (LocalState::Inactive, ManagerData::Present)
             }),
         ),
-        ("the leave cannot be recorded", Case::with(|case| case.recording = Err(down()))),
         (
             "promoted at the last moment",
             Case::with(|case| {

@@ -1,0 +1,73 @@
+//! What the client's API can answer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::NodeFacts;
+use crate::model::{Endpoint, Problem, Secret};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HealthCheck {
+    /// Not running, or not a client.
+    Absent(Problem),
+    /// Something answers, but not in a way that we can read.
+    Unreadable(Problem),
+    /// It has had no server since it started.
+    NoServers,
+    HasServers,
+}
+
+/// Whether the client needs a server to check a call, even one with no token. If it has never
+/// registered, such a call hangs, and stays open inside Nomad after we have gone. So this decides
+/// whether a client is read while it has had no server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Acls {
+    /// It is read.
+    #[default]
+    Off,
+    /// It is not read, because no read can succeed.
+    On,
+    /// It is read only when a push depends on that.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub enum AgentSelf {
+    Read(Box<ClientInfo>),
+    /// The client could not reach a server to check our token.
+    Blocked,
+    Denied(Problem),
+    Failed(Problem),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientInfo {
+    /// Counts from the client's start until its first heartbeat.
+    pub heartbeat_age: Duration,
+    /// Zero until it has registered.
+    pub heartbeat_ttl: Duration,
+    pub known_servers: Vec<Endpoint>,
+    pub region: String,
+    pub join: JoinConfig,
+    pub node: NodeFacts,
+    pub state_dir: Option<PathBuf>,
+    pub uses_rpc_tls: Option<bool>,
+    pub verifies_server_name: bool,
+    pub has_acls: bool,
+    /// The same agent is a server too.
+    pub is_server: bool,
+    /// And that server has no peers, as with Nomad's packaged config.
+    pub is_own_only_server: bool,
+}
+
+/// The join settings that the client loaded when it started.
+#[derive(Clone, Debug, Default)]
+pub struct JoinConfig {
+    pub files: Vec<String>,
+    pub has_exec_entry: bool,
+    pub retry_join: Vec<Secret>,
+    /// Zero means without end.
+    pub retry_max: u64,
+    /// `client.servers`
+    pub servers: Vec<String>,
+}

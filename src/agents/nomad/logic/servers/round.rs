@@ -1,0 +1,84 @@
+//! One round of probes, and when it has enough results to choose from.
+
+use std::time::{Duration, Instant};
+
+use super::{Candidate, ProbeResult, Rank, ServerTable, Standing};
+use crate::model::time::{Clock, millis, secs};
+
+const TIMEOUT: Duration = secs(10);
+/// Once one server is eligible, the others get about this long, so that a dead one delays nothing.
+const GRACE: Duration = millis(25);
+/// A server that may be better gets this long instead, unless it has missed its last probe.
+const GRACE_FOR_BETTER: Duration = millis(500);
+
+/// Tells the probes of one round from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoundId {
+    Rescue(u64),
+    Survey(u64),
+}
+
+#[derive(Debug)]
+pub struct Round {
+    pub id: RoundId,
+    is_whole: bool,
+    pending: Vec<Candidate>,
+    /// The best eligible server so far, and when the first was found.
+    best: Option<((Standing, Rank), Instant)>,
+    results: Vec<(Candidate, ProbeResult)>,
+    began_at: Instant,
+    ends_at: Instant,
+}
+
+impl Round {
+    pub fn new(id: RoundId, pending: Vec<Candidate>, is_whole: bool, clock: &mut Clock) -> Self {
+        let ends_at = if pending.is_empty() { clock.now } else { clock.now + TIMEOUT };
+        clock.wake_at(ends_at);
+        Self {
+            id,
+            is_whole,
+            pending,
+            best: None,
+            results: Vec::new(),
+            began_at: clock.now,
+            ends_at,
+        }
+    }
+
+    /// A result with no `standing` does not shorten the round.
+    pub fn record(
+        &mut self,
+        candidate: Candidate,
+        result: ProbeResult,
+        standing: Option<Standing>,
+        now: Instant,
+    ) {
+        self.pending.retain(|other| *other != candidate);
+        if let Some(merit) = standing.map(|standing| (standing, candidate.rank)) {
+            let (best, since) = self.best.unwrap_or((merit, now));
+            self.best = Some((best.min(merit), since));
+        }
+        self.results.push((candidate, result));
+    }
+
+    pub fn is_over(&self, table: &ServerTable, clock: &mut Clock) -> bool {
+        let ends_at = self.best.map_or(self.ends_at, |(best, since)| {
+            let may_be_better = |other: &Candidate| {
+                (Standing::Own, other.rank) < best && !table.is_silent(&other.address)
+            };
+            match best {
+                _ if !self.pending.iter().any(may_be_better) => since + GRACE,
+                // One of our own is good enough, so the time that an election took counts too.
+                (Standing::Own, _) => (since + GRACE).max(self.began_at + GRACE_FOR_BETTER),
+                _ => since + GRACE_FOR_BETTER,
+            }
+        });
+        self.pending.is_empty() || clock.reached(ends_at)
+    }
+
+    /// The results, sorted by address, and whether they are of a whole round.
+    pub fn into_results(mut self) -> (Vec<(Candidate, ProbeResult)>, bool) {
+        self.results.sort_by(|(one, _), (other, _)| one.address.cmp(&other.address));
+        (self.results, self.is_whole)
+    }
+}
