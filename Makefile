@@ -7,38 +7,28 @@ DIST := $(TARGET)/dist
 shipped = $(TARGET)/$(1)-unknown-linux-gnu/release/rejoin
 MACHINE := $(shell uname -m)
 
-.PHONY: bench build deb demo demo-agents demo-build dist lint manuals shipped-aarch64 \
-	shipped-x86_64 simulate system-tools test test-system
+.PHONY: bench build deb demo demo-agents demo-build dist dist-x86_64 lint manuals release-check \
+	shipped-aarch64 shipped-x86_64 simulate system-tools test test-system
 
-# The order of the code and packed relocations save memory. They need a fitting linker and C
-# library, so `cargo install` goes without them.
-LINK_SCRIPTS := scripts/hot-code.ld scripts/rare-code.ld
-# Zig takes only one script. Cargo does not watch it, so its name follows its contents.
-ORDER := $(TARGET)/order-$(firstword $(shell cat $(LINK_SCRIPTS) | cksum)).ld
-HAS_RELR := $(shell grep -ls GLIBC_ABI_DT_RELR "$$(cc -print-file-name=libc.so.6)")
+build:
+	cargo build --locked --release
 
-build: $(ORDER)
-	cargo rustc --locked --release --bin rejoin -- -Clink-arg=-T$(ORDER) \
-		$(if $(HAS_RELR),-Clink-arg=-zpack-relative-relocs)
-
-$(ORDER):
-	mkdir -p $(TARGET)
-	cat $(LINK_SCRIPTS) >$@
-
-# Zig links these for glibc 2.17, which has no packed relocations.
-shipped-aarch64 shipped-x86_64: shipped-%: $(ORDER)
+# The same build, which Zig links for glibc 2.17.
+shipped-aarch64 shipped-x86_64: shipped-%:
 	scripts/get-zig $(TOOLS)
 	rustc=$$(scripts/get-rustc $(TOOLS) $*-unknown-linux-gnu) && \
-	RUSTC=$$rustc PATH="$(TOOLS)/zig/bin:$$PATH" cargo-zigbuild rustc --locked --release \
-		--target $*-unknown-linux-gnu.2.17 --bin rejoin -- -Clink-arg=-T$(ORDER) $(RUSTC_FLAGS)
+	RUSTC=$$rustc PATH="$(TOOLS)/zig/bin:$$PATH" cargo-zigbuild build --locked --release \
+		--target $*-unknown-linux-gnu.2.17
 
 manuals:
 	rm -rf $(MANUALS)
 	cargo run --locked --example manuals -- $(MANUALS)
 
-dist: shipped-x86_64 shipped-aarch64 manuals
+dist-x86_64: shipped-x86_64 manuals
 	rm -rf $(DIST)
 	scripts/package amd64 $(call shipped,x86_64) $(MANUALS) $(DIST) deb rpm tar
+
+dist: dist-x86_64 shipped-aarch64
 	scripts/package arm64 $(call shipped,aarch64) $(MANUALS) $(DIST) deb rpm tar
 	cd $(DIST) && sha256sum rejoin* >SHA256SUMS
 
@@ -77,13 +67,23 @@ system-tools:
 	-scripts/get-container $(TOOLS)
 	-scripts/get-grafana-schema $(TOOLS)
 
-# The tests that need root, a virtual machine or minutes. The emulated machines run apart from the
-# rest: each needs most of a core, or it misses systemd's own timeouts.
-test-system: dist system-tools
-	-scripts/get-released $(TOOLS) $(TARGET)
-	cargo test --locked --test suite -- --ignored --skip package:: --test-threads 8
-	cargo test --locked --test suite -- --ignored package:: --test-threads 2
-	SIMULATION_SCHEDULES=10000 cargo test --locked --test simulation hosts_that_boot
+IGNORED := cargo test --locked --test suite -- --ignored
+# These tests need a further virtual machine, the arm64 build or the build of an older release.
+FOR_RELEASE := package::dead_server:: package::dist:: package::from_released:: package::recipes:: \
+	package::rpm:: package::tarball:: package::installed::the_sandbox released::templates::
+
+# The tests that need root or minutes. An emulated machine runs apart from the rest, because it
+# needs most of a core, or it misses systemd's own timeouts.
+test-system: dist-x86_64 system-tools
+	$(IGNORED) $(addprefix --skip ,package:: $(FOR_RELEASE)) --test-threads 8
+	$(IGNORED) $(addprefix --skip ,$(FOR_RELEASE)) package:: --test-threads 2
+
+# What is too slow for every change. Run it, after .ci/run, before a release.
+release-check: dist system-tools
+	scripts/get-released $(TOOLS) $(TARGET)
+	CI=true $(IGNORED) $(FOR_RELEASE) --test-threads 2
+	$(MAKE) bench BENCH=--short
+	$(MAKE) simulate SCHEDULES=100000
 
 # Optimised, and still with overflow checks and debug assertions.
 SIMULATION := CARGO_INCREMENTAL=0 cargo test --locked --test simulation \

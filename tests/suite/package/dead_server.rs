@@ -16,7 +16,7 @@ const NEW: &str = "127.0.0.3";
 const NO_KEEPALIVES: &str = "rpc { keep_alive_interval = \"1h\" }";
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn the_unit_closes_a_real_client_s_connection_to_a_dead_server() {
     Guest { programs: &["nomad"], ..DEBIAN_12 }.run(&[|lab| {
         let has_module = || fs::read_to_string("/proc/modules").unwrap().contains("tcp_diag");

@@ -18,7 +18,7 @@ fn released() -> String {
 }
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn the_deb_upgrades_from_the_released_one_and_keeps_config_and_state() {
     let prepare = |lab: &Lab| drop(lab.sh(&format!("cp '{}' root/lab/old.deb", released())));
     Guest { needs: &[&released()], prepare, ..DEBIAN_12 }.run(&[|lab| {

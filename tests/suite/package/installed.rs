@@ -38,13 +38,13 @@ fn the_package_installs_reloads_upgrades_boots_and_purges() {
 }
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn the_sandbox_lets_commands_work_and_the_watchdog_revives_a_frozen_daemon() {
     DEBIAN_12.run(&[use_the_sandbox]);
 }
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn the_sandbox_and_the_watchdog_work_on_debian_13_too() {
     DEBIAN_13.run(&[|lab| {
         systemctl(&["--version"]).says("systemd 257");

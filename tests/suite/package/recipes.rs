@@ -11,7 +11,7 @@ use crate::lab::http::get;
 use crate::lab::{Lab, until};
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn every_recipe_works_in_the_sandbox() {
     guest(&[|lab| {
         lab.sh(&format!("dpkg -i {PACKAGE}"));

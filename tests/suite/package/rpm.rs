@@ -12,7 +12,7 @@ use super::host::{
 use crate::lab::{Lab, REPOSITORY};
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn the_rpm_installs_upgrades_boots_and_is_erased() {
     Guest { needs: &["rpmbuild"], prepare, ..DEBIAN_13 }.run(&[
         |lab| {

@@ -8,7 +8,7 @@ use crate::lab::Lab;
 const PAGE: &str = include_str!("../../../docs/install.md");
 
 #[test]
-#[ignore = "boots a virtual machine: make test-system"]
+#[ignore = "boots a virtual machine: make release-check"]
 fn the_tarball_installs_upgrades_and_is_removed_as_the_manual_says() {
     Guest { prepare, ..DEBIAN_13 }.run(&[|lab| {
         install_nomad(lab);

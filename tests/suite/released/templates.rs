@@ -89,7 +89,7 @@ const OPERATIONS: &str = r#"X ¦ X | json ¦ X | toml ¦ X | shell ¦ X | e ¦ X
     ¦ X | groupby("zone", default="none") | json ¦ X | replace('"', "") | replace(";", "") | lines | join"#;
 
 #[test]
-#[ignore = "needs the released binary: make test-system"]
+#[ignore = "needs the released binary: make release-check"]
 fn whatever_the_release_renders_gives_the_same_bytes() {
     lab(&["consul", RELEASED], |lab| {
         let consul = Consul::start(lab);
