@@ -1,8 +1,6 @@
 //! Records where each setting came from, for `doctor`.
 
-use std::fmt::{
-    Display, {self},
-};
+use std::fmt::{self, Display};
 use std::path::Path;
 
 use super::inherited::{Inherited, file_of};

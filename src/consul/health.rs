@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-use serde::de::{Deserializer, SeqAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 
 use super::{Consul, Query, reply};
 use crate::model::text::{nearest, url_part};
@@ -115,7 +115,11 @@ impl Query for Service {
 
 impl Service {
     async fn similar_name(&self, consul: &Consul) -> Result<Option<String>, Problem> {
-        let mut names = consul.service_names(self.datacenter()).await?;
+        let scope = consul.scope(self.datacenter()).replacen('&', "?", 1);
+        // The watch waits for this listing, which only improves a hint.
+        let call = Call::get(format!("/v1/catalog/services{scope}")).within(secs(1));
+        let services: BTreeMap<String, IgnoredAny> = consul.json(call).await?;
+        let mut names: Vec<String> = services.into_keys().collect();
         // Nomad's clients register as nomad-client, which is never what was meant.
         names.retain(|name| *name != self.name && !name.ends_with("-client"));
         for _ in 0..MAX_SUGGESTIONS_TRIED {

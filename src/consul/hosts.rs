@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Consul, reply};
+use super::Consul;
 use crate::model::Problem;
 use crate::model::time::secs;
+use crate::system::http::Call;
 use crate::system::http::json::or_default;
-use crate::system::http::{Call, json};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -46,12 +46,6 @@ impl Consul {
     }
 
     async fn read_from_leader<T: DeserializeOwned>(&self, path: &str) -> Result<T, Problem> {
-        let call = Call::get(format!("/v1/{path}?consistent{}", self.scope(None))).within(secs(10));
-        let reply = self.client.call(Call { limit: reply::MAX_BYTES, ..call }).await;
-        let reply = reply.map_err(|error| self.unreachable(&error))?;
-        if !reply.status.is_success() {
-            return Err(self.refusal(reply.status, &reply.excerpt()));
-        }
-        json::parse(&reply.body).map_err(|why| self.bad_reply(why))
+        self.json(Call::get(self.url(path, "&consistent")).within(secs(10))).await
     }
 }

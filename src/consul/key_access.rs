@@ -40,12 +40,11 @@ impl Consul {
         token: Option<&'static str>,
         key: &str,
     ) -> Result<KeyAccess, Problem> {
-        let path = format!("/v1/kv/{}{}", url_path(key), self.scope(None).replacen('&', "?", 1));
-        let mut call = Call::get(path).without_token();
+        let mut call = Call::get(self.url(&format!("kv/{}", url_path(key)), "")).without_token();
         if let Some(token) = token {
             call.headers.insert(TOKEN.header, HeaderValue::from_static(token));
         }
-        let reply = self.client.call(call).await.map_err(|error| self.unreachable(&error))?;
+        let reply = self.send(call).await?;
         // A proxy's answer has no index, and says nothing about the key.
         match (reply.status, reply::index(&reply)) {
             (StatusCode::OK, Some(_)) => return Ok(KeyAccess::Exposed),

@@ -10,7 +10,6 @@ mod key_access;
 pub mod kv;
 mod link;
 mod memory;
-mod one_off;
 mod quota;
 mod registration;
 pub mod reply;
@@ -20,17 +19,17 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub use agent_node::AgentNode;
-use hyper::Method;
 pub use key_access::KeyAccess;
-pub use one_off::{KvEntry, KvWrite};
+pub use kv::{KvEntry, KvWrite};
 pub use quota::Priority;
 pub use registration::Registration;
+use serde::de::DeserializeOwned;
 pub use watch::{Query, Subscriber, Subscription, Watches};
 
 use crate::model::text::url_part;
 use crate::model::time::secs;
 use crate::model::{Catalog, Problem};
-use crate::system::http::{Call, Client, ClientSettings};
+use crate::system::http::{Call, Client, ClientSettings, Reply, json};
 use crate::system::lock;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,17 +118,28 @@ impl Consul {
         Self { settings, client, services, keys, link: link::Link::default() }
     }
 
-    /// Sends a request whose reply matters only if it is a refusal.
-    async fn command(&self, method: Method, path: &str, body: String) -> Result<(), Problem> {
-        let call =
-            Call::new(method, format!("/v1/{path}{}", self.scope(None).replacen('&', "?", 1)));
-        let reply = self.client.call(Call { body: body.into(), ..call }).await;
-        let reply = reply.map_err(|error| self.unreachable(&error))?;
-        if reply.status.is_success() {
-            Ok(())
-        } else {
-            Err(self.refusal(reply.status, &reply.excerpt()))
+    async fn send(&self, call: Call) -> Result<Reply, Problem> {
+        self.client.call(call).await.map_err(|error| self.unreachable(&error))
+    }
+
+    /// Any status but a success is a problem.
+    async fn send_for_success(&self, call: Call) -> Result<Reply, Problem> {
+        let reply = self.send(call).await?;
+        match reply.status.is_success() {
+            true => Ok(reply),
+            false => Err(self.refusal(reply.status, &reply.excerpt())),
         }
+    }
+
+    async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T, Problem> {
+        let reply = self.send_for_success(Call { limit: reply::MAX_BYTES, ..call }).await?;
+        json::parse(&reply.body).map_err(|why| self.bad_reply(why))
+    }
+
+    /// The URL of a route in our namespace and partition. Each of `options` has a leading `&`.
+    fn url(&self, route: &str, options: &str) -> String {
+        let query = format!("{options}{}", self.scope(None));
+        format!("/v1/{route}{}", query.replacen('&', "?", 1))
     }
 
     /// The query parameters that place a request, each with a leading `&`.

@@ -1,4 +1,4 @@
-//! Registers a service with the local Consul agent, with a check that expires. rs-consul cannot.
+//! Registers a service with the local Consul agent, with a check that expires.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Consul;
 use crate::model::text::url_part;
 use crate::model::{Endpoint, Problem};
+use crate::system::http::Call;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {
@@ -60,6 +61,7 @@ impl Consul {
     }
 
     async fn put_to_agent(&self, path: &str, body: &Value) -> Result<(), Problem> {
-        self.command(Method::PUT, &format!("agent/{path}"), body.to_string()).await
+        let call = Call::new(Method::PUT, self.url(&format!("agent/{path}"), ""));
+        self.send_for_success(Call { body: body.to_string().into(), ..call }).await.map(drop)
     }
 }

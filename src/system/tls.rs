@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, {self},
-};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -79,11 +77,6 @@ impl TlsSettings {
             ))
         )
     }
-}
-
-/// For a client that demands a TLS config even to speak plain HTTP.
-pub fn trusting_nobody() -> Result<Arc<ClientConfig>, String> {
-    Ok(Arc::new(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth()))
 }
 
 // The other provider has post-quantum key exchange, but it is larger and rs-consul brings ring.

@@ -46,7 +46,7 @@ fn consuls_own_variables_work_and_each_tls_mistake_is_named() {
         with("CONSUL_HTTP_SSL=false", "it needs https://");
         with("CONSUL_HTTP_ADDR=127.0.0.1:8500", "does not use TLS");
 
-        // The listing behind this hint goes through rs-consul, with the same settings.
+        // The listing behind this hint uses the same settings.
         lab.configure_nomad(&format!("service = 'nomda'\n{TLS_KEYS}"));
         lab.rejoin(&["once"]).says("did you mean \"nomad\"?");
     });

@@ -96,12 +96,6 @@ pub fn read(
         advertise_addr: section.get("advertise_addr", docker_address)?.unwrap_or_default(),
         data_path_addr: section.get("data_path_addr", docker_address)?.unwrap_or_default(),
     };
-    if let Some(blocker) = context.consul.one_off_call_blocker().filter(|_| settings.publish) {
-        return Err(section.error(
-            "publish",
-            format!("publish does not work when Consul is used with {blocker}"),
-        ));
-    }
     let for_managers =
         [("bootstrap", settings.bootstrap), ("prune_after", settings.prune_after.is_some())];
     if let Some((key, _)) = for_managers.iter().find(|(_, is_set)| *is_set && !settings.publish) {

@@ -1,12 +1,8 @@
 //! Replaces a file in one step, durably.
 
 use std::ffi::OsString;
-use std::fs::{
-    File, Permissions, {self},
-};
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;

@@ -1,9 +1,7 @@
 //! A file that rejoin keeps at given contents.
 
 use std::fs;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;

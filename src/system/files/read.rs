@@ -1,9 +1,7 @@
 //! Reads files as people save them, up to a limit.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, Read, {self},
-};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -1,8 +1,6 @@
 //! The state folder, and the lock that keeps a second daemon out of it.
 
-use std::fs::{
-    File, Permissions, TryLockError, {self},
-};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};

@@ -6,10 +6,8 @@ use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt, service_fn};
 
 use super::connection::Route;
-use super::layers::{
-    Credentials, around, {self},
-};
-use super::pool::Pool;
+use super::layers::{self, Credentials, around};
+use super::pool::{ConnectGuard, Pool};
 use super::{Call, Error, Location, Reply, TokenKind, TokenSource};
 use crate::model::Secret;
 use crate::system::tls::TlsSettings;
@@ -41,17 +39,22 @@ pub struct Client {
 impl Client {
     pub fn new(settings: ClientSettings) -> Self {
         let route = if settings.local_only { Route::ToThisHost } else { Route::Any };
-        Self::with_route(settings, route)
+        Self::build(settings, route, None)
     }
 
     /// For a server on this host that tells more to a caller on loopback.
     pub fn from_loopback(location: Location) -> Self {
-        Self::with_route(location.into(), Route::FromLoopback)
+        Self::build(location.into(), Route::FromLoopback, None)
     }
 
-    fn with_route(settings: ClientSettings, route: Route) -> Self {
+    /// For a peer to which a new connection can do harm.
+    pub fn guarded(location: Location, guard: impl ConnectGuard + 'static) -> Self {
+        Self::build(location.into(), Route::Any, Some(Box::new(guard)))
+    }
+
+    fn build(settings: ClientSettings, route: Route, guard: Option<Box<dyn ConnectGuard>>) -> Self {
         let credentials = Arc::new(Credentials::new(&settings));
-        let pool = Arc::new(Pool::new(&settings, route));
+        let pool = Arc::new(Pool::new(&settings, route, guard));
         let (peer, shared) = (Arc::new(settings.location.clone()), credentials.clone());
         let stack = ServiceBuilder::new()
             .layer(around(move |call, next| layers::trace(peer.clone(), call, next)))

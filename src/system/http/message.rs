@@ -12,7 +12,7 @@ use crate::model::time::secs;
 pub struct Call {
     pub method: Method,
     pub path: String,
-    /// JSON, or nothing.
+    /// It is sent as JSON, unless it is empty.
     pub body: Bytes,
     pub deadline: Option<Duration>,
     /// The most bytes that the reply's body may have.

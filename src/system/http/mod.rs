@@ -15,4 +15,5 @@ pub use connection::is_on_this_host;
 pub use error::Error;
 pub use location::Location;
 pub use message::{Call, Reply};
+pub use pool::ConnectGuard;
 pub use token::{TokenKind, TokenSource};

@@ -2,14 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::BoxFuture;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::http::response::Parts;
 use hyper::{Request, Response, header};
 
-use super::connection::{
-    Connection, Route, {self},
-};
+use super::connection::{self, Connection, Route};
 use super::{Call, ClientSettings, Error, Location, Reply};
 use crate::system::lock;
 use crate::system::tls::TlsSettings;
@@ -17,10 +16,16 @@ use crate::system::tls::TlsSettings;
 const MAX_IDLE_CONNECTIONS: usize = 2;
 const USER_AGENT: &str = concat!("rejoin/", env!("CARGO_PKG_VERSION"));
 
+/// It is asked before each new connection, and may refuse it.
+pub trait ConnectGuard: Send + Sync {
+    fn check(&self) -> BoxFuture<'_, Result<(), Error>>;
+}
+
 pub struct Pool {
     location: Location,
     route: Route,
     tls: TlsSettings,
+    guard: Option<Box<dyn ConnectGuard>>,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -33,9 +38,13 @@ pub struct StreamingReply {
 }
 
 impl Pool {
-    pub fn new(settings: &ClientSettings, route: Route) -> Self {
+    pub fn new(
+        settings: &ClientSettings,
+        route: Route,
+        guard: Option<Box<dyn ConnectGuard>>,
+    ) -> Self {
         let (location, tls) = (settings.location.clone(), settings.tls.clone());
-        Self { location, route, tls, idle: Mutex::default() }
+        Self { location, route, tls, guard, idle: Mutex::default() }
     }
 
     pub async fn send(self: Arc<Self>, call: Call) -> Result<StreamingReply, Error> {
@@ -44,10 +53,17 @@ impl Pool {
         let reconnected = idle.is_none();
         let mut connection = match idle {
             Some(connection) => connection,
-            None => Box::pin(connection::open(&self.location, &self.tls, self.route)).await?,
+            None => Box::pin(self.connect()).await?,
         };
         let response = connection.send_request(request).await?;
         Ok(StreamingReply { response, reconnected, connection, pool: self })
+    }
+
+    async fn connect(&self) -> Result<Connection, Error> {
+        if let Some(guard) = &self.guard {
+            guard.check().await?;
+        }
+        connection::open(&self.location, &self.tls, self.route).await
     }
 
     fn request(&self, call: Call) -> Result<Request<Full<Bytes>>, hyper::http::Error> {
@@ -82,7 +98,8 @@ impl StreamingReply {
     /// Call it with the whole body. The connection is then free for another call.
     pub fn finish(self, body: Vec<u8>) -> Reply {
         let mut idle = lock(&self.pool.idle);
-        if idle.len() < MAX_IDLE_CONNECTIONS {
+        // Asking a guard is costly, so a pool that has one keeps every connection.
+        if idle.len() < MAX_IDLE_CONNECTIONS || self.pool.guard.is_some() {
             idle.push(self.connection);
         }
         let (head, _) = self.response.into_parts();

@@ -59,7 +59,9 @@ fn set_up(lab: &Lab, recipe: &str) {
 
 /// Every service has one instance, at `ip`, and every key holds `from-key`.
 fn list(consul: &Fake, ip: &str) {
-    let key = steady(json!([{"Value": "ZnJvbS1rZXk="}]).to_string());
+    let entry = json!({"Key": "k", "Value": "ZnJvbS1rZXk=", "Flags": 0,
+        "CreateIndex": 1, "ModifyIndex": 1, "LockIndex": 0});
+    let key = steady(json!([entry]).to_string());
     let service = steady(catalog([ip]));
     consul.play(move |request, stream| match request.path().starts_with("/v1/kv/") {
         true => key(request, stream),

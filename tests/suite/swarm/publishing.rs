@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::{PLAIN_PUBLISH, Swarm, await_first_reason, await_managers_word, passing};
-use crate::lab::docker::NEEDS;
+use super::{
+    PLAIN_PUBLISH, Swarm, await_first_reason, await_managers_word, passing, published_token, record,
+};
+use crate::lab::docker::{HUB, NEEDS};
 use crate::lab::{holds_for, lab, until};
 
 #[test]
@@ -52,11 +54,19 @@ fn managers_come_and_go_without_restarts_or_fights() {
 }
 
 #[test]
-fn publishing_over_a_unix_socket_is_refused() {
-    lab(&[], |lab| {
-        lab.configure("[consul]\naddress = 'unix:///run/consul.sock'\n[swarm]\npublish = true");
-        lab.rejoin(&["validate"]).expect_code(2).says(
-            ":5: swarm.publish: publish does not work when Consul is used with a unix socket",
-        );
+#[ignore = "needs root: make test-system"]
+fn a_manager_publishes_over_a_unix_socket() {
+    lab(NEEDS, |lab| {
+        let manager = lab.docker_host(1);
+        let socket = format!("unix://{}", lab.path("consul.sock"));
+        let consul = lab.hub_consul(&format!("addresses {{ http = \"{HUB} {socket}\" }}"));
+        manager.init();
+        let _publisher =
+            manager.rejoin(&format!("{PLAIN_PUBLISH}\n[consul]\naddress = '{socket}'"));
+        until("it to pass", || passing(&consul) == ["10.77.0.1"]);
+        until("its record", || {
+            record(&consul, &format!("nodes/{}", manager.id()))["state"] == "ready"
+        });
+        assert_eq!(published_token(&consul), manager.token("Worker"));
     });
 }

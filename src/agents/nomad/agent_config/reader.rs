@@ -1,11 +1,7 @@
 //! Finds the files that Nomad loads, and parses them again only when one has changed.
 
-use std::fs::{
-    Metadata, {self},
-};
-use std::io::{
-    ErrorKind, {self},
-};
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};

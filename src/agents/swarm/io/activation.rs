@@ -5,11 +5,21 @@
 //! pid file look as they always do. So only systemd can tell.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
 
 use crate::model::time::secs;
 use crate::system::command::Command;
 use crate::system::files::off_thread;
+use crate::system::http::{ConnectGuard, Error};
+use crate::system::lock;
+
+pub const STOPPED: &str = "docker.service is not running";
+/// For so long, systemd is not asked again about a Docker that is stopped.
+const STOPPED_FOR: Duration = secs(2);
 
 const SHOW: [&str; 4] = [
     "show",
@@ -18,8 +28,40 @@ const SHOW: [&str; 4] = [
     "docker.service",
 ];
 
+/// Refuses a new connection that would start Docker. One that is already open cannot start it.
+pub struct ActivationGuard {
+    socket: PathBuf,
+    found_stopped_at: Mutex<Option<Instant>>,
+}
+
+impl ActivationGuard {
+    pub fn new(socket: PathBuf) -> Self {
+        Self { socket, found_stopped_at: Mutex::default() }
+    }
+
+    async fn is_stopped(&self) -> bool {
+        let found_stopped_at = *lock(&self.found_stopped_at);
+        if found_stopped_at.is_some_and(|at| at.elapsed() < STOPPED_FOR) {
+            return true;
+        }
+        // If systemd does not answer, its last answer stands. With none, Docker may be running.
+        let is_stopped =
+            would_start_docker(&self.socket).await.unwrap_or(found_stopped_at.is_some());
+        *lock(&self.found_stopped_at) = is_stopped.then(Instant::now);
+        is_stopped
+    }
+}
+
+impl ConnectGuard for ActivationGuard {
+    fn check(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async {
+            if self.is_stopped().await { Err(Error::Connect(STOPPED.into())) } else { Ok(()) }
+        })
+    }
+}
+
 /// `None` if systemd runs, but does not say.
-pub async fn would_start_docker(socket: &Path) -> Option<bool> {
+async fn would_start_docker(socket: &Path) -> Option<bool> {
     let path = socket.to_owned();
     let may_be_systemds = move || Path::new("/run/systemd/system").exists() && path.exists();
     if !off_thread(may_be_systemds).await {

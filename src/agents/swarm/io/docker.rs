@@ -7,9 +7,9 @@ use hyper::Method;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use super::activation::{ActivationGuard, STOPPED};
 use super::docker_replies::{ErrorReply, Info, NodeEntry, SwarmEntry};
 use super::identity;
-use super::socket::{STOPPED, Socket};
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::logic::{
     Control, JoinToken, ListedNode, ManagerData, Node, NodeReading, Swarm,
@@ -18,16 +18,18 @@ use crate::model::text::url_part;
 use crate::model::time::secs;
 use crate::model::{Endpoint, Problem, Reason};
 use crate::system::files::off_thread;
-use crate::system::http::{Call, Location, json};
+use crate::system::http::{Call, Client, Location, json};
 
 /// Docker gives up on a join after 20 s, and a leave waits for a join that goes on behind it.
 const CHANGE_TIMEOUT: Duration = secs(90);
+/// The list of a large swarm's nodes takes many megabytes.
+const MAX_BYTES: usize = 64 << 20;
 
-pub struct Docker(Socket);
+pub struct Docker(Client);
 
 impl Docker {
     pub fn new(socket: PathBuf) -> Self {
-        Self(Socket::new(socket))
+        Self(Client::guarded(Location::Unix(socket.clone()), ActivationGuard::new(socket)))
     }
 
     /// Speaks the daemon's own API version: old daemons refuse new ones, and new daemons old ones.
@@ -36,7 +38,7 @@ impl Docker {
         let is_version =
             |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
         let version = ping.header("api-version").filter(is_version).ok_or("it is not Docker")?;
-        let call = Call { path: format!("/v{version}{}", call.path), ..call };
+        let call = Call { path: format!("/v{version}{}", call.path), limit: MAX_BYTES, ..call };
         let reply = self.0.call(call).await.map_err(|error| error.to_string())?;
         if reply.status.is_success() {
             return Ok(reply.body);
@@ -78,7 +80,7 @@ impl Docker {
     }
 
     fn unreachable(&self, why: &str) -> NodeReading {
-        let message = format!("Docker at {}: {why}", Location::Unix(self.0.path.clone()));
+        let message = format!("Docker at {}: {why}", self.0.settings.location);
         if why.contains("Permission denied") {
             let hint = "Run rejoin as root, or in the socket's group.";
             return NodeReading::Denied(Problem::new(Reason::AgentDenied, message).hint(hint));
@@ -192,7 +194,7 @@ fn explain_refusal(message: &str, why: &str) -> Problem {
 }
 
 fn explain_join(why: &str) -> Problem {
-    let mentions = |words: &[&str]| words.iter().any(|record| why.contains(record));
+    let mentions = |words: &[&str]| words.iter().any(|phrase| why.contains(phrase));
     let problem = if mentions(&["remote CA does not match"]) {
         Problem::new(Reason::WrongCluster, "the token and the managers belong to different swarms")
     } else if mentions(&["invalid join token"]) {

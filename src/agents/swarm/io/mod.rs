@@ -6,7 +6,6 @@ mod docker_replies;
 mod handshake;
 mod identity;
 mod local_node;
-mod socket;
 
 pub use handshake::probe_managers;
 pub use local_node::LocalNode;
