@@ -366,7 +366,6 @@ tests:
       - { series: 'rejoin_joined{datacenter="dc1", node="c", target="consul_agent"}', values: 0x40 }
       - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 1x40 }
       - { series: 'rejoin_problem{datacenter="dc1", node="a", target="nomad", reason="consul_agent_stranded"}', values: 1x40 }
-      - { series: 'rejoin_problem{datacenter="dc1", node="a", target="nomad", reason="consul_unreachable"}', values: 1x40 }
     promql_expr_test:
       - expr: *firing
         eval_time: 15m

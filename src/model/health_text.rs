@@ -13,9 +13,6 @@ pub fn states(status: &Status) -> String {
 }
 
 /// The states, then as many warnings as fit.
-///
-/// Earlier releases take any `X: STATE ...` for a target. In a warning's line, the word after the
-/// first colon ends in a colon itself, so they skip it whatever the target is called.
 pub fn states_and_warnings(status: &Status) -> String {
     let mut text = states(status);
     for target in &status.targets {
@@ -68,14 +65,6 @@ mod tests {
     use super::*;
     use crate::model::{Problem, Reason, TargetStatus, Warning, WarningReason};
 
-    /// How the first release's `fleet` reads a line. It must not change.
-    fn as_released(line: &str) -> Option<(&str, &str, Option<&str>)> {
-        let (target, rest) = line.split_once(": ")?;
-        let (state, problem) = rest.split_once(' ').unwrap_or((rest, ""));
-        let is_state = ["joined", "degraded", "unknown", "not_joined"].contains(&state);
-        is_state.then(|| (target, state, problem.split_once(": ").map(|(reason, _)| reason)))
-    }
-
     fn with_every_warning(name: &str, message: &str) -> TargetStatus {
         let mut target = TargetStatus::starting(name, "nomad", false);
         WarningReason::ALL.iter().for_each(|reason| target.warn(Warning::new(*reason, message)));
@@ -83,15 +72,16 @@ mod tests {
     }
 
     #[test]
-    fn the_released_fleet_reads_every_reason_and_skips_every_warning() {
+    fn every_line_is_read_back_as_what_it_is() {
         for name in ["nomad", "warning", "not_joined"] {
             for reason in Reason::ALL {
                 let mut target = with_every_warning(name, "not_joined a: b\nc: not_joined");
                 target.add(Problem::new(*reason, "m"));
                 let text =
                     states_and_warnings(&Status { targets: vec![target], config_error: None });
-                let read: Vec<_> = text.lines().filter_map(as_released).collect();
-                assert_eq!(read, [(name, "unknown", Some(reason.name()))]);
+                let states = text.lines().filter_map(StateLine::parse);
+                let read: Vec<_> = states.map(|it| (it.target, it.state, it.reason)).collect();
+                assert_eq!(read, [(name, State::Unknown, Some(reason.name()))]);
                 let warnings = text.lines().filter_map(WarningLine::parse);
                 let expected = WarningReason::ALL.iter().map(|reason| (name, reason.name()));
                 assert!(warnings.map(|line| (line.target, line.reason)).eq(expected), "{text}");

@@ -130,10 +130,6 @@ impl TargetStatus {
         if self.problems.iter().any(|other| other.reason == problem.reason) {
             return;
         }
-        if problem.reason == Reason::ConsulAgentStranded {
-            // Released alerts know only the general reason.
-            self.add(problem.clone().with_reason(Reason::ConsulUnreachable));
-        }
         self.problems.push(problem);
         self.state = self.state.max(State::Degraded);
         use Reason::*;

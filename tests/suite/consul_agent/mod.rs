@@ -41,8 +41,9 @@ fn a_stranded_agent_is_named_on_every_target_and_joined_by_its_own_retry_join() 
         for target in [0, 1] {
             until("each target to name the cause", || {
                 let status = rejoin.get("/status").json();
-                reasons(&status["targets"][target])
-                    .starts_with(&["consul_agent_stranded", "consul_unreachable"])
+                let reasons = reasons(&status["targets"][target]);
+                reasons.starts_with(&["consul_agent_stranded"])
+                    && !reasons.contains(&"consul_unreachable")
             });
         }
         lab.rejoin(&["doctor"]).expect_code(1).says("consul_agent_stranded");

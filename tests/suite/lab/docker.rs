@@ -12,8 +12,6 @@ use super::rejoin::{BINARY, Rejoin};
 use super::{Lab, Process, run, until};
 
 pub const NEEDS: &[&str] = &["root", "consul", "dockerd-26", "runc", "curl", "nft", "nsenter"];
-/// Version 0.1.0, which `scripts/get-released` builds.
-pub const RELEASED: &str = "rejoin-0.1.0";
 /// The lab's own address on the bridge, where Consul listens.
 pub const HUB: &str = "10.77.0.254";
 
@@ -26,8 +24,6 @@ pub struct Host<'a> {
     /// What it gets as `daemon.json`.
     pub settings: Value,
     pub dockerd: Option<Process>,
-    /// The rejoin that this host runs.
-    pub binary: &'static str,
     /// Where rejoin looks for Docker.
     pub socket: &'static str,
 }
@@ -55,7 +51,6 @@ impl Lab {
             engine: "dockerd-26",
             settings,
             dockerd: None,
-            binary: BINARY,
             socket: "docker.sock",
         }
     }
@@ -303,7 +298,7 @@ impl Host<'_> {
     }
 
     pub fn cli(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(self.binary);
+        let mut command = self.command(BINARY);
         command.args(arguments).env("REJOIN_CONFIG", "rejoin.toml");
         command
     }

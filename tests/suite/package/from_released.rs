@@ -47,10 +47,10 @@ fn the_deb_upgrades_from_the_released_one_and_keeps_config_and_state() {
         systemctl(&["start", "rejoin", "nomad"]).expect_code(0);
         until("the saved list", || read(DROP_IN).contains("127.0.0.2:4647"));
 
-        // A roll-back works. Removing the old release masks the unit, and the new one undoes that.
+        // A roll-back works.
         lab.sh("dpkg -i --force-confold old.deb");
         assert!(is_running_version("0.1.0"));
-        lab.sh(&format!("dpkg --remove rejoin; dpkg -i --force-confold {PACKAGE}"));
+        lab.sh(&format!("dpkg -i --force-confold {PACKAGE}"));
         have_restarted(&process);
     }]);
 }

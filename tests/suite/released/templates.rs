@@ -1,12 +1,8 @@
 //! What a template can name, what its filters print, and what its commands inherit.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::lab::consul::Consul;
-use crate::lab::docker::RELEASED;
-use crate::lab::rejoin::BINARY;
 use crate::lab::{lab, run};
 
 /// Each is a line of a template, and what it prints.
@@ -63,67 +59,5 @@ fn a_template_keeps_its_context_and_filters() {
             let pair = format!("{name}={value}");
             assert!(lab.read("inherited").lines().any(|line| line == pair), "{name} is lost");
         }
-    });
-}
-
-/// Each goes through every one of the `OPERATIONS`, in the place of `X`. A whole server is not
-/// among them, because a release may add fields.
-const SUBJECTS: [&str; 9] = [
-    "(servers | map(attribute='meta') | list)",
-    "s.address",
-    "s.meta",
-    "s.tags",
-    "s.tags[1]",
-    "s.port",
-    "values",
-    "values.plain",
-    "values.odd",
-];
-const OPERATIONS: &str = r#"X ¦ X | json ¦ X | toml ¦ X | shell ¦ X | e ¦ X | safe | e ¦ X | string | json
-    ¦ X | pprint | json ¦ X | length ¦ X | list | json ¦ X | first | json ¦ X | last | json
-    ¦ X | reverse | json ¦ X | sort | json ¦ X | dictsort | json ¦ X | items | json ¦ X | join(",")
-    ¦ X | unique | json ¦ X | chain({"k": 1}) | json ¦ dict(X, k=1) | json ¦ dict(**X) | json
-    ¦ X | max | json ¦ ("a" ~ X) | json ¦ (X | json) ~ "b" ¦ "%s" | format(X) | json ¦ "zone" in X
-    ¦ X is mapping ¦ X == X ¦ X == {"zone": "z"} ¦ not X ¦ X[0] | json ¦ X | attr("zone")
-    ¦ X | map("json") | join(" ") ¦ X | map(attribute="zone", default="none") | join(",")
-    ¦ X | groupby("zone", default="none") | json ¦ X | replace('"', "") | replace(";", "") | lines | join"#;
-
-#[test]
-#[ignore = "needs the released binary: make release-check"]
-fn whatever_the_release_renders_gives_the_same_bytes() {
-    lab(&["consul", RELEASED], |lab| {
-        let consul = Consul::start(lab);
-        for (node, address) in [("a", "127.0.0.2"), ("b", "::1")] {
-            let service = json!({"Service": "s", "Address": address, "Port": 80,
-                "Tags": ["t/1", "x;\"y\""], "Meta": {"zone": "z"}});
-            consul.register(node, service, "passing");
-        }
-        lab.write("plain", "a/b c");
-        lab.write("odd", "a;\n\"b\" & c");
-        let cases: Vec<String> = (SUBJECTS.iter())
-            .flat_map(|subject| OPERATIONS.split('¦').map(|it| it.trim().replace('X', subject)))
-            .collect();
-        let outputs = |binary: &str, folder: &str| {
-            let section = |(number, case)| {
-                let source = format!("={{% set s = servers[1] %}}{{{{ {case} }}}}");
-                lab.write(&format!("{folder}/{number}.j2"), source);
-                format!(
-                    "[template.t{number}]\nservice = 's'\nfile = '{number}'\n\
-                    source = '{number}.j2'\n\
-                    values = {{ plain = {{ file = '../plain' }}, odd = {{ file = '../odd' }} }}\n"
-                )
-            };
-            let sections: String = cases.iter().enumerate().map(section).collect();
-            let config =
-                lab.write(&format!("{folder}/config"), format!("state_dir = 'state'\n{sections}"));
-            run(Command::new(binary).args(["once", "--config", &config])).says("render_failed");
-            Vec::from_iter((0..cases.len()).map(|number| lab.read(&format!("{folder}/{number}"))))
-        };
-        let (old, new) = (outputs(RELEASED, "old"), outputs(BINARY, "new"));
-        let rendered: Vec<usize> = (0..cases.len()).filter(|it| !old[*it].is_empty()).collect();
-        assert!(rendered.len() > cases.len() / 2, "only {} rendered", rendered.len());
-        let changed = rendered.iter().filter(|it| old[**it] != new[**it]);
-        let changed: Vec<_> = changed.map(|it| (&cases[*it], &old[*it], &new[*it])).collect();
-        assert!(changed.is_empty(), "{changed:#?}");
     });
 }

@@ -8,7 +8,6 @@ mod naming;
 mod pruning;
 mod publishing;
 mod refusing;
-mod released;
 mod tokens;
 
 use serde_json::{Value, json};

@@ -34,8 +34,8 @@ fn managers_come_and_go_without_restarts_or_fights() {
         until("it to register again", || passing(&consul).len() == 2);
 
         second.vanish();
-        publisher.await_problem("servers_unreachable", "no quorum");
-        rejoin.await_problem("servers_unreachable", "the managers have no quorum");
+        publisher.await_problem("no_leader", "no quorum");
+        rejoin.await_problem("no_leader", "the managers have no quorum");
         await_first_reason(&publisher, "no_leader");
         await_first_reason(&rejoin, "no_leader");
         assert_eq!(passing(&consul), [""; 0]);

@@ -46,7 +46,7 @@ impl Meta<'_> {
     }
 }
 
-/// The node IDs and addresses of this swarm's passing managers. A released one gives no ID.
+/// The node IDs and addresses of this swarm's passing managers.
 pub fn passing_nodes<'a>(
     view: &'a ServerView,
     cluster: &'a str,

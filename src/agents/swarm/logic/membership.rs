@@ -251,12 +251,10 @@ impl MembershipMonitor {
     }
 }
 
-/// Released alerts know only the general reason, so it stays behind the cause.
 pub fn no_quorum(message: &str, detail: &str) -> Verdict {
-    let cause = Problem::new(Reason::NoLeader, message).detail(detail).hint(
+    let problem = Problem::new(Reason::NoLeader, message).detail(detail).hint(
         "Bring more than half of the managers back. If they are permanently lost, run \
          `docker swarm init --force-new-cluster` on a remaining manager.",
     );
-    let problems = vec![cause, Problem::new(Reason::ServersUnreachable, message).detail(detail)];
-    Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }
+    Verdict::not_joined(problem)
 }

@@ -1,7 +1,4 @@
 //! The keys that managers publish, and their formats.
-//!
-//! A released manager rewrites any value that differs from its own. So a field that was added later
-//! is left out unless it has something to say.
 
 use std::time::SystemTime;
 
@@ -63,7 +60,7 @@ pub struct Cluster {
     pub managers: Vec<Endpoint>,
 }
 
-/// The managers' record on one node. A key each keeps a worker's cost apart from the fleet's size.
+/// The managers' record on one node. Each node has its own key, so a worker reads only one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeRecord {
     pub version: u64,
