@@ -57,29 +57,17 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// Decodes UTF-8, or UTF-16 behind a byte order mark, and turns every line ending into `\n`.
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => utf8(bytes)?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if is_malformed {
+        let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default());
+        let name = encoding.name();
+        return Err(io::Error::other(format!("line {line} is not {name}; save the file as UTF-8")));
+    }
     if text.contains('\0') {
         return Err(io::Error::other("it contains NUL bytes; save it as UTF-8 text"));
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf8(bytes: &[u8]) -> io::Result<String> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        let line = line_at(bytes, error.valid_up_to());
-        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-    text.ok_or_else(|| io::Error::other("it is invalid UTF-16; save it as UTF-8"))
+    Ok(text)
 }
 
 #[cfg(test)]
@@ -98,7 +86,8 @@ mod tests {
         for bytes in saved {
             assert_eq!(decode(bytes).unwrap(), "a\nb");
         }
-        assert!(decode(b"a\n\xE9").unwrap_err().to_string().contains("line 2"));
+        assert!(decode(b"a\n\xE9").unwrap_err().to_string().contains("line 2 is not UTF-8"));
+        assert!(decode(b"\xFF\xFEa").unwrap_err().to_string().contains("line 1 is not UTF-16"));
         assert!(decode(b"a\0b\0").unwrap_err().to_string().contains("NUL"));
     }
 }
