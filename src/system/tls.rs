@@ -21,7 +21,7 @@ use super::files::{RotatingByFiles, decode, read_bytes};
 use crate::model::certificate::Certificate;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-/// The curve's object identifier, in DER.
+/// The curve's object identifier in DER, which every form of private key on that curve contains.
 const P_521: &[u8] = &[0x06, 0x05, 0x2B, 0x81, 0x04, 0x00, 0x23];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -108,7 +108,7 @@ fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Certif
     };
     let private =
         private.ok_or_else(|| unusable(key, "it contains no unencrypted PEM private key"))?;
-    let kind = if contains(private.secret_der(), P_521) {
+    let kind = if private.secret_der().windows(P_521.len()).any(|bytes| bytes == P_521) {
         "its curve, P-521,"
     } else {
         "its type or size"
@@ -124,15 +124,11 @@ fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Certif
     let chain = certificates(cert)?;
     // rustls would compare the keys by parsing the certificate, and it cannot parse X.509
     // version 1, which servers accept from a client.
-    let pair = chain.first().zip(signer.public_key());
-    if pair.is_some_and(|(own, public)| !contains(own, &public)) {
+    let pair = chain.first().and_then(Certificate::parse).zip(signer.public_key());
+    if pair.is_some_and(|(own, public)| own.public_key != *public) {
         return Err(unusable(cert, format!("it does not match the key {}", key.display())));
     }
     Ok(CertifiedKey::new(chain, signer))
-}
-
-fn contains(der: &[u8], part: &[u8]) -> bool {
-    der.windows(part.len()).any(|window| window == part)
 }
 
 fn roots(ca: Option<&Path>) -> Result<RootCertStore, String> {

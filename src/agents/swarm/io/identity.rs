@@ -5,14 +5,11 @@ use std::path::Path;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use x509_cert::ext::pkix::name::DirectoryString;
 
 use crate::agents::swarm::logic::ManagerData;
+use crate::model::certificate::Certificate;
 use crate::system::files::read_bytes;
-
-/// The last byte of each field's object identifier.
-const COMMON_NAME: u8 = 3;
-const ORGANISATION: u8 = 10;
-const UNIT: u8 = 11;
 
 pub struct Identity {
     pub node: String,
@@ -22,13 +19,12 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(certificate: &CertificateDer) -> Option<Self> {
-        let parsed = webpki::EndEntityCert::try_from(certificate).ok()?;
-        let field = |kind| subject_field(parsed.subject(), kind);
-        let id = |kind| field(kind).filter(|id| is_id(id)).map(str::to_owned);
+        let subject = Certificate::parse(certificate)?.subject;
+        let id = |field: DirectoryString| Some(field.value().into_owned()).filter(|id| is_id(id));
         Some(Self {
-            node: id(COMMON_NAME)?,
-            cluster: id(ORGANISATION)?,
-            is_manager: field(UNIT)? == "swarm-manager",
+            node: id(subject.common_name().ok()??)?,
+            cluster: id(subject.organization().ok()??)?,
+            is_manager: subject.organization_unit().ok()??.value() == "swarm-manager",
         })
     }
 }
@@ -36,13 +32,6 @@ impl Identity {
 /// Whether text can be a node's or a cluster's ID, and so part of a key.
 pub fn is_id(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
-}
-
-/// In DER, a short field is its identifier, a type, a length and the text.
-fn subject_field(subject: &[u8], kind: u8) -> Option<&str> {
-    let start = subject.windows(5).position(|bytes| bytes == [0x06, 0x03, 0x55, 0x04, kind])?;
-    let [_, length, text @ ..] = subject.get(start + 5..)? else { return None };
-    str::from_utf8(text.get(..usize::from(*length))?).ok()
 }
 
 pub fn on_disk(docker_root: &Path) -> (Option<Identity>, ManagerData) {
