@@ -1,8 +1,9 @@
 //! Reads TOML so that every error has its line. Each module that has settings reads its own section
-//! with these tools.
+//! with these tools. `hcl` reads the agents' own config files.
 
 pub mod credentials;
 mod environment;
+pub mod hcl;
 mod inherited;
 mod origin;
 mod section;

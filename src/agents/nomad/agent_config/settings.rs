@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::tree::Block;
-use super::{hcl, json};
 use crate::config::FromFile;
+use crate::config::hcl::{self, Block};
 use crate::model::Secret;
 
 /// `None` while no file sets it.
@@ -61,9 +60,7 @@ pub struct Consul {
 impl AgentConfig {
     /// Applies one more file. If that cannot be parsed, nothing changes.
     pub fn merge(&mut self, path: &Path, text: &str) -> Result<(), String> {
-        // Nomad goes by the first character, and not by the name.
-        let is_json = text.trim_start().starts_with('{');
-        let items = if is_json { json::parse(text) } else { hcl::parse(text) }?;
+        let items = hcl::parse(text)?;
         let (root, file) = (Block::new(&items), Overrides(path.into()));
         file.text(&mut self.region, root.text("region"));
         file.text(&mut self.data_dir, root.text("data_dir"));

@@ -1,6 +1,6 @@
-//! A parsed file, and the way in which Nomad looks things up in one.
+//! A parsed file, and the way in which the HCL 1 library looks things up in it.
 
-/// `a "b" { ... }` has two keys.
+/// A setting or a block. Labels count as keys, so `a "b" { ... }` has two.
 #[derive(Debug)]
 pub struct Item {
     pub keys: Vec<String>,
@@ -9,13 +9,13 @@ pub struct Item {
 
 #[derive(Debug)]
 pub enum Value {
-    /// Nomad converts freely between strings, numbers and booleans.
+    /// The library converts freely between strings, numbers and booleans.
     Scalar(String),
     List(Vec<Value>),
     Object(Vec<Item>),
 }
 
-/// The items of every block with one name, in the order in which Nomad applies them.
+/// The items of every block with one name, in the order in which they apply.
 #[derive(Default)]
 pub struct Block<'a>(Vec<(&'a [String], &'a Value)>);
 
@@ -24,7 +24,7 @@ impl<'a> Block<'a> {
         Self(items.iter().map(|item| (&item.keys[..], &item.value)).collect())
     }
 
-    /// Each with the keys that follow `name`.
+    /// The items whose first key is `name`, each with its remaining keys.
     fn named(&self, name: &str) -> impl Iterator<Item = (&'a [String], &'a Value)> {
         self.0.iter().filter_map(move |(keys, value)| {
             let (first, rest) = keys.split_first()?;
@@ -36,7 +36,7 @@ impl<'a> Block<'a> {
         self.named(name).filter(|(rest, _)| rest.is_empty()).map(|(_, value)| value)
     }
 
-    /// The blocks of this name, apart.
+    /// Each block of this name by itself.
     pub fn each(&self, name: &str) -> impl Iterator<Item = Self> {
         self.values(name).filter_map(|value| match value {
             Value::Object(items) => Some(Self::new(items)),
@@ -44,7 +44,7 @@ impl<'a> Block<'a> {
         })
     }
 
-    /// The blocks of this name as one. The form `client "server_join" {` comes first.
+    /// All blocks of this name, merged. Labelled ones, like `client "server_join" {`, apply first.
     pub fn block(&self, name: &str) -> Self {
         let labelled = self.named(name).filter(|(rest, _)| !rest.is_empty());
         Self(labelled.chain(self.each(name).flat_map(|block| block.0)).collect())
@@ -59,7 +59,7 @@ impl<'a> Block<'a> {
         Some(matches!(self.text(name)?.to_ascii_lowercase().as_str(), "1" | "t" | "true"))
     }
 
-    /// As Go reads an integer, in which a leading zero means octal.
+    /// Reads an integer as Go does, so a leading zero means octal.
     pub fn number(&self, name: &str) -> Option<i64> {
         let text = self.text(name)?.to_ascii_lowercase().replace('_', "");
         let digits = text.trim_start_matches(['-', '+']);

@@ -31,12 +31,12 @@ impl<'a> Lexer<'a> {
         Self { text, rest: text, dialect }
     }
 
-    /// It quotes nothing, because the file may hold a token.
+    /// Names the current line. It quotes nothing, because the file may hold a token.
     pub fn error(&self, what: &str) -> String {
         format!("line {} {what}", line_at(self.text, self.text.len() - self.rest.len()))
     }
 
-    /// The rest of a list whose `[` has been read. `item` reads one, from its first token.
+    /// Reads the rest of a list after its `[`. `item` reads one entry, given its first token.
     pub fn list<T>(
         &mut self,
         depth: usize,
@@ -71,7 +71,7 @@ impl<'a> Lexer<'a> {
             Some('"') => self.string().map(Token::Text),
             Some('<') if self.rest.starts_with('<') => self.heredoc().map(Token::Text),
             Some(symbol @ ('{' | '}' | '[' | ']' | ',' | '=' | ':')) => Ok(Token::Symbol(symbol)),
-            Some(_) => Err(self.error("has a character that Nomad does not allow")),
+            Some(_) => Err(self.error("has a character that HCL does not allow")),
         }
     }
 
@@ -125,7 +125,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    /// Go's escapes, of which the octal ones and `\x` stand for a byte.
+    /// Reads one of Go's escapes. The octal ones and `\x` stand for a byte, not a character.
     fn escape(&mut self, bytes: &mut Vec<u8>) -> Option<()> {
         if self.rest.starts_with(|c: char| c.is_digit(8)) {
             bytes.push(self.digits(3, 8)?.try_into().ok()?);

@@ -20,7 +20,7 @@ fn object(lexer: &mut Lexer, depth: usize) -> Result<Vec<Item>, String> {
         };
         let first = lexer.token()?;
         items.push(Item { keys: vec![key], value: value(lexer, first, depth)? });
-        // Any token but a comma closes the object. So after a missing comma, Nomad reads no more.
+        // Any token but a comma closes the object. So nothing is read after a missing comma.
         if lexer.token()? != Token::Symbol(',') {
             return Ok(items);
         }

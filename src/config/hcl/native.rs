@@ -1,4 +1,4 @@
-//! Parses HCL 1.
+//! Parses HCL 1's native syntax, which is the one that is not JSON.
 
 use super::lexer::{Dialect, Lexer, Token};
 use super::tree::{Item, Value};
@@ -22,7 +22,7 @@ fn items(lexer: &mut Lexer, end: &Token, depth: usize) -> Result<Vec<Item>, Stri
             Token::End => return Err(lexer.error("ends the file inside a block or a setting")),
             _ => return Err(lexer.error("is not `key = value` or `key {`")),
         };
-        // Nomad overlooks a last `key =` that has no value.
+        // The library overlooks a last `key =` that has no value.
         if first == Token::End && depth == 0 {
             return Ok(items);
         }
