@@ -284,7 +284,7 @@ impl Host<'_> {
             format!("consul.address = '{HUB}'")
         };
         let config = format!(
-            "listen = '0.0.0.0:4649'\nstate_dir = 'state'\n{consul}\n[swarm]\nsocket = '{}'\n{more}",
+            "listen = '0.0.0.0:4649'\nremote_details = true\nstate_dir = 'state'\n{consul}\n[swarm]\nsocket = '{}'\n{more}",
             self.socket
         );
         std::fs::write(self.path("rejoin.toml"), config).unwrap();
