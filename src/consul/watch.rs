@@ -47,10 +47,13 @@ pub struct Subscriber {
     pub on_query: Box<dyn Fn(QueryOutcome) + Send + Sync>,
 }
 
+/// It lives as long as one subscription, whereas a subscriber outlives its subscriptions.
+struct Interest(Arc<Subscriber>);
+
 struct SharedQuery<V> {
     latest: watch::Sender<Observation<V>>,
     /// One entry for each subscription.
-    subscribers: Mutex<Vec<Weak<Arc<Subscriber>>>>,
+    subscribers: Mutex<Vec<Weak<Interest>>>,
 }
 
 impl<V> SharedQuery<V> {
@@ -58,12 +61,12 @@ impl<V> SharedQuery<V> {
     fn count(&self, outcome: QueryOutcome) {
         let mut subscribers = lock(&self.subscribers);
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
-        subscribers.iter().filter_map(Weak::upgrade).for_each(|it| (it.on_query)(outcome));
+        subscribers.iter().filter_map(Weak::upgrade).for_each(|it| (it.0.on_query)(outcome));
     }
 
     fn priority(&self) -> Priority {
         let subscribers = lock(&self.subscribers);
-        let mut priorities = subscribers.iter().filter_map(Weak::upgrade).map(|it| it.priority);
+        let mut priorities = subscribers.iter().filter_map(Weak::upgrade).map(|it| it.0.priority);
         priorities.find(|priority| *priority == Priority::High).unwrap_or(Priority::Low)
     }
 }
@@ -79,7 +82,7 @@ impl<S, V> Default for Watches<S, V> {
 /// A query runs for as long as it has a subscription.
 pub struct Subscription<V> {
     latest: watch::Receiver<Observation<V>>,
-    _subscriber: Arc<Arc<Subscriber>>,
+    _interest: Arc<Interest>,
 }
 
 impl<V: Clone> Subscription<V> {
@@ -117,13 +120,13 @@ impl<S: Query> Watches<S, S::Value> {
             });
             shared
         });
-        let subscriber = Arc::new(subscriber.clone());
-        lock(&shared.subscribers).push(Arc::downgrade(&subscriber));
+        let interest = Arc::new(Interest(subscriber.clone()));
+        lock(&shared.subscribers).push(Arc::downgrade(&interest));
         let mut latest = shared.latest.subscribe();
         if *latest.borrow() != Observation::Pending {
             latest.mark_changed();
         }
-        Subscription { latest, _subscriber: subscriber }
+        Subscription { latest, _interest: interest }
     }
 }
 
