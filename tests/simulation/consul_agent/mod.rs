@@ -3,6 +3,7 @@
 mod agent;
 mod executor;
 mod faults;
+mod races;
 mod rules;
 mod sabotage;
 mod world;
@@ -21,20 +22,6 @@ fn every_schedule_keeps_every_rule() {
     assert_share(logs.iter().map(|log| log.closes > 0), 30, "a closed connection");
     assert_share(logs.iter().map(|log| log.restarts > 0), 30, "a restart");
     assert_share(logs.iter().map(|log| log.strays_probed > 0), 30, "a stray server in a search");
-}
-
-#[test]
-fn a_late_reply_does_not_prolong_the_proof() {
-    for seed in [4062, 4242, 6453] {
-        World::run_seed(seed, None, false).unwrap();
-    }
-}
-
-#[test]
-fn servers_that_cannot_be_asked_are_joined_only_after_a_new_check() {
-    for seed in [154_858, 187_463, 218_352] {
-        World::run_seed(seed, None, false).unwrap();
-    }
 }
 
 #[test]

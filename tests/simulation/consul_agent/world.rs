@@ -14,7 +14,7 @@ use super::agent::{Agent, Servers, rpc_address, server_at};
 use super::faults::{Change, Discovery, Site, Stray, random_changes};
 use super::sabotage::{Saboteur, Vice};
 use crate::harness::consul::{Behaviour, Consul};
-use crate::harness::daemon::{Daemon, StateDisk};
+use crate::harness::daemon::{Daemon, ProductRng, StateDisk};
 use crate::harness::timeline::{Timeline, delay};
 use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, instant, require};
 
@@ -57,7 +57,10 @@ pub struct World {
     pub joined_at: Ms,
     pub cut_off_at: Ms,
     pub log: Log,
+    /// How long a call or a reply takes, at a site without late calls.
+    pub latency: Ms,
     rng: Rng,
+    product_rng: ProductRng,
     vice: Option<Vice>,
     is_traced: bool,
     messages: Timeline<Message>,
@@ -89,7 +92,9 @@ impl World {
             cut_off_at: 0,
             log: Log::default(),
             gossip_gives_up_after: rng.u64(15 * SECOND..40 * SECOND),
+            latency: 2,
             rng,
+            product_rng: ProductRng::of_seed(seed),
             vice: None,
             is_traced,
             messages: Timeline::default(),
@@ -143,7 +148,7 @@ impl World {
     }
 
     fn delay(&mut self) -> Ms {
-        if self.site.has_late_calls { delay(&mut self.rng) } else { 2 }
+        if self.site.has_late_calls { delay(&mut self.rng) } else { self.latency }
     }
 
     pub fn run_until(&mut self, end: Ms) -> Checked {
@@ -165,7 +170,7 @@ impl World {
                 self.deliver()?;
             } else if let Some(daemon) = &mut self.daemon {
                 let wakeup =
-                    daemon.step(&mut self.consul, &mut self.state, self.now, &mut self.rng);
+                    daemon.step(&mut self.consul, &mut self.state, self.now, &mut self.product_rng);
                 wakeup.map_or(Ok(()), |wakeup| self.turn(wakeup))?;
             }
             *if self.reaches_leader() { &mut self.joined_at } else { &mut self.cut_off_at } =
@@ -193,7 +198,9 @@ impl World {
 
     fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
         let daemon = self.daemon.as_mut().unwrap();
-        for (id, action) in daemon.turn(wakeup, &self.state, true, self.now, &mut self.rng)? {
+        for (id, action) in
+            daemon.turn(wakeup, &self.state, true, self.now, &mut self.product_rng)?
+        {
             self.trace(&action);
             self.check_action(&action)?;
             let at = self.now + self.delay();

@@ -17,6 +17,16 @@ const MAX_CONSUL_REQUESTS: usize = 40;
 /// No work that hangs may pass for joined for longer than this.
 const HANG_UNNOTICED: Ms = 15 * SECOND;
 
+/// The product's own random numbers. However many it draws, the world's stay the same.
+#[derive(Default)]
+pub struct ProductRng(Rng);
+
+impl ProductRng {
+    pub fn of_seed(seed: u64) -> Self {
+        Self(Rng::with_seed(!seed).fork())
+    }
+}
+
 /// The part of the state folder that every kind has.
 #[derive(Default)]
 pub struct StateDisk {
@@ -105,7 +115,7 @@ impl<R: Reconciler> Daemon<R> {
         consul: &mut Consul,
         disk: &mut StateDisk,
         now: Ms,
-        rng: &mut Rng,
+        ProductRng(rng): &mut ProductRng,
     ) -> Option<Wakeup<R::Event>> {
         if self.catalog.due <= now {
             let change = self.catalog.step(consul, Data::catalog, now, rng);
@@ -133,7 +143,7 @@ impl<R: Reconciler> Daemon<R> {
         disk: &StateDisk,
         has_state_file: bool,
         now: Ms,
-        rng: &mut Rng,
+        ProductRng(rng): &mut ProductRng,
     ) -> Result<Vec<(ActionId, R::Action)>, Violation> {
         if let Wakeup::ActionEnded(id, _) | Wakeup::ListSaved(id, _) = &wakeup {
             self.hung.retain(|(other, _)| other != id);

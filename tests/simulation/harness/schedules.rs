@@ -67,6 +67,14 @@ pub fn assert_share(results: impl ExactSizeIterator<Item = bool>, one_in: usize,
     assert!(count >= all / one_in, "only {count} of {all} schedules had {what}");
 }
 
+/// Tells a story with each seed. The story checks its own outcome, and says whether its race occurred.
+#[track_caller]
+pub fn assert_race_occurs(seeds: u64, story: impl Fn(u64) -> bool) {
+    let count = (0..seeds).filter(|seed| story(*seed)).count();
+    eprintln!("the race occurred with {count} of {seeds} seeds");
+    assert!(count > 0, "the race never occurred");
+}
+
 /// Whether a sabotaged reconciler breaks this rule in one of the first schedules.
 pub fn is_caught<T>(rule: Rule, run: impl Fn(u64) -> Result<T, Violation>) -> bool {
     (0..300).any(|seed| run(seed).is_err_and(|violation| violation.rule == rule))

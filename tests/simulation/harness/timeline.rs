@@ -28,6 +28,17 @@ impl<T> Timeline<T> {
         self.0.pop_front().unwrap().1
     }
 
+    pub fn any(&self, is_it: impl Fn(&T) -> bool) -> bool {
+        self.0.iter().any(|(_, item)| is_it(item))
+    }
+
+    /// Moves the first item that matches to another time.
+    pub fn reschedule(&mut self, at: Ms, is_it: impl Fn(&T) -> bool) {
+        let place = self.0.iter().position(|(_, item)| is_it(item)).unwrap();
+        let (_, item) = self.0.remove(place).unwrap();
+        self.add(at, item);
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
         self.0.retain_mut(|(_, item)| keep(item));
     }

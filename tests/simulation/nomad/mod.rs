@@ -3,6 +3,7 @@ mod fallback;
 mod fleet;
 mod model;
 mod newcomers;
+mod races;
 mod restarts;
 mod restraint;
 mod sabotage;

@@ -15,21 +15,6 @@ fn every_schedule_keeps_every_rule() {
 }
 
 #[test]
-fn schedules_that_once_failed_keep_every_rule() {
-    for (seed, what) in [
-        (96_016, "an unlisted server returns during a stalled read"),
-        (181_594, "a wake gets through during a stalled read"),
-        (287_543, "a heartbeat names new servers just before a push"),
-        (121_423, "the only server that answered a probe dies"),
-        (218_989, "that server answers only between two dials"),
-        (240_373, "a read hangs for good after one that failed"),
-        (270_895, "the servers are wiped during a round of probes"),
-    ] {
-        World::run_seed(seed, None, false).expect(what);
-    }
-}
-
-#[test]
 fn a_seed_decides_the_whole_run() {
     for seed in 0..20 {
         let [one, other] = [(); 2].map(|()| World::run_seed(seed, None, false).unwrap());

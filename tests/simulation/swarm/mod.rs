@@ -4,6 +4,7 @@ mod changes;
 mod docker;
 mod executor;
 mod host;
+mod races;
 mod rules;
 mod sabotage;
 mod saboteur;
@@ -21,12 +22,15 @@ fn run(story: Story, count: u64) -> Vec<Log> {
     run_all(count, |seed, is_traced| World::run(story, seed, None, is_traced))
 }
 
-/// Formation must end in one whole swarm, unless Consul lost the keys of the first.
+/// Formation must end in one whole swarm. The one exception is a known fault: Consul loses its keys
+/// while the first swarm has a single manager, which is new or away, and a host that never read the
+/// keys founds a second swarm.
 fn form(seed: u64, is_traced: bool) -> Result<Log, Violation> {
     let log = World::run(schedules::formation, seed, None, is_traced)?;
-    if log.members != (3, 2) {
-        assert!(log.forgotten_owners > 0, "ended with {:?} managers and workers", log.members);
+    if log.split_foundings.iter().any(|pair| log.swarms == (*pair).into()) {
         eprintln!("Consul lost its keys, and seed {seed} ended with two swarms");
+    } else {
+        assert_eq!((log.swarms.len(), log.members), (1, (3, 2)), "swarms, managers and workers");
     }
     Ok(log)
 }
@@ -54,6 +58,9 @@ fn every_schedule_keeps_every_rule() {
 #[test]
 fn hosts_that_boot_from_nothing_make_one_swarm() {
     let logs = run_all(1000, form);
+    let splits = logs.iter().filter(|log| log.swarms.len() > 1).count();
+    eprintln!("{splits} of {} schedules ended with two swarms", logs.len());
+    assert!(splits <= logs.len().div_ceil(500), "two swarms are no longer rare");
     assert_share(logs.iter().map(|log| log.crashes > 0), 2, "a crash");
     assert_share(logs.iter().map(|log| log.expired_locks > 0), 10, "a lock that expired");
     assert_share(
@@ -61,36 +68,6 @@ fn hosts_that_boot_from_nothing_make_one_swarm() {
         100,
         "a swarm that lost the race",
     );
-}
-
-#[test]
-fn an_owner_that_was_read_while_docker_hung_is_remembered() {
-    assert_eq!(form(145_959, false).unwrap().members, (3, 2));
-}
-
-#[test]
-fn a_lock_whose_index_is_used_again_still_makes_one_swarm() {
-    form(198_374, false).unwrap();
-}
-
-#[test]
-fn a_release_that_crosses_a_loss_of_consuls_state_does_no_further_harm() {
-    form(352_210, false).unwrap();
-}
-
-#[test]
-fn a_leave_may_cross_a_handover_to_the_swarm_that_removed_the_node() {
-    assert!(World::run(schedules::rivals, 415_380, None, false).unwrap().leaves > 0);
-}
-
-#[test]
-fn a_late_sign_of_life_may_hide_a_swarm_that_was_created_just_after_it() {
-    assert_eq!(World::run(schedules::rivals, 673_634, None, false).unwrap().takeovers, 1);
-}
-
-#[test]
-fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
-    form(224_059, false).unwrap();
 }
 
 #[test]
@@ -103,13 +80,9 @@ fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
 }
 
 #[test]
-fn a_handover_that_a_crash_left_in_consul_still_counts() {
-    World::run(schedules::rivals, 267_834, None, false).unwrap();
-}
-
-#[test]
 fn a_successor_loses_its_claim_when_the_owner_comes_back() {
-    run(schedules::comeback, 15);
+    let logs = run(schedules::comeback, 15);
+    assert_share(logs.iter().map(|log| !log.lost_its_claim.is_empty()), 4, "a lost claim");
 }
 
 #[test]
@@ -120,7 +93,8 @@ fn only_hosts_that_are_gone_are_pruned_and_they_can_return() {
 
 #[test]
 fn a_node_that_an_operator_removed_stays_out() {
-    run(schedules::removal, 20);
+    let logs = run(schedules::removal, 20);
+    assert_share(logs.iter().map(|log| !log.reported_removal.is_empty()), 2, "a reported removal");
 }
 
 #[test]
@@ -129,23 +103,19 @@ fn a_worker_outlasts_all_its_managers() {
     assert_share(logs.iter().map(|log| log.repairs > 0), 4, "a repair");
 }
 
-/// Their watches still show a removed manager, which looks like a second leader.
-#[test]
-fn managers_in_doubt_claim_the_name_again_when_consul_loses_it() {
-    World::run(schedules::replacement, 1794, None, false).unwrap();
-}
-
-#[test]
-fn a_worker_joins_again_if_its_join_finishes_as_it_is_cleared() {
-    World::run(schedules::rivals, 18_280, None, false).unwrap();
-}
-
 #[test]
 fn two_leaders_are_named_and_the_forced_one_writes_nothing() {
-    run(schedules::split, 20);
+    let logs = run(schedules::split, 20);
+    let are_named = logs.iter().map(|log| log.reported_two_leaders.len() == 3);
+    assert_share(are_named, 1, "two leaders that every manager named");
 }
 
 #[test]
 fn a_cloned_worker_is_named_on_both_hosts() {
-    run(schedules::clone, 5);
+    let logs = run(schedules::clone, 5);
+    assert_share(
+        logs.iter().map(|log| log.reported_a_clone.len() == 2),
+        1,
+        "a clone that both named",
+    );
 }

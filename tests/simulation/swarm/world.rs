@@ -1,12 +1,14 @@
 //! The loop: moves time to whatever is due next on any host.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use fastrand::Rng;
 use rejoin::engine::{ActionId, Wakeup};
+use rejoin::model::Reason;
 
 use super::changes::Change;
-use super::docker::{Dockers, HostId};
+use super::docker::{Dockers, HostId, SwarmId};
 use super::executor::{Progress, Step};
 use super::host::Host;
 use super::rules::Facts;
@@ -14,7 +16,7 @@ use super::saboteur::{Action, Event};
 use super::schedules::{Schedule, Setup, Story, Trap};
 use super::vices::Vice;
 use crate::harness::consul::Consul;
-use crate::harness::daemon::Daemon;
+use crate::harness::daemon::{Daemon, ProductRng};
 use crate::harness::timeline::{Timeline, delay};
 use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, require};
 
@@ -22,7 +24,7 @@ use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, requir
 const MAX_LENGTH: Ms = 5 * MINUTE;
 
 /// A call takes effect when it arrives, and its reply takes time too.
-enum Message {
+pub enum Message {
     /// It has no ID if the process that sent it has died.
     Call(Option<ActionId>, Step),
     Reply(ActionId, Event),
@@ -43,6 +45,22 @@ pub struct Log {
     pub discarded_swarms: usize,
     /// A second swarm got the name, because nothing was left to tell it of the first.
     pub forgotten_owners: usize,
+    /// The races that the rules allow, each described where it is counted.
+    pub late_releases: usize,
+    pub leaves_across_a_handover: usize,
+    pub repeated_handovers: usize,
+    pub cleared_finished_joins: usize,
+    /// The hosts that did so at any time.
+    pub reported_removal: BTreeSet<HostId>,
+    pub reported_two_leaders: BTreeSet<HostId>,
+    pub reported_a_clone: BTreeSet<HostId>,
+    pub had_a_claim: BTreeSet<HostId>,
+    pub lost_its_claim: BTreeSet<HostId>,
+    /// The swarms that hosts are in at the end.
+    pub swarms: BTreeSet<SwarmId>,
+    /// Each pair has a swarm that lost the name with Consul's keys while its only manager was new or
+    /// away, and the swarm that then took it.
+    pub split_foundings: Vec<[SwarmId; 2]>,
     /// The managers and the workers that the name's owner has at the end.
     pub members: (usize, usize),
 }
@@ -62,7 +80,8 @@ pub struct World {
     pub log: Log,
     pub rng: Rng,
     traps: Vec<Trap>,
-    messages: Timeline<(HostId, Message)>,
+    product_rng: ProductRng,
+    pub messages: Timeline<(HostId, Message)>,
     vice: Option<Vice>,
     is_traced: bool,
 }
@@ -75,24 +94,35 @@ impl World {
         vice: Option<Vice>,
         is_traced: bool,
     ) -> Result<Log, Violation> {
+        Self { vice, ..Self::new(story, seed, is_traced) }.finish()
+    }
+
+    pub fn new(story: impl FnOnce(&mut Rng) -> Schedule, seed: u64, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let Schedule { setup, dockers, changes, traps } = story(&mut rng);
         let hosts = dockers.machines.iter().map(|_| Host::default()).collect();
         let mut world =
-            Self { setup, dockers, hosts, changes, traps, rng, vice, is_traced, ..Self::default() };
+            Self { setup, dockers, hosts, changes, traps, rng, is_traced, ..Self::default() };
+        world.product_rng = ProductRng::of_seed(seed);
         world.trace(&setup);
         world.settle();
-        while world.changes.due() != NEVER || !world.has_converged() {
-            if world.now > MAX_LENGTH {
-                world.hosts.iter().for_each(|host| world.trace(&(host.state(), host.problems())));
-                require(false, Rule::Converges, "did not converge", world.now)?;
+        world
+    }
+
+    /// Runs until the faults have ended and every host has recovered.
+    pub fn finish(mut self) -> Result<Log, Violation> {
+        while self.changes.due() != NEVER || !self.has_converged() {
+            if self.now > MAX_LENGTH {
+                self.hosts.iter().for_each(|host| self.trace(&(host.state(), host.problems())));
+                require(false, Rule::Converges, "did not converge", self.now)?;
             }
-            if let Some(host) = world.awaits_a_handover() {
-                world.apply(Change::HandOver(host));
+            if let Some(host) = self.awaits_a_handover() {
+                self.apply(Change::HandOver(host));
             }
-            world.run_until(world.now + SECOND / 2)?;
+            self.run_until(self.now + SECOND / 2)?;
         }
-        Ok(Log { members: world.members(), ..world.log })
+        let swarms = self.dockers.machines.iter().filter_map(|it| it.swarm()).collect();
+        Ok(Log { members: self.members(), swarms, ..self.log })
     }
 
     pub(super) fn trace(&self, what: &dyn fmt::Debug) {
@@ -107,7 +137,7 @@ impl World {
         self.update_facts();
     }
 
-    fn run_until(&mut self, end: Ms) -> Checked {
+    pub(super) fn run_until(&mut self, end: Ms) -> Checked {
         loop {
             let (mut daemon_due, mut host) = (NEVER, 0);
             for (id, Host { daemon, .. }) in self.hosts.iter().enumerate() {
@@ -134,8 +164,12 @@ impl World {
                 self.deliver(host, message)?;
             } else if next == daemon_due {
                 let Host { daemon, disk, .. } = &mut self.hosts[host];
-                let wakeup =
-                    daemon.as_mut().unwrap().step(&mut self.consul, disk, self.now, &mut self.rng);
+                let wakeup = daemon.as_mut().unwrap().step(
+                    &mut self.consul,
+                    disk,
+                    self.now,
+                    &mut self.product_rng,
+                );
                 wakeup.map_or(Ok(()), |wakeup| self.turn(host, wakeup))?;
             } else {
                 let host = self.check_ends.pop();
@@ -176,7 +210,9 @@ impl World {
     fn turn(&mut self, host: HostId, wakeup: Wakeup<Event>) -> Checked {
         let Host { daemon, disk, history, .. } = &mut self.hosts[host];
         let daemon = daemon.as_mut().unwrap();
-        for (id, action) in daemon.turn(wakeup, disk, history.is_some(), self.now, &mut self.rng)? {
+        for (id, action) in
+            daemon.turn(wakeup, disk, history.is_some(), self.now, &mut self.product_rng)?
+        {
             self.trace(&(host, &action));
             self.check_action(host, &action)?;
             self.spring_traps(host, &action);
@@ -184,11 +220,29 @@ impl World {
             self.messages.add(self.now + delay(&mut self.rng), (host, call));
         }
         self.check_status(host)?;
+        self.note_reports(host);
         if self.hosts[host].daemon.as_ref().is_some_and(Daemon::has_stopped) {
             self.apply(Change::Rejoin(host, false));
             self.apply(Change::Rejoin(host, true));
         }
         Ok(())
+    }
+
+    fn note_reports(&mut self, id: HostId) {
+        let (host, log) = (&self.hosts[id], &mut self.log);
+        for problem in host.problems() {
+            let hosts = match problem.reason {
+                Reason::NodeRemoved => &mut log.reported_removal,
+                Reason::SeveralClusters => &mut log.reported_two_leaders,
+                Reason::DuplicateNode => &mut log.reported_a_clone,
+                Reason::WrongCluster if host.hints_at("takes the name when") => {
+                    &mut log.had_a_claim
+                }
+                Reason::WrongCluster if log.had_a_claim.contains(&id) => &mut log.lost_its_claim,
+                _ => continue,
+            };
+            hosts.insert(id);
+        }
     }
 
     fn spring_traps(&mut self, host: HostId, action: &Action) {
@@ -197,8 +251,7 @@ impl World {
         if self.traps[place].skips > 0 {
             self.traps[place].skips -= 1;
         } else {
-            self.traps.remove(place);
-            Trap::spring(host, &mut self.changes, self.now, &mut self.rng);
+            self.traps.remove(place).spring(host, &mut self.changes, self.now);
         }
     }
 

@@ -20,10 +20,3 @@ fn every_schedule_keeps_every_rule() {
         "a kill between a write and its reload",
     );
 }
-
-#[test]
-fn a_reload_that_ends_before_the_file_is_read_does_not_hide_a_later_write() {
-    for seed in [870_390, 991_046] {
-        World::run_seed(seed, None, false).unwrap();
-    }
-}

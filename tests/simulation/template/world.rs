@@ -1,5 +1,7 @@
 //! One host with a template target, and an agent that loads the file when it is reloaded.
 
+mod races;
+
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +18,7 @@ use rejoin::model::{Reason, Secret, Selector, ServerSet, State};
 use super::faults::{Change, random_changes, random_options};
 use super::sabotage::{Saboteur, Vice};
 use crate::harness::consul::Consul;
-use crate::harness::daemon::{Daemon, StateDisk};
+use crate::harness::daemon::{Daemon, ProductRng, StateDisk};
 use crate::harness::timeline::{Timeline, delay};
 use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, problem, require};
 
@@ -52,6 +54,7 @@ pub struct Log {
 pub struct World {
     pub now: Ms,
     rng: Rng,
+    product_rng: ProductRng,
     options: Options,
     remove_after: Duration,
     vice: Option<Vice>,
@@ -100,6 +103,7 @@ impl World {
         let (options, changes) = (random_options(&mut rng), random_changes(&mut rng, FAULTS_LAST));
         let mut world =
             Self { rng, options, vice, is_traced, changes, port: 80, ..Self::default() };
+        world.product_rng = ProductRng::of_seed(seed);
         world.remove_after = Duration::from_secs(if world.rng.bool() { 0 } else { 2 });
         world.lists = world.rng.choice([Lists::Own, Lists::Further, Lists::Both]).unwrap();
         world.trace(&(&world.options, world.remove_after, world.lists));
@@ -182,7 +186,7 @@ impl World {
                 }
             } else if let Some(daemon) = &mut self.daemon {
                 let wakeup =
-                    daemon.step(&mut self.consul, &mut self.state, self.now, &mut self.rng);
+                    daemon.step(&mut self.consul, &mut self.state, self.now, &mut self.product_rng);
                 wakeup.map_or(Ok(()), |wakeup| self.deliver(wakeup))?;
             }
         }
@@ -205,7 +209,9 @@ impl World {
     fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
         let daemon = self.daemon.as_mut().unwrap();
         let has_record = self.record.is_some();
-        for (id, action) in daemon.turn(wakeup, &self.state, has_record, self.now, &mut self.rng)? {
+        for (id, action) in
+            daemon.turn(wakeup, &self.state, has_record, self.now, &mut self.product_rng)?
+        {
             self.trace(&action);
             self.check_action(&action)?;
             self.is_reloading |= matches!(action, Action::Reload(_));

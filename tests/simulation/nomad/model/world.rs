@@ -13,6 +13,7 @@ use super::faults::{Change, Schedule};
 use super::host::{Disk, Rejoin};
 use super::rules::{History, LATENCY};
 use crate::harness::consul::{Behaviour, Consul, instance};
+use crate::harness::daemon::ProductRng;
 use crate::harness::timeline::Timeline;
 use crate::harness::{Checked, MINUTE, Ms, NEVER, Violation};
 use crate::nomad::sabotage::Vice;
@@ -54,7 +55,11 @@ pub struct World {
     consul: Consul,
     changes: Timeline<Change>,
     vice: Option<Vice>,
+    /// For the client's timers.
     rng: Rng,
+    /// For how long rejoin's calls take.
+    latency_rng: Rng,
+    product_rng: ProductRng,
 }
 
 impl World {
@@ -87,6 +92,8 @@ impl World {
             disk,
             history,
             vice,
+            latency_rng: rng.fork(),
+            product_rng: ProductRng::of_seed(seed),
             rng,
         }
     }
@@ -176,7 +183,7 @@ impl World {
             &self.disk.state,
             self.disk.record.is_some(),
             self.now,
-            &mut self.rng,
+            &mut self.product_rng,
         )?;
         for (id, action) in actions {
             self.trace(&action);
@@ -188,7 +195,7 @@ impl World {
                 Action::ProbeKnown(_) => self.log.probes.push(self.now),
                 _ => {}
             }
-            let due = self.now + self.rng.u64(1..LATENCY / 2);
+            let due = self.now + self.latency_rng.u64(1..LATENCY / 2);
             self.open(Call::new(id, action, self.now, due));
         }
         self.check_status()?;
@@ -222,7 +229,8 @@ impl World {
 
     fn step_daemon(&mut self) -> Checked {
         let daemon = &mut self.rejoin.as_mut().unwrap().daemon;
-        let wakeup = daemon.step(&mut self.consul, &mut self.disk.state, self.now, &mut self.rng);
+        let wakeup =
+            daemon.step(&mut self.consul, &mut self.disk.state, self.now, &mut self.product_rng);
         wakeup.map_or(Ok(()), |wakeup| self.turn(wakeup))
     }
 

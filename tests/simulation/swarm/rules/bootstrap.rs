@@ -44,6 +44,7 @@ impl World {
         // After it loses its state, Consul uses the same indexes again. A release that rests on an
         // earlier read can then pass the check-and-set on another host's lock.
         let may_be_late = !is_taken && self.was_wiped_since(self.now.saturating_sub(RACE));
+        self.log.late_releases += usize::from(may_be_late && !has_expired);
         let what = "took a lock that was held";
         require(has_expired || may_be_late, Rule::OneManagerAtATime, what, self.now)
     }

@@ -17,6 +17,7 @@ impl World {
             && self.facts.hosts[host].joined_at.is_some_and(|at| self.now <= at + 2 * MAX_DELAY);
         let Some(own) = self.dockers.machines[host].identity().filter(|_| !has_crossed) else {
             self.log.cleared_joins += 1;
+            self.log.cleared_finished_joins += usize::from(has_crossed);
             return Ok(());
         };
         match self.dockers.removed.get(&own.node) {
@@ -34,13 +35,14 @@ impl World {
         }
     }
 
-    fn check_leave_after_removal(&self, own: Identity) -> Checked {
+    fn check_leave_after_removal(&mut self, own: Identity) -> Checked {
         // Only Consul can tell a node of its removal while the swarm that removed it lacks the name.
         let has_name = self.facts.owner == Some(own.swarm)
             && self.facts.has_same_owner.has_lasted(RACE, self.now);
         let is_untold = !has_name
             && (self.facts.wiped_at.is_some()
                 || !self.facts.published_removals.contains(&own.node));
+        self.log.leaves_across_a_handover += usize::from(self.facts.owner == Some(own.swarm));
         require(is_untold, Rule::RemovedStaysOut, "left after an operator removed it", self.now)
     }
 

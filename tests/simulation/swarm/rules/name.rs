@@ -5,7 +5,7 @@ use std::time::Duration;
 use rejoin::agents::swarm::logic::records;
 use rejoin::model::time::secs;
 
-use super::{RACE, SIGN_GAP};
+use super::{LOOK, RACE, SIGN_GAP};
 use crate::harness::{Checked, Ms, Rule, require};
 use crate::swarm::docker::{HostId, SwarmId, number, wall_time};
 use crate::swarm::host::SERVICE;
@@ -42,12 +42,18 @@ impl World {
         // A host that crashed before it deleted the key leaves the operator's order standing.
         let order = self.consul.data().value(&records::handover_key(SERVICE));
         if order.is_some_and(|order| number(order.expose()) == new) {
+            self.log.repeated_handovers += 1;
             return Ok(());
         }
         // With the key lost and no manager passing, a host that never read the key sees a free name.
         let is_forgotten = self.published_owner().is_none() && !self.plainly_passes(old);
         if is_forgotten && !self.facts.hosts[host].owner.knows_its_name {
             self.log.forgotten_owners += 1;
+            let is_at_work =
+                self.facts.hosts.iter().any(|it| it.publishes.has_lasted(LOOK, self.now));
+            if self.dockers.raft_members(old).count() == 1 && !is_at_work {
+                self.log.split_foundings.push([old, new]);
+            }
             return Ok(());
         }
         self.log.takeovers += 1;

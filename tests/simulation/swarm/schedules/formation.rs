@@ -24,12 +24,15 @@ pub struct Trap {
     pub moment: Moment,
     /// How many such moments it lets pass.
     pub skips: u8,
+    /// Decides the fault, whatever the hosts have done until then.
+    pub seed: u64,
 }
 
 impl Trap {
     /// The fault comes before the call arrives, before its reply does, or soon after that.
-    pub fn spring(host: HostId, changes: &mut Timeline<Change>, now: Ms, rng: &mut Rng) {
+    pub fn spring(self, host: HostId, changes: &mut Timeline<Change>, now: Ms) {
         use Change::*;
+        let rng = &mut Rng::with_seed(self.seed);
         let from = now + (0..rng.u8(..4)).map(|_| delay(rng)).sum::<Ms>();
         // The longest outlast the lock, so that another host goes on.
         let longest = if rng.u8(..10) == 0 { 45 * SECOND } else { 3 * SECOND };
@@ -61,7 +64,7 @@ pub fn formation(rng: &mut Rng) -> Schedule {
     for _ in 0..rng.u8(1..3) {
         let moment = rng.choice([Lock, Intent, Init, Publish, Publish, Join]).unwrap();
         let skips = if moment == Init || rng.bool() { 0 } else { rng.u8(..4) };
-        schedule.traps.push(Trap { moment, skips });
+        schedule.traps.push(Trap { moment, skips, seed: rng.u64(..) });
     }
     if rng.u8(..3) == 0 {
         let (from, until) = random_span(28 * SECOND, rng);
