@@ -10,18 +10,27 @@ use rejoin::agents::KINDS;
 const LAYERS: [&str; 9] =
     ["cli", "daemon", "agents", "telemetry", "engine", "consul", "config", "system", "model"];
 
-/// Code that has any of these does I/O, or reads the real clock or random source.
-const IMPURE: [&str; 9] = [
-    "tokio",
-    "hyper",
-    "fs::",
-    "process::",
-    "crate::system",
-    "Instant::now",
-    ".elapsed()",
-    "Rng::new",
-    "async ",
+/// The files of `src/engine` that do I/O. Every other one is held to the same rule as `logic/`.
+const ENGINE_IO: [&str; 8] = [
+    "budget_file.rs",
+    "config.rs",
+    "file_change.rs",
+    "folder_monitor.rs",
+    "inspection.rs",
+    "runner.rs",
+    "secret.rs",
+    "subscriptions.rs",
 ];
+
+/// Crates and modules that reach outside the process, or draw real random numbers.
+const IMPURE_MODULES: &str = "env fs io os process thread system tokio hyper hyper_util nix rustix \
+    if_addrs rs_consul sd_notify tempfile ureq fastrand rand";
+
+/// What does the same from a module that logic may use.
+const IMPURE_WORDS: &str = "::now .elapsed() Rng::new RandomState \
+    .exists() .try_exists() .is_file() .is_dir() .is_symlink() .metadata() .symlink_metadata() \
+    .read_dir() .read_link() .canonicalize() path::absolute \
+    TcpStream TcpListener UdpSocket to_socket_addrs print! println! dbg!";
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -51,7 +60,7 @@ fn names_after<'a>(prefix: &'a str, code: &'a str) -> impl Iterator<Item = &'a s
     let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
     code.split(prefix).skip(1).flat_map(move |rest| {
         let end = if rest.starts_with('{') { rest.find(';') } else { rest.find(is_separator) };
-        rest[..end.unwrap()].split(is_separator)
+        rest[..end.unwrap_or(rest.len())].split(is_separator)
     })
 }
 
@@ -90,25 +99,66 @@ fn no_kind_of_agent_imports_another() {
     }
 }
 
+/// What makes this code do I/O, or read the real clock, environment or random source.
+fn impurity(code: &str) -> Option<&'static str> {
+    let code = code.split("mod tests {").next().unwrap();
+    let is_used = |module: &&str| {
+        let starts_a_path = code
+            .match_indices(&format!("{module}::"))
+            .any(|(at, _)| !code[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_'));
+        let mut imported = ["use ", "std::", "crate::"].iter().flat_map(|it| names_after(it, code));
+        starts_a_path || imported.any(|name| name == *module)
+    };
+    let mut words = IMPURE_WORDS.split_whitespace().chain(["async "]);
+    IMPURE_MODULES.split_whitespace().find(is_used).or(words.find(|word| code.contains(word)))
+}
+
 #[test]
 fn logic_does_no_io() {
     let logic = sources("agents").into_iter().filter(|(path, _)| path.contains("/logic/"));
-    let engine = [
-        "gate",
-        "driver",
-        "job",
-        "last_good",
-        "persisted",
-        "running",
-        "saved_list",
-        "tracked_list",
-        "tracker",
-        "verdict",
-    ];
-    let engine = engine.iter().flat_map(|name| sources(&format!("engine/{name}.rs")));
+    let does_io = |path: &str| ENGINE_IO.iter().any(|name| path == format!("engine/{name}"));
+    let engine = sources("engine").into_iter().filter(|(path, _)| !does_io(path));
     for (path, code) in logic.chain(engine).filter(|(path, _)| !path.ends_with("/tests.rs")) {
-        let code = code.split("mod tests {").next().unwrap();
-        assert_eq!(IMPURE.iter().find(|word| code.contains(*word)), None, "in src/{path}");
+        assert_eq!(impurity(&code), None, "in src/{path}");
+    }
+}
+
+#[test]
+fn only_files_that_do_io_are_exempt() {
+    for (path, code) in ENGINE_IO.iter().flat_map(|name| sources(&format!("engine/{name}"))) {
+        assert!(impurity(&code).is_some(), "take src/{path} out of ENGINE_IO");
+    }
+}
+
+#[test]
+fn the_check_for_io_can_fail() {
+    for code in [
+        "let now = SystemTime::now();",
+        "let now = given.unwrap_or_else(Instant::now);",
+        "let age = began.elapsed();",
+        "let wait = fastrand::u64(..10);",
+        "use fastrand as dice;",
+        "let home = std::env::var(name);",
+        "use std::{env, fmt};",
+        "use std::fs as files;",
+        "use crate::{model, system};",
+        "if path.exists() {}",
+        "if path.is_dir() {}",
+        "thread::sleep(span);",
+        "use std::net::{IpAddr, TcpStream};",
+        "let name = nix::unistd::gethostname();",
+        "async fn read() {}",
+    ] {
+        assert!(impurity(code).is_some(), "{code}");
+    }
+    for code in [
+        "use std::time::{Instant, SystemTime};",
+        "let age = clock.now - SystemTime::UNIX_EPOCH;",
+        "use std::net::IpAddr;",
+        "let half = ratio::HALF;",
+        "mod tests { use std::fs; }",
+    ] {
+        assert_eq!(impurity(code), None, "{code}");
     }
 }
 
