@@ -351,3 +351,6 @@ impl Clusters {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;
