@@ -70,7 +70,7 @@ system-tools:
 IGNORED := cargo test --locked --test suite -- --ignored
 # These tests need a further virtual machine, the arm64 build or the build of an older release.
 FOR_RELEASE := package::dead_server:: package::dist:: package::from_released:: package::recipes:: \
-	package::rpm:: package::tarball:: package::installed::the_sandbox released::templates::
+	package::rpm:: package::tarball:: package::installed::the_sandbox
 
 # The tests that need root or minutes. An emulated machine runs apart from the rest, because it
 # needs most of a core, or it misses systemd's own timeouts.

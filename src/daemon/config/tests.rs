@@ -211,7 +211,7 @@ fn the_reference_lists_exactly_the_keys_of_each_section() {
     use crate::engine::config::{OTHER_KEYS, SELECTION_KEYS};
     let page = include_str!("../../../docs/configuration.md");
     let mut sections = vec![
-        ("Top level".to_owned(), vec!["listen", "state_dir"]),
+        ("Top level".to_owned(), vec!["listen", "remote_details", "state_dir"]),
         ("`[consul]`".to_owned(), [consul::config::KEYS, credentials::KEYS].concat()),
         ("Every target".to_owned(), [SELECTION_KEYS, OTHER_KEYS].concat()),
     ];

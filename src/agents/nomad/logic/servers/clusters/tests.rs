@@ -220,7 +220,7 @@ fn a_client_with_only_new_servers_must_be_identified_again() {
 
 #[test]
 fn what_was_saved_holds_only_for_the_same_selection() {
-    let saved = joined_beside(&cluster("stray", &[9])).memory;
+    let saved = joined_beside(&cluster("stray", &[9])).record;
     for (selection, is_kept) in [("nomad", true), ("another", false)] {
         let clusters = Clusters::new(Some(saved.clone()), selection.into(), None);
         assert_eq!((clusters.has_own(), clusters.is_kept_out(&address(9))), (is_kept, is_kept));
