@@ -76,7 +76,7 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
 
     /// The files that it reads, and so must not write.
     fn input_files(&self) -> Vec<&Path> {
-        Vec::new()
+        Vec::from_iter(self.api().and_then(ClientSettings::token_file))
     }
 
     /// How it reaches its agent, so that `rejoin validate` can try the credentials.

@@ -3,11 +3,12 @@
 //! Each has a folder with its config section, its pure `logic` and its `io`, and is registered in
 //! [`KINDS`].
 
+mod connections;
 pub mod consul_agent;
 mod drop_in;
-mod effects;
 mod kind;
 pub mod nomad;
+mod restart;
 pub mod swarm;
 mod target;
 pub mod template;

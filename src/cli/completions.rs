@@ -1,8 +1,6 @@
 //! `rejoin completions`
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use clap::CommandFactory;
 use clap_complete::Shell;

@@ -1,9 +1,7 @@
 //! Prints for people. A closed pipe is not an error, and text cannot steer the terminal.
 
 use std::fmt::Display;
-use std::io::{
-    IsTerminal, Write, {self},
-};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 

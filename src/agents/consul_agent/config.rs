@@ -1,16 +1,15 @@
 //! The `[consul_agent]` section.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use toml::de::DeValue;
 
 use super::logic::JoinAddress;
 use crate::agents::kind::{Agent, ConfigContext};
+use crate::agents::restart::RestartSettings;
 use crate::config::{ConfigError, Section, credentials, values};
 use crate::consul::config::TOKEN;
 use crate::engine::config::destination;
-use crate::model::time::secs;
 use crate::model::{Selector, Syntax};
 use crate::system::command::Command;
 use crate::system::files::Destination;
@@ -35,8 +34,7 @@ pub struct ConsulAgentSettings {
     /// The `exec=` entries of `fallback`. Consul has no such entry, so rejoin runs them itself.
     pub commands: Vec<Command>,
     pub close_dead_connections: bool,
-    pub restart: Option<Command>,
-    pub restart_min_interval: Duration,
+    pub restart: RestartSettings,
 }
 
 enum FallbackEntry {
@@ -75,10 +73,7 @@ pub fn read(
         close_dead_connections: section
             .get("close_dead_connections", values::flag)?
             .unwrap_or(true),
-        restart: section.get("restart", values::command(section.folder()))?,
-        restart_min_interval: section
-            .get("restart_min_interval", values::disruption_interval)?
-            .unwrap_or(secs(30 * 60)),
+        restart: RestartSettings::read(section)?,
     };
     Ok((Arc::new(settings), Selector::new("consul")))
 }

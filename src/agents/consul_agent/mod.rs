@@ -8,17 +8,15 @@ mod config;
 mod io;
 pub mod logic;
 
-use std::path::Path;
-
 use config::ConsulAgentSettings;
 use futures_util::future::BoxFuture;
 use io::ConsulAgentExecutor;
 use logic::{ConsulAgentReconciler, Options};
 
 use super::{Agent, Context, Kind, Sections};
-use crate::engine::{Inspection, Mode};
+use crate::engine::Inspection;
 use crate::system::files::Destination;
-use crate::system::http::{ClientSettings, TokenSource};
+use crate::system::http::ClientSettings;
 
 pub const KIND: Kind = Kind {
     name: "consul_agent",
@@ -33,28 +31,19 @@ impl Agent for ConsulAgentSettings {
         // `port` is the one to join. The list keeps the RPC port, where a server can be questioned.
         let gossip_port = context.target.policy.selector.port.take();
         let executor = ConsulAgentExecutor::new(self, &context);
-        let is_daemon = context.mode == Mode::Daemon;
-        let may_restart = self.restart.is_some() && is_daemon;
         let reconciler = ConsulAgentReconciler::new(Options {
             fallback: self.fallback.clone(),
             has_commands: !self.commands.is_empty(),
             gossip_port: gossip_port.or(self.fallback.iter().find_map(|entry| entry.port)),
             closes_connections: self.close_dead_connections,
             splay: context.target.splay,
-            restarts: executor.restarts.load(may_restart.then_some(self.restart_min_interval)),
+            restarts: executor.restarter.budget,
         });
         context.run(reconciler, executor)
     }
 
     fn file(&self) -> Option<&Destination> {
         Some(&self.file)
-    }
-
-    fn input_files(&self) -> Vec<&Path> {
-        match &self.api.token {
-            Some((_, TokenSource::File(path))) => vec![path],
-            _ => Vec::new(),
-        }
     }
 
     fn api(&self) -> Option<&ClientSettings> {

@@ -4,22 +4,21 @@ use std::net::{IpAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
 
 use toml::de::DeValue;
 
 use super::Defaults;
 use super::logic::{Acls, ClientProfile, RPC_PORT};
 use crate::agents::kind::{Agent, ConfigContext};
+use crate::agents::restart::RestartSettings;
 use crate::config::{
     ConfigError, Inherited, Section, Sources, Tracer, credentials, file_of, value_of, values,
 };
 use crate::consul::ConsulSettings;
 use crate::engine::Mode;
 use crate::engine::config::destination;
-use crate::model::time::{millis, secs};
+use crate::model::time::millis;
 use crate::model::{Endpoint, Selector, Syntax};
-use crate::system::command::Command;
 use crate::system::files::{Destination, StateDir};
 use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};
 use crate::system::tls::TlsSettings;
@@ -44,8 +43,7 @@ pub struct NomadSettings {
     /// Further `retry_join` entries. They may hold cloud credentials.
     pub fallback: Vec<String>,
     pub close_dead_connections: bool,
-    pub restart: Option<Command>,
-    pub restart_min_interval: Duration,
+    pub restart: RestartSettings,
     pub agent: AgentFacts,
     pub defaults: Defaults,
     pub sources: Sources,
@@ -123,10 +121,7 @@ pub fn read(
         close_dead_connections: section
             .get("close_dead_connections", values::flag)?
             .unwrap_or(true),
-        restart: section.get("restart", values::command(section.folder()))?,
-        restart_min_interval: section
-            .get("restart_min_interval", values::disruption_interval)?
-            .unwrap_or(secs(30 * 60)),
+        restart: RestartSettings::read(section)?,
         agent: AgentFacts {
             client: ClientProfile {
                 region: value_of(&own.region),

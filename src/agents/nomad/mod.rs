@@ -11,8 +11,6 @@ mod io;
 pub mod logic;
 mod own_address;
 
-use std::path::Path;
-
 pub use config::{NomadSettings, read_defaults};
 pub use defaults::{Defaults, Freshness};
 use futures_util::future::BoxFuture;
@@ -24,7 +22,7 @@ use crate::config::credentials;
 use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
-use crate::system::http::{ClientSettings, TokenSource};
+use crate::system::http::ClientSettings;
 use crate::system::sockets;
 
 pub const KIND: Kind = Kind {
@@ -39,10 +37,9 @@ impl Agent for NomadSettings {
     fn start(&self, context: Context) -> BoxFuture<'static, Inspection> {
         let executor = NomadExecutor::new(self, &context);
         let is_daemon = context.mode == Mode::Daemon;
-        let may_restart = self.restart.is_some() && is_daemon;
         let reconciler = NomadReconciler::new(Options {
             splay: context.target.splay,
-            restarts: executor.restarts.load(may_restart.then_some(self.restart_min_interval)),
+            restarts: executor.restarter.budget,
             closing: closing(self.close_dead_connections && !context.target.observe_only),
             fallback: self.fallback_servers(),
             acls: self.acls(context.mode),
@@ -57,13 +54,6 @@ impl Agent for NomadSettings {
 
     fn file(&self) -> Option<&Destination> {
         Some(&self.file)
-    }
-
-    fn input_files(&self) -> Vec<&Path> {
-        match &self.api.token {
-            Some((_, TokenSource::File(path))) => vec![path],
-            _ => Vec::new(),
-        }
     }
 
     fn consul(&self) -> Option<&ConsulSettings> {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use toml::de::DeValue;
 
 use crate::agents::kind::{Agent, ConfigContext};
+use crate::agents::restart::RestartSettings;
 use crate::config::{ConfigError, Section, values};
 use crate::model::Selector;
 use crate::model::time::secs;
-use crate::system::command::Command;
 
 pub const KEYS: &[&str] = &[
     "socket",
@@ -45,8 +45,7 @@ pub struct SwarmSettings {
     pub allow_public_tokens: bool,
     pub prune_after: Option<Duration>,
     pub dead_after: Duration,
-    pub restart: Option<Command>,
-    pub restart_min_interval: Duration,
+    pub restart: RestartSettings,
     pub require_data_folder: bool,
     pub allow_leave: bool,
     pub leave_min_interval: Duration,
@@ -83,10 +82,7 @@ pub fn read(
         dead_after: section
             .get("dead_after", values::span_of_at_least(MIN_ABSENCE))?
             .unwrap_or(secs(15 * 60)),
-        restart: section.get("restart", values::command(section.folder()))?,
-        restart_min_interval: section
-            .get("restart_min_interval", values::disruption_interval)?
-            .unwrap_or(secs(30 * 60)),
+        restart: RestartSettings::read(section)?,
         require_data_folder: section.get("require_data_folder", values::flag)?.unwrap_or(true),
         allow_leave: section.get("allow_leave", values::flag)?.unwrap_or(false),
         leave_min_interval: section

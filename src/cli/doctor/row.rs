@@ -4,9 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::cli::output::{
-    Colour, {self},
-};
+use crate::cli::output::{self, Colour};
 use crate::engine::{Diagnostic, Finding};
 use crate::model::Problem;
 

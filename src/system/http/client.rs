@@ -1,5 +1,6 @@
 //! Builds the client: a pool of connections inside a stack of layers.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use tower::util::BoxCloneSyncService;
@@ -21,6 +22,13 @@ pub struct ClientSettings {
     pub basic_auth: Option<Secret>,
     /// Refuse to connect to another host.
     pub local_only: bool,
+}
+
+impl ClientSettings {
+    pub fn token_file(&self) -> Option<&Path> {
+        let Some((_, TokenSource::File(path))) = &self.token else { return None };
+        Some(path)
+    }
 }
 
 impl From<Location> for ClientSettings {

@@ -1,5 +1,6 @@
 //! Carries out the Consul agent reconciler's actions.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,14 +10,15 @@ use tokio::time::timeout;
 
 use super::api::Api;
 use super::{diagnostics, probe};
+use crate::agents::connections;
 use crate::agents::consul_agent::config::ConsulAgentSettings;
 use crate::agents::consul_agent::logic::drop_in::WantedFile;
 use crate::agents::consul_agent::logic::{Action, ConsulAgentReconciler, Event, Source};
 use crate::agents::drop_in::DropInFile;
-use crate::agents::effects;
+use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
 use crate::engine::{
-    BudgetFile, Diagnostic, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
+    Diagnostic, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
 };
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
@@ -31,7 +33,7 @@ pub struct ConsulAgentExecutor {
     settings: ConsulAgentSettings,
     api: Api,
     drop_in: DropInFile,
-    pub restarts: BudgetFile,
+    pub restarter: Restarter,
     metrics: Metrics,
 }
 
@@ -41,19 +43,15 @@ impl ConsulAgentExecutor {
             settings: settings.clone(),
             api: Api::new(context.consul.clone(), settings.api.clone()),
             drop_in: DropInFile::new(&settings.file, context),
-            restarts: BudgetFile::new(&context.state_dir, &context.target.name),
+            restarter: Restarter::new(&settings.restart, &context.target.name, context),
             metrics: context.carryover.metrics.clone(),
         }
     }
 
     async fn read_self(&self) -> Event {
-        let missing_restart = match self.settings.restart.clone() {
-            Some(command) => {
-                let missing = off_thread(move || (!command.exists()).then(|| command.to_string()));
-                timeout(secs(1), missing).await.unwrap_or_default()
-            }
-            None => None,
-        };
+        let restart = self.settings.restart.clone();
+        let missing = timeout(secs(1), off_thread(move || restart.warning()));
+        let missing_restart = missing.await.unwrap_or_default();
         Event::SelfRead { info: self.api.read_self().await, missing_restart }
     }
 
@@ -96,13 +94,9 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 Event::DeadChecked(dead.into_iter().flatten().collect())
             }
             Action::CloseConnections(servers) => {
-                Event::ConnectionsClosed(effects::close_connections(AGENT, &servers, &self.metrics))
+                Event::ConnectionsClosed(connections::close(AGENT, &servers, &self.metrics))
             }
-            Action::Restart => {
-                let restart =
-                    effects::restart(AGENT, self.settings.restart.as_ref(), &self.metrics);
-                Event::Restarted(self.restarts.spend(restart).await)
-            }
+            Action::Restart => Event::Restarted(self.restarter.run(AGENT, ready(Ok(()))).await),
         }
     }
 
@@ -127,7 +121,13 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
             Diagnostic::ports(ports),
             file,
             diagnostics::agent(info),
-            diagnostics::fallback(&search, &probes, info, !commands.is_empty(), restart.is_some()),
+            diagnostics::fallback(
+                &search,
+                &probes,
+                info,
+                !commands.is_empty(),
+                restart.command.is_some(),
+            ),
             diagnostics::leader(reconciler.contact()),
         ];
         Inspection { changes: change.into_iter().collect(), is_undecided: false, diagnostics }

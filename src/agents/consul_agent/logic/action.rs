@@ -6,7 +6,7 @@ use super::drop_in::WantedFile;
 use super::{AgentInfo, Contact, JoinAddress, Probe, Search};
 use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
-use crate::model::{Endpoint, Problem};
+use crate::model::{Endpoint, Problem, Warning};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -35,7 +35,7 @@ pub enum Event {
     },
     SelfRead {
         info: Result<AgentInfo, Problem>,
-        missing_restart: Option<String>,
+        missing_restart: Option<Warning>,
     },
     CommandsRan {
         found: Vec<JoinAddress>,

@@ -38,7 +38,7 @@ pub struct ConsulAgentReconciler {
     drop_in: FileSync<WantedFile>,
     rescue: Option<Rescue>,
     restart: Restart,
-    missing_restart: Option<String>,
+    missing_restart: Option<Warning>,
 }
 
 impl Options {
@@ -183,13 +183,7 @@ impl ConsulAgentReconciler {
             Warning::new(WarningReason::AgentWillExit, message)
                 .hint("Remove retry_max from the Consul agent's config.")
         });
-        let restart = self.missing_restart.as_ref().map(|program| {
-            Warning::new(
-                WarningReason::CannotRestart,
-                format!("the restart program {program} is missing or not executable"),
-            )
-        });
-        [token, retry_max, restart].into_iter().flatten().collect()
+        [token, retry_max, self.missing_restart.clone()].into_iter().flatten().collect()
     }
 }
 

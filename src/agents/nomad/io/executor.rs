@@ -1,6 +1,7 @@
 //! Carries out the Nomad reconciler's actions.
 
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
@@ -15,7 +16,7 @@ use super::files::JoinFiles;
 use super::probe::{checks_tls, probe_server};
 use super::registration::Registration;
 use super::{client_log, config_diagnostics, diagnostics};
-use crate::agents::effects;
+use crate::agents::connections;
 use crate::agents::nomad::Defaults;
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::servers::choice;
@@ -23,15 +24,13 @@ use crate::agents::nomad::logic::{
     Acls, Action, AgentSelf, ClusterRecord, Event, HostFacts, Liveness, LogExcerpt, LogSource,
     NomadReconciler, ServerTable, TokenCheck,
 };
+use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
-use crate::engine::{
-    BudgetFile, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
-};
+use crate::engine::{Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings};
 use crate::model::text::some_of;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, ServerSet};
 use crate::system::files::{StateFile, off_thread, write_state};
-use crate::system::http::TokenSource;
 use crate::system::lock;
 use crate::system::tcp::{first_to_answer, is_dead, resolve};
 use crate::telemetry::Metrics;
@@ -44,7 +43,7 @@ pub struct NomadExecutor {
     files: JoinFiles,
     folder: ConfigFolder,
     readings: watch::Sender<Option<Defaults>>,
-    pub restarts: BudgetFile,
+    pub restarter: Restarter,
     pub record: StateFile<ClusterRecord>,
     metrics: Metrics,
     /// The last push that was logged, so that repeats are not.
@@ -59,7 +58,7 @@ impl NomadExecutor {
             acls: settings.acls(context.mode),
             registration: Registration::new(settings.agent.client_state_dir.as_ref()),
             files: JoinFiles::new(settings, context),
-            restarts: BudgetFile::new(&context.state_dir, "nomad"),
+            restarter: Restarter::new(&settings.restart, "nomad", context),
             folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
             readings: context.nomad_config.clone(),
             record: StateFile::new(&context.state_dir, "nomad"),
@@ -72,16 +71,11 @@ impl NomadExecutor {
         let NomadSettings { restart, api, agent, .. } = &self.settings;
         let state_dir = state_dir.or(agent.client_state_dir.clone());
         HostFacts {
-            missing_restart: restart.as_ref().filter(|it| !it.exists()).map(ToString::to_string),
+            missing_restart: restart.warning(),
             certificate: api.tls.own_certificate(),
             intro_token: state_dir.map(|it| it.join("intro_token.jwt")).filter(|it| it.exists()),
             addresses: if_addrs::get_if_addrs().iter().flatten().map(|it| it.ip()).collect(),
-            token_modified: match &api.token {
-                Some((_, TokenSource::File(path))) => {
-                    path.metadata().and_then(|it| it.modified()).ok()
-                }
-                _ => None,
-            },
+            token_modified: api.token_file().and_then(|path| path.metadata().ok()?.modified().ok()),
             at: Some(SystemTime::now()),
         }
     }
@@ -175,9 +169,9 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 let found = if is_dead(&server).await { Liveness::Dead } else { Liveness::Alive };
                 Event::LivenessChecked(server, found)
             }
-            Action::CloseConnections(servers) => Event::ConnectionsClosed(
-                effects::close_connections("the client", &servers, &self.metrics),
-            ),
+            Action::CloseConnections(servers) => {
+                Event::ConnectionsClosed(connections::close("the client", &servers, &self.metrics))
+            }
             Action::Resolve(names) => {
                 let found = join_all(names.iter().map(resolve)).await;
                 Event::Resolved(Vec::from_iter(BTreeSet::from_iter(found.concat())))
@@ -185,9 +179,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
             Action::Wake => Event::Woke(self.wake().await),
             Action::Restart => {
-                let restart =
-                    effects::restart("the client", self.settings.restart.as_ref(), &self.metrics);
-                Event::Restarted(self.restarts.spend(restart).await)
+                Event::Restarted(self.restarter.run("the client", ready(Ok(()))).await)
             }
         }
     }

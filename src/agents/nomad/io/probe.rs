@@ -8,9 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use super::rpc::{
-    Handshake, {self},
-};
+use super::rpc::{self, Handshake};
 use crate::agents::nomad::logic::{
     Candidate, ClientProfile, ClusterId, Probe, ProbeResult, Refusal, ServerInfo,
 };

@@ -7,9 +7,7 @@ use serde::Deserialize;
 
 use crate::agents::nomad::logic::{ClientInfo, JoinConfig, NodeFacts};
 use crate::model::{Endpoint, Secret};
-use crate::system::http::json::{
-    or_default, {self},
-};
+use crate::system::http::json::{self, or_default};
 
 #[derive(Deserialize)]
 struct SelfReply {

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::logic::{Action, Event, WorkerReconciler};
-use crate::agents::effects;
+use crate::agents::restart::Restarter;
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::io::LocalNode;
 use crate::agents::target::Context;
@@ -21,7 +21,7 @@ use crate::system::files::{ManagedFile, off_thread};
 pub struct WorkerExecutor {
     pub local: Arc<LocalNode>,
     pub leaves: BudgetFile,
-    pub restarts: BudgetFile,
+    pub restarter: Restarter,
 }
 
 impl WorkerExecutor {
@@ -30,7 +30,7 @@ impl WorkerExecutor {
         Self {
             local: LocalNode::new(settings, context),
             leaves: BudgetFile::new(&context.state_dir, name),
-            restarts: BudgetFile::new(&context.state_dir, &format!("{name}.docker")),
+            restarter: Restarter::new(&settings.restart, &format!("{name}.docker"), context),
         }
     }
 
@@ -40,13 +40,6 @@ impl WorkerExecutor {
         let outcome = self.local.docker.leave(false).await;
         self.local.metrics.restart(outcome.is_ok());
         outcome.map_or_else(Attempt::NotStarted, |()| Attempt::Done)
-    }
-
-    async fn repair(&self, data_folder: PathBuf, manager: Endpoint) -> Attempt {
-        if let Err(problem) = write_manager(data_folder, manager).await {
-            return Attempt::NotStarted(problem);
-        }
-        effects::restart("Docker", self.local.settings.restart.as_ref(), &self.local.metrics).await
     }
 }
 
@@ -73,7 +66,8 @@ impl Executor<WorkerReconciler> for WorkerExecutor {
                 Event::Left(self.leaves.spend(self.leave(node_id.as_deref())).await)
             }
             Action::RestartDocker { data_folder, manager } => {
-                Event::DockerRestarted(self.restarts.spend(self.repair(data_folder, manager)).await)
+                let prepare = write_manager(data_folder, manager);
+                Event::DockerRestarted(self.restarter.run("Docker", prepare).await)
             }
         }
     }

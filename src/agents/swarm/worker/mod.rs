@@ -14,9 +14,7 @@ use crate::engine::{Inspection, Mode, SecretSource};
 
 pub fn start(settings: &SwarmSettings, context: Context) -> BoxFuture<'static, Inspection> {
     let executor = WorkerExecutor::new(settings, &context);
-    let may_disrupt = !matches!(context.mode, Mode::Once { .. });
-    let (may_leave, may_restart) =
-        (settings.allow_leave && may_disrupt, settings.restart.is_some() && may_disrupt);
+    let may_leave = settings.allow_leave && !matches!(context.mode, Mode::Once { .. });
     let token = match &settings.token_file {
         Some(path) => SecretSource::File(path.clone()),
         None => SecretSource::Key(settings.token_key.clone()),
@@ -25,7 +23,7 @@ pub fn start(settings: &SwarmSettings, context: Context) -> BoxFuture<'static, I
         token,
         dead_after: settings.dead_after,
         leaves: executor.leaves.load(may_leave.then_some(settings.leave_min_interval)),
-        restarts: executor.restarts.load(may_restart.then_some(settings.restart_min_interval)),
+        restarts: executor.restarter.budget,
         history: executor.local.load_history(),
     };
     let reconciler = WorkerReconciler::new(&context.target, options);

@@ -17,8 +17,7 @@ const EXPIRY_NOTICE: Duration = secs(14 * 24 * 60 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct HostFacts {
-    /// The `restart` program, if it cannot be found.
-    pub missing_restart: Option<String>,
+    pub missing_restart: Option<Warning>,
     pub certificate: Option<Certificate>,
     /// The client's `intro_token.jwt`, if there is one.
     pub intro_token: Option<PathBuf>,
@@ -71,10 +70,6 @@ impl HostMonitor {
     }
 
     pub fn warnings(&self, table: &ServerTable) -> impl Iterator<Item = Warning> {
-        let restart = self.facts.missing_restart.as_ref().map(|program| {
-            let message = format!("the restart program {program} is missing");
-            Warning::new(WarningReason::CannotRestart, message)
-        });
         let own = self.facts.certificate.iter().map(|own| (own.not_after, None));
         let first = own.chain(table.certificates().map(|(server, end)| (end, Some(server)))).min();
         let expiry = first.filter(|(end, _)| self.is_soon(*end)).map(|(end, server)| {
@@ -86,6 +81,6 @@ impl HostMonitor {
                 format!("{whose} expires on {}", date(end)),
             )
         });
-        restart.into_iter().chain(expiry)
+        self.facts.missing_restart.clone().into_iter().chain(expiry)
     }
 }
