@@ -45,6 +45,7 @@ fn while_the_state_folder_hangs_targets_follow_the_catalog_and_a_pause_holds() {
         for ip in [B, "127.0.0.4", "127.0.0.5"] {
             replace(&consul, ip);
             until("the reload", || lab.read("loaded").ends_with(&format!("{ip}\n")));
+            lab.await_drop_in(&[ip]);
         }
         assert!(await_reason(&rejoin, "t", "write_failed").contains("state folder"));
         assert_eq!((rejoin.get("/live").code, lab.read("paused").trim()), (200, A));

@@ -43,7 +43,8 @@ impl Consul {
         until_some("the Consul agent to survive its start", || {
             let earlier_output = lab.read(&log).len();
             let says = |text: &str| lab.read(&log)[earlier_output..].contains(text);
-            let mut agent = Self::launch(lab, ip, flags, hcl);
+            // A newer Consul says that it runs only at this level.
+            let mut agent = Self::launch(lab, ip, flags, &format!("log_level = \"info\"\n{hcl}"));
             until("the Consul agent to run or end", || {
                 says("Consul agent running!") || !agent.process.is_running()
             });

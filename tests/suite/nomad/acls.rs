@@ -208,12 +208,12 @@ fn the_debug_log_explains_a_rescue_step_by_step_and_holds_no_token() {
         let log = lab.read("rejoin.log");
         let mut lines = log.lines().filter(|line| line.contains("DEBUG target{name=nomad}: "));
         let steps = [
-            "the client is joined",
+            "condition=Healthy",
             "the rescue begins",
             "probe a server: 127.0.0.3:4647 has a leader",
             "the eligible servers are [127.0.0.3:4647]",
             "push servers: done",
-            "the client is joined",
+            "condition=Healthy",
         ];
         for step in steps {
             assert!(lines.any(|line| line.contains(step)), "{step:?} is missing or out of order");

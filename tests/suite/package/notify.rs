@@ -90,16 +90,16 @@ fn the_status_follows_health_and_only_the_watchdog_repeats() {
 }
 
 #[test]
-fn a_hung_disk_does_not_hold_up_the_boot_and_starves_the_watchdog() {
+fn a_hung_disk_does_not_hold_up_the_boot_and_is_reported() {
     lab(&[], |lab| {
         let (mut manager, mut command) = Manager::listen(lab);
         // Opening a pipe that nobody writes to never returns.
         lab.sh("mkdir state; mkfifo state/lock");
-        let _rejoin = lab.spawn("rejoin", command.env("WATCHDOG_USEC", "300000"));
+        let _rejoin = lab.spawn("rejoin", &mut command);
         manager.await_count("READY=1", 1);
         until("the warning", || lab.read("rejoin.log").contains("before their files"));
         assert!(!lab.exists(DROP_IN));
-        holds_for(1, "the watchdog is not fed", || manager.heard(&["WATCHDOG"]).is_empty());
+        until("the report", || lab.rejoin(&["status"]).stdout.contains("does not answer"));
     });
 }
 
