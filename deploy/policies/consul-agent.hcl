@@ -2,15 +2,15 @@
 # with the policies of your other targets.
 #   consul acl policy create -name rejoin-consul-agent -rules @consul-agent.hcl
 #
-# No policy can allow the join itself, because an agent with no servers cannot look up tokens. For
-# the join, put the agent's recovery token in the file that [consul_agent] token_file names.
+# An agent with no servers cannot look up tokens. For the join, put the agent's recovery token in
+# the file that [consul_agent] token_file names.
 
-service "consul" {
+# rejoin reads the service "consul", and checks that the catalog has this host's own services.
+service_prefix "" {
   policy = "read"
 }
 
-# Consul hides an instance whose node the token cannot read. If all your servers' node names
-# start with the same text, you can use that as the prefix.
+# It reads the servers' nodes, and this host's.
 node_prefix "" {
   policy = "read"
 }

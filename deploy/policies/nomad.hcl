@@ -7,8 +7,7 @@ agent {
   policy = "write"
 }
 
-# Optional. With it, rejoin notices when another host uses this node's ID, and warns when the node
-# is draining or ineligible.
-# node {
-#   policy = "read"
-# }
+# With it, rejoin checks that the servers hold this node as ready, and that no other host uses its ID.
+node {
+  policy = "read"
+}

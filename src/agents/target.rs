@@ -130,7 +130,9 @@ impl Context {
         } = self;
         let Carryover { metrics, log, removals, .. } = carryover;
         let path = file.as_ref().map(|file| file.path.clone());
+        let same_consul = consul.clone();
         let on_report = Box::new(move |mut report: Report, now| {
+            same_consul.report_certificate(&mut report.status);
             if let Some(warning) = path.as_ref().and_then(|path| removals.warning(path, now)) {
                 report.status.warn(warning);
             }

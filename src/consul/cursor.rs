@@ -14,10 +14,13 @@ const RETRY: Backoff = Backoff { first: millis(250), max: secs(8) };
 /// Without an index there is nothing to block on.
 const POLL: Duration = secs(2);
 
-/// A long poll that fails sooner than this was refused, and not cut by a proxy's time-out.
-const REFUSED_WITHIN: Duration = secs(2);
+/// A long poll that ends sooner than this has not waited. If it failed, it was refused, and not cut
+/// by a proxy's time-out.
+const AT_ONCE: Duration = secs(2);
 /// This many refusals in a row are not bad luck.
 const MANY_REFUSALS: u32 = 3;
+/// How long a stream that was ahead of the servers is left alone, before it is tried again.
+const AVOID_STREAM_FOR: Duration = secs(10 * 60);
 
 #[derive(Clone, Copy, Debug)]
 pub enum QueryOutcome {
@@ -40,8 +43,21 @@ pub enum Request {
     LongPoll(NonZeroU64),
 }
 
+/// Whether the agent's own copy of the catalog is known to be of the present servers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stream {
+    /// Ends with the next long poll.
+    Unproven,
+    /// It was at this index, ahead of the servers' last answer. Ends with their next one.
+    Claims(NonZeroU64),
+    /// Ends with any request but a good long poll.
+    Proven,
+}
+
 #[derive(Debug)]
 pub struct Cursor {
+    stream: Stream,
+    avoids_stream_until: Option<Instant>,
     wait: Duration,
     next: Request,
     /// The index of the last answer that was used.
@@ -60,6 +76,8 @@ impl Cursor {
     pub fn new(wait: Duration, now: Instant) -> Self {
         Self {
             wait,
+            stream: Stream::Unproven,
+            avoids_stream_until: None,
             next: Request::Plain,
             last_index: None,
             last_plain_at: now,
@@ -73,6 +91,11 @@ impl Cursor {
 
     pub fn request(&self) -> Request {
         self.next
+    }
+
+    /// A long poll must then go to the servers, and not to the agent's own copy.
+    pub fn avoids_the_stream(&self, now: Instant) -> bool {
+        self.avoids_stream_until.is_some_and(|end| now < end)
     }
 
     /// Changes then arrive only as often as the backoff lets us ask.
@@ -107,12 +130,22 @@ impl Cursor {
     pub fn ended(&mut self, outcome: QueryOutcome, clock: &mut Clock) -> bool {
         // Whatever is in doubt, a plain request settles it.
         let request = mem::replace(&mut self.next, Request::Plain);
+        let ended_at_once = clock.now < self.sent_at + AT_ONCE;
+        let stream = mem::replace(&mut self.stream, Stream::Unproven);
         match (request, outcome) {
+            // After the servers were rebuilt, the agent's copy keeps the old catalog at its higher
+            // index, and answers with that at once.
+            (
+                Request::LongPoll(asked),
+                QueryOutcome::Fresh { index: Some(index), is_streamed: true },
+            ) if index > asked && ended_at_once && stream == Stream::Unproven => {
+                self.stream = Stream::Claims(index);
+                false
+            }
             (Request::LongPoll(_), QueryOutcome::Failed) => {
                 // Proxies cut long polls, so only the plain request that follows can fail a watch.
-                let was_refused = clock.now < self.sent_at + REFUSED_WITHIN;
                 self.refused_long_polls =
-                    if was_refused { self.refused_long_polls.saturating_add(1) } else { 0 };
+                    if ended_at_once { self.refused_long_polls.saturating_add(1) } else { 0 };
                 let delay = RETRY.delay(self.refused_long_polls.saturating_sub(1), clock);
                 self.not_before = clock.now + delay;
                 false
@@ -121,6 +154,7 @@ impl Cursor {
                 self.refused_long_polls = 0;
                 let is_usable = index > asked || (index == asked && !is_streamed);
                 if is_usable {
+                    self.stream = Stream::Proven;
                     self.accept(Some(index), clock);
                 }
                 // A stream that is busy with old events must be checked too.
@@ -136,6 +170,13 @@ impl Cursor {
                 false
             }
             (_, QueryOutcome::Fresh { index, .. }) => {
+                match stream {
+                    Stream::Claims(claimed) if index < Some(claimed) => {
+                        self.avoids_stream_until = Some(clock.now + AVOID_STREAM_FOR);
+                    }
+                    Stream::Claims(_) => self.stream = Stream::Proven,
+                    Stream::Unproven | Stream::Proven => {}
+                }
                 self.last_plain_at = clock.now;
                 self.accept(index, clock);
                 true
@@ -220,9 +261,23 @@ mod tests {
         for index in 1..=120 {
             plain += usize::from(cursor.request() == Request::Plain);
             let outcome = QueryOutcome::Fresh { index: NonZeroU64::new(index), is_streamed: true };
-            assert!(round(&mut cursor, &mut now, outcome, secs(1)));
+            assert!(round(&mut cursor, &mut now, outcome, secs(2)));
         }
-        assert_eq!(plain, 3);
+        assert_eq!(plain, 5);
+    }
+
+    #[test]
+    fn a_stream_that_is_ahead_at_once_counts_only_if_the_servers_have_caught_up() {
+        for (servers_index, is_avoided) in [(9, true), (300, false)] {
+            let mut now = Instant::now();
+            let mut cursor = Cursor::new(secs(55), now);
+            let ahead = QueryOutcome::Fresh { index: NonZeroU64::new(300), is_streamed: true };
+            round(&mut cursor, &mut now, fresh(9), secs(0));
+            assert!(!round(&mut cursor, &mut now, ahead, secs(0)));
+            assert_eq!(cursor.request(), Request::Plain);
+            assert!(round(&mut cursor, &mut now, fresh(servers_index), secs(0)));
+            assert_eq!(cursor.avoids_the_stream(now), is_avoided);
+        }
     }
 
     #[test]

@@ -109,7 +109,15 @@ impl Query for Service {
                 *spelling = Spelling::Checked { at: Instant::now(), similar };
             }
         }
-        Ok(Catalog { instances, similar_service: spelling.similar(), is_filtered: *is_filtered })
+        let needs_token = instances.is_empty()
+            && consul.settings.http.token.is_none()
+            && reply::denies_by_default(reply);
+        Ok(Catalog {
+            instances,
+            similar_service: spelling.similar(),
+            is_filtered: *is_filtered,
+            needs_token,
+        })
     }
 }
 

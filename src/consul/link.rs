@@ -50,6 +50,7 @@ impl Consul {
         let state = match &reply {
             Ok(reply) if reply.status.is_success() => State::Answered,
             Ok(reply) if reply::is_stranded(reply.status, &reply.excerpt()) => State::Stranded,
+            Ok(busy) if reply::is_busy(busy.status) => return reply,
             _ => State::Unanswered,
         };
         let old = std::mem::replace(&mut *lock(&self.link.state), state);

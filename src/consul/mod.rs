@@ -1,6 +1,7 @@
 //! Everything that speaks to Consul.
 
 mod agent_node;
+mod certificate;
 pub mod config;
 pub mod cursor;
 pub mod fleet;
@@ -10,9 +11,11 @@ mod key_access;
 pub mod kv;
 mod link;
 mod memory;
+pub mod node;
 mod quota;
 mod registration;
 pub mod reply;
+mod rights;
 mod watch;
 
 use std::sync::{Arc, Mutex, Weak};
@@ -23,6 +26,7 @@ pub use key_access::KeyAccess;
 pub use kv::{KvEntry, KvWrite};
 pub use quota::Priority;
 pub use registration::Registration;
+pub use rights::{Right, has_rights};
 use serde::de::DeserializeOwned;
 pub use watch::{Query, Subscriber, Subscription, Watches};
 
@@ -92,6 +96,7 @@ pub struct Consul {
     pub services: Watches<health::Service, Catalog>,
     pub keys: Watches<kv::Key, kv::Value>,
     link: link::Link,
+    certificate: certificate::OwnCertificate,
 }
 
 /// Gives targets with the same settings the same [`Consul`], so that they share its watches.
@@ -115,7 +120,8 @@ impl Consul {
     pub fn new(settings: ConsulSettings) -> Self {
         let client = Client::new(settings.http.clone());
         let (services, keys) = (Watches::default(), Watches::default());
-        Self { settings, client, services, keys, link: link::Link::default() }
+        let (link, certificate) = Default::default();
+        Self { settings, client, services, keys, link, certificate }
     }
 
     async fn send(&self, call: Call) -> Result<Reply, Problem> {

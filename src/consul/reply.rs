@@ -24,6 +24,16 @@ pub fn is_filtered_by_acls(reply: &Reply) -> bool {
     reply.header("x-consul-results-filtered-by-acls") == Some("true")
 }
 
+/// Consul says so from 1.9.
+pub fn denies_by_default(reply: &Reply) -> bool {
+    reply.header("x-consul-default-acl-policy") == Some("deny")
+}
+
+/// A rate limit says nothing about the agent or the catalog.
+pub fn is_busy(status: StatusCode) -> bool {
+    matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+}
+
 /// An agent with no server cannot resolve a token either, so a 403 may carry these words too.
 pub fn is_stranded(status: StatusCode, page: &str) -> bool {
     !status.is_success() && page.contains("No known Consul servers")

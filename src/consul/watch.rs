@@ -133,12 +133,13 @@ impl<S: Query> Watches<S, S::Value> {
 async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Value>) {
     let mut cursor = Cursor::new(consul.settings.wait, Instant::now());
     let (mut cache, mut share) = (S::Cache::default(), Share::default());
-    let mut rng = fastrand::Rng::new();
+    let (mut rng, mut busy_since) = (fastrand::Rng::new(), None);
     loop {
+        consul.read_certificate().await;
         let is_long_poll = matches!(cursor.request(), Request::LongPoll(_));
         let ask = async {
             let (reply, _turn) = send(consul, query, shared.priority(), &mut cursor).await?;
-            Ok(interpret(&reply, consul, query, &mut cache, &mut share).await)
+            Ok((reply.status, interpret(&reply, consul, query, &mut cache, &mut share).await))
         };
         let answer = tokio::select! {
             answer = ask => Some(answer),
@@ -149,7 +150,9 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
             cursor.start_over(Instant::now());
             continue;
         };
-        let (observation, outcome) = answer.unwrap_or_else(|error| {
+        let is_busy = answer.as_ref().is_ok_and(|(status, _)| reply::is_busy(*status));
+        busy_since = is_busy.then(|| busy_since.unwrap_or_else(Instant::now));
+        let (observation, outcome) = answer.map(|(_, found)| found).unwrap_or_else(|error| {
             (Observation::Failed(consul.unreachable(&error)), QueryOutcome::Failed)
         });
         tracing::debug!(path = query.path(), ?outcome, "asked Consul");
@@ -165,7 +168,10 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
                  take 8 s to arrive"
             );
         }
-        if is_usable && *shared.latest.borrow() != observation {
+        // The last answer stands through a rate limit, for as long as any answer counts as fresh.
+        let is_no_news = busy_since.is_some_and(|at| at.elapsed() < consul.settings.max_stale)
+            && shared.latest.borrow().fresh().is_some();
+        if is_usable && !is_no_news && *shared.latest.borrow() != observation {
             shared.latest.send_replace(observation);
         }
     }
@@ -190,7 +196,9 @@ async fn send(
         let longest = wait + wait / 16;
         if let Some(long_poll) = QUOTA.begin_long_poll(priority, now, longest) {
             cursor.sent(now);
-            let blocking = format!("&index={index}&wait={}ms", wait.as_millis());
+            // An agent does not stream a query whose results it must sort.
+            let sorted = if cursor.avoids_the_stream(now) { "&near=_agent" } else { "" };
+            let blocking = format!("&index={index}&wait={}ms{sorted}", wait.as_millis());
             let reply = consul.client.call(call(consul, query, "stale", &blocking, longest)).await;
             QUOTA.end_long_poll(long_poll);
             return Ok((reply?, None));

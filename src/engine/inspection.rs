@@ -124,6 +124,10 @@ pub fn catalog_diagnostics(
         registered.map(|it| it.healthy.len() + it.failing.len() + it.in_maintenance.len());
     let matching = matching.filter(|count| *count > 0);
     let token = found.map_or(Finding::Skipped, |found| match http.token {
+        _ if found.catalog.needs_token => Finding::Failed(Problem::new(
+            ConsulDenied,
+            "no token is set, and Consul's ACLs deny by default",
+        )),
         _ if found.catalog.is_filtered => Finding::warning(
             "ACLs hide some instances from this token",
             "Give the token service:read on this service, and node:read on its nodes.",

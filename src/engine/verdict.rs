@@ -1,7 +1,9 @@
 //! Combines a reconciler's verdict with the state of its list into one status.
 
 use super::{ServerView, TargetSettings};
-use crate::model::{CertificateExpiry, Heartbeat, Problem, State, TargetStatus, Warning};
+use crate::model::{
+    CertificateExpiry, Heartbeat, Problem, ServerSet, State, TargetStatus, Warning,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Proof {
@@ -24,6 +26,8 @@ pub struct Verdict {
     pub node_id: Option<String>,
     pub certificates: Vec<CertificateExpiry>,
     pub heartbeat: Option<Heartbeat>,
+    /// The servers that the agent uses, if the list has none of them.
+    pub unlisted_servers: Option<ServerSet>,
     /// The agent may start: its files are there, or waiting longer would not help.
     pub prepared: bool,
     /// A single pass has nothing more to do.
@@ -64,7 +68,7 @@ impl Verdict {
         let state = self.state(view);
         let mut status = TargetStatus {
             state,
-            servers: view.servers.clone(),
+            servers: self.unlisted_servers.unwrap_or_else(|| view.servers.clone()),
             evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
             node_id: self.node_id,
             certificates: self.certificates,
@@ -73,7 +77,8 @@ impl Verdict {
             skipped_instances: view.current.as_ref().map_or(0, |selection| selection.skipped),
             ..target.starting_status()
         };
-        for problem in view.problem.iter().cloned().chain(self.problems) {
+        // Of two with one reason, the first is kept, and the reconciler knows more.
+        for problem in self.problems.into_iter().chain(view.problem.clone()) {
             status.add(problem);
         }
         self.warnings.into_iter().for_each(|warning| status.warn(warning));

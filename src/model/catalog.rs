@@ -14,6 +14,8 @@ pub struct Catalog {
     pub similar_service: Option<String>,
     /// Consul says that ACLs hide some instances from our token.
     pub is_filtered: bool,
+    /// It is empty, we have no token, and Consul says that its ACLs deny by default.
+    pub needs_token: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

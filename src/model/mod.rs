@@ -16,7 +16,7 @@ pub mod time;
 
 pub use catalog::{Address, Catalog, Details, Health, Instance, TaggedAddress};
 pub use endpoint::{AddressError, Endpoint, Host};
-pub use problem::{Problem, Reason, Warning, WarningReason};
+pub use problem::{Named, Problem, Reason, Warning, WarningReason};
 pub use secret::Secret;
 pub use selection::{AddressFrom, Selection, Selector};
 pub use server_set::{Server, ServerSet};

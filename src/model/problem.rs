@@ -50,7 +50,7 @@ reasons! {
     /// their effects.
     Reason:
     ConsulAgentStranded "consul_agent_stranded"
-        "Run `consul join ADDRESS` with the address of a running server. To have rejoin do that, add [consul_agent] with a fallback.",
+        "Run `consul join ADDRESS` with the address of a running server. A [consul_agent] target does that for you, or says why it cannot.",
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent is running and has servers, and that the address and TLS settings in [consul] are correct.",
     ConsulDenied "consul_denied"
@@ -93,6 +93,9 @@ reasons! {
         "Stop the client on the clone, delete the client folder in its data_dir, and start it again.",
     NodeRejected "node_rejected"
         "Look for this node in the servers' logs.",
+    GossipFailed "gossip_failed" "Compare the agent's gossip key, datacenter and gossip port with the servers'.",
+    NodeFailed "node_failed" "Look for this node in the servers' logs.",
+    SyncFailed "sync_failed" "Give the agent a valid acl.tokens.agent with node:write on its own name. Register each service with a token that has service:write.",
     NoLeader "no_leader"
         "Restore the servers' quorum: nomad operator raft list-peers -stale",
     SeveralClusters "several_clusters"
@@ -140,6 +143,7 @@ reasons! {
         "Remove the other retry_join, and move its entries to [nomad] fallback.",
     CannotPush "cannot_push"
         "Attach the policy that ships with rejoin directly to the token, not through a role.",
+    ProofDenied "proof_denied" "Give the token the policy that ships with rejoin.",
     CannotRestart "cannot_restart"
         "Install the program, or correct restart in rejoin's config.",
     SlowRescue "slow_rescue"

@@ -108,7 +108,11 @@ impl Selector {
         };
         let problem = self.why_too_few(&selection);
         Selection {
-            problem: if catalog.is_filtered { problem.map(blame_acls) } else { problem },
+            problem: if catalog.is_filtered || catalog.needs_token {
+                problem.map(blame_acls)
+            } else {
+                problem
+            },
             ..selection
         }
     }

@@ -138,11 +138,23 @@ impl TargetStatus {
             AgentUnreachable | AgentDenied | NotAClient | WrongRegion => !self.servers.is_empty(),
             // These come from the servers themselves. With no leader, their checks fail too.
             TlsFailed | DuplicateNode | NodeRejected | NoLeader => true,
+            GossipFailed | NodeFailed | SyncFailed => true,
             // A manager in such a state does not pass its check either.
             SwarmLocked | NotAManager => true,
             _ => false,
         };
-        self.problems.sort_by_key(|problem| (!is_independent(problem.reason), problem.reason));
+        // With a list in hand, an outage of Consul is not why the servers do not take the agent.
+        let is_out = |reason| {
+            matches!(reason, RestartNeeded | ServersUnreachable | NeverRegistered | HeartbeatStale)
+        };
+        let has_own_cause =
+            !self.servers.is_empty() && self.problems.iter().any(|it| is_out(it.reason));
+        let is_aside = |reason| {
+            has_own_cause
+                && matches!(reason, ConsulUnreachable | ConsulDenied | ConsulStale | ConsulBadReply)
+        };
+        self.problems
+            .sort_by_key(|it| (is_aside(it.reason), !is_independent(it.reason), it.reason));
     }
 
     /// Puts a warning in its place. A reason is listed once.
@@ -171,7 +183,7 @@ fn read_addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ServerSe
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CertificateExpiry {
-    /// `client` or `server`.
+    /// `client`, `server`, or `consul` for the one that rejoin shows to Consul.
     pub certificate: &'static str,
     pub not_after: SystemTime,
 }

@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 use super::capabilities::has_net_admin;
+use crate::model::Endpoint;
 use crate::model::time::{millis, secs};
 
 const NLMSG_ERROR: u16 = 2;
@@ -25,7 +26,9 @@ const NLM_F_DUMP: u16 = 0x300;
 const IPPROTO_TCP: u8 = 6;
 const TCP_ESTABLISHED: u8 = 1;
 const TCP_SYN_SENT: u8 = 2;
+const TCP_LISTEN: u8 = 10;
 const INET_DIAG_INFO: u16 = 2;
+const INET_DIAG_CGROUP_ID: u16 = 21;
 const HEADER_BYTES: usize = 16;
 
 /// A socket that has received data this lately leads to a live server, whatever a probe found.
@@ -53,15 +56,24 @@ impl From<Errno> for CloseError {
     }
 }
 
-/// A connection, or a dial that is still under way.
+/// A connection, a dial that is still under way, or a listener.
 #[derive(Debug)]
 pub struct Socket {
     /// With the kernel's cookie, so that it cannot name a later socket with the same ports.
     id: SocketId,
     pub is_dial: bool,
-    inode: u32,
+    pub inode: u32,
+    owner: Owner,
     /// `None` if it has never received data.
     since_last_data: Option<Duration>,
+}
+
+/// Tells the sockets of one service from another's. The kernel does not say which process has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Owner {
+    user: u32,
+    /// Linux has it from 5.8.
+    cgroup: Option<[u8; 8]>,
 }
 
 /// `inet_diag_sockid`
@@ -79,6 +91,14 @@ impl SocketId {
         Self(id)
     }
 
+    fn local_ip(&self, is_ipv4: bool) -> Option<IpAddr> {
+        if is_ipv4 {
+            field::<4>(&self.0, 4).map(IpAddr::from)
+        } else {
+            field::<16>(&self.0, 4).map(IpAddr::from)
+        }
+    }
+
     fn has_peer_of(&self, other: &Self) -> bool {
         self.0[2..4] == other.0[2..4] && self.0[20..36] == other.0[20..36]
     }
@@ -87,13 +107,16 @@ impl SocketId {
 impl Socket {
     /// From an `inet_diag_msg`, and the `tcp_info` among its attributes.
     fn parse(message: &[u8]) -> Option<Self> {
-        let info = attribute(message.get(72..)?, INET_DIAG_INFO).unwrap_or_default();
+        let attributes = message.get(72..)?;
+        let info = attribute(attributes, INET_DIAG_INFO).unwrap_or_default();
+        let cgroup = attribute(attributes, INET_DIAG_CGROUP_ID).and_then(|id| field(id, 0));
         let has_received = field(info, 128).is_some_and(|bytes| u64::from_ne_bytes(bytes) > 0);
         let since_last_data = field(info, 52).map(|it| millis(u32::from_ne_bytes(it).into()));
         Some(Self {
             id: SocketId(field(message, 4)?),
             is_dial: *message.get(1)? == TCP_SYN_SENT,
             inode: u32::from_ne_bytes(field(message, 68)?),
+            owner: Owner { user: u32::from_ne_bytes(field(message, 64)?), cgroup },
             since_last_data: since_last_data.filter(|_| has_received),
         })
     }
@@ -109,16 +132,31 @@ pub fn can_close() -> Result<(), CloseError> {
     if has_net_admin() { Ok(()) } else { Err(CloseError::NotPermitted) }
 }
 
+/// The socket on which a program of this host listens at this address. A name counts as loopback.
+pub fn listener(address: &Endpoint) -> Option<Socket> {
+    let mut wanted = SocketId([0; 48]);
+    wanted.0[..2].copy_from_slice(&address.port.get().to_be_bytes());
+    let is_it = |ip: IpAddr| {
+        ip.is_unspecified() || address.host.ip().map_or(ip.is_loopback(), |it| it == ip)
+    };
+    [true, false].into_iter().find_map(|is_ipv4| {
+        let sockets = Netlink::open(is_ipv4).ok()?.list(1 << TCP_LISTEN, wanted).ok()?;
+        sockets.into_iter().find(|socket| socket.id.local_ip(is_ipv4).is_some_and(is_it))
+    })
+}
+
 /// Closes each quiet socket to one of `peers` in this network namespace, except this process's own.
+/// With a `listener`, it closes only those of the same service.
 pub fn close_all_to(
     peers: &[SocketAddr],
+    listener: Option<&Socket>,
     mut on_close: impl FnMut(SocketAddr, &Socket),
 ) -> Result<(), CloseError> {
     // Each listing walks all the host's sockets, so peers that differ only in their IP share one.
     let kinds = BTreeSet::from_iter(peers.iter().map(|peer| (peer.is_ipv4(), peer.port())));
     kinds.into_iter().try_for_each(|(is_ipv4, port)| {
         let alike = peers.iter().filter(|peer| (peer.is_ipv4(), peer.port()) == (is_ipv4, port));
-        close_alike(&Netlink::open(is_ipv4)?, port, alike, &mut on_close)
+        close_alike(&Netlink::open(is_ipv4)?, port, alike, listener, &mut on_close)
     })
 }
 
@@ -126,13 +164,17 @@ fn close_alike<'a>(
     netlink: &Netlink,
     port: u16,
     peers: impl Iterator<Item = &'a SocketAddr> + Clone,
+    listener: Option<&Socket>,
     on_close: &mut impl FnMut(SocketAddr, &Socket),
 ) -> Result<(), CloseError> {
     let with_peer = |socket: Socket| {
         let mut peers = peers.clone().copied();
         Some((peers.find(|peer| socket.id.has_peer_of(&SocketId::leading_to(*peer)))?, socket))
     };
-    let mut sockets: Vec<_> = netlink.list(port)?.into_iter().filter_map(with_peer).collect();
+    let to_port = SocketId::leading_to((Ipv4Addr::UNSPECIFIED, port).into());
+    let sockets = netlink.list(1 << TCP_ESTABLISHED | 1 << TCP_SYN_SENT, to_port)?;
+    let mut sockets: Vec<_> = sockets.into_iter().filter_map(with_peer).collect();
+    sockets.retain(|(_, socket)| listener.is_none_or(|it| it.owner == socket.owner));
     sockets.retain(|(_, socket)| socket.since_last_data.is_none_or(|span| span >= QUIET_FOR));
     if sockets.is_empty() {
         return Ok(());
@@ -176,10 +218,8 @@ impl Netlink {
         self.call(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, 0, SocketId([0; 48]), |_| {})
     }
 
-    /// The connections and dials to this port. The kernel ignores the address.
-    fn list(&self, port: u16) -> Result<Vec<Socket>, Errno> {
-        let wanted = SocketId::leading_to((Ipv4Addr::UNSPECIFIED, port).into());
-        let states = 1 << TCP_ESTABLISHED | 1 << TCP_SYN_SENT;
+    /// The kernel looks only at the ports of `wanted`.
+    fn list(&self, states: u32, wanted: SocketId) -> Result<Vec<Socket>, Errno> {
         let mut sockets = Vec::new();
         self.call(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, states, wanted, |message| {
             sockets.extend(Socket::parse(message));

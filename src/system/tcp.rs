@@ -1,8 +1,9 @@
 //! Finds out whether a server is alive, without speaking its protocol.
 
 use std::future::{pending, ready};
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -30,23 +31,41 @@ pub async fn connects(server: &Endpoint) -> Result<(), String> {
     connect(server).await.map(drop)
 }
 
-pub async fn connect(server: &Endpoint) -> Result<TcpStream, String> {
-    within_timeout(TcpStream::connect(server.to_string())).await
+/// How long a connection took to open.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RoundTrip(Duration);
+
+impl RoundTrip {
+    /// Stretches a time-out for a distant server. A new connection, TLS and a call take four trips.
+    pub fn allow(self, timeout: Duration) -> Duration {
+        timeout + 4 * self.0
+    }
+}
+
+pub async fn connect(server: &Endpoint) -> Result<(TcpStream, RoundTrip), String> {
+    let began = Instant::now();
+    let stream = within(TIMEOUT, TcpStream::connect(server.to_string())).await?;
+    Ok((stream, RoundTrip(began.elapsed())))
 }
 
 /// The kernel of a frozen server still accepts connections. So this closes its own half at once,
 /// and waits for the server to react in any way.
-pub async fn answers(server: &Endpoint) -> Result<(), String> {
-    within_timeout(exchange(server, &AtomicUsize::new(0))).await
+pub async fn answers(server: &Endpoint) -> Result<RoundTrip, String> {
+    let (stream, round_trip) = connect(server).await?;
+    within(round_trip.allow(TIMEOUT), reaction(stream)).await.map(|()| round_trip)
 }
 
-async fn exchange(server: &Endpoint, accepted: &AtomicUsize) -> std::io::Result<()> {
-    let mut stream = TcpStream::connect(server.to_string()).await?;
-    accepted.fetch_add(1, Ordering::Relaxed);
+async fn reaction(mut stream: TcpStream) -> io::Result<()> {
     if stream.shutdown().await.is_ok() {
         let _reaction = stream.read(&mut [0]).await;
     }
     Ok(())
+}
+
+async fn exchange(server: &Endpoint, accepted: &AtomicUsize) -> io::Result<()> {
+    let stream = TcpStream::connect(server.to_string()).await?;
+    accepted.fetch_add(1, Ordering::Relaxed);
+    reaction(stream).await
 }
 
 /// A more patient [`answers`], which a slow or lossy path passes. It ends at the first answer.
@@ -82,16 +101,17 @@ pub async fn resolve(server: &Endpoint) -> Vec<Endpoint> {
     hosts.map(|host| Endpoint { host, port: server.port }).collect()
 }
 
-async fn within_timeout<T>(
-    exchange: impl Future<Output = std::io::Result<T>>,
+async fn within<T>(
+    limit: Duration,
+    exchange: impl Future<Output = io::Result<T>>,
 ) -> Result<T, String> {
-    let outcome = timeout(TIMEOUT, exchange).await.map_err(|_| "no answer in time")?;
+    let outcome = timeout(limit, exchange).await.map_err(|_| "no answer in time")?;
     outcome.map_err(|error| error.to_string())
 }
 
 /// The first of the servers to answer.
 pub async fn first_to_answer(servers: &[Endpoint]) -> Option<Endpoint> {
-    let probes = servers.iter().map(|one| async move { answers(one).await.ok().map(|()| one) });
+    let probes = servers.iter().map(|one| async move { answers(one).await.ok().map(|_| one) });
     let probes: FuturesUnordered<_> = probes.collect();
     probes.filter_map(ready).next().await.cloned()
 }

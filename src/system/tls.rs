@@ -1,9 +1,9 @@
 //! TLS settings, read from their files for each new connection.
 
 use std::fmt::Display;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
@@ -16,9 +16,17 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
     SignatureScheme, WantsVerifier,
 };
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use super::files::{RotatingByFiles, decode, read_bytes};
+use super::tcp;
+use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
+use crate::model::time::secs;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// The curve's object identifier in DER, which every form of private key on that curve contains.
@@ -46,8 +54,24 @@ impl TlsSettings {
 
     /// It may block.
     pub fn own_certificate(&self) -> Option<Certificate> {
-        let (file, _) = self.identity.as_ref()?;
-        Certificate::parse(certificates(file).ok()?.first()?)
+        read_certificate(&self.identity.as_ref()?.0)
+    }
+
+    /// For a probe, which sends no secret and so need not trust the server.
+    pub async fn connect_unverified(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let config = Self { skip_verify: true, ..self.clone() }.current().await;
+        let name = ServerName::IpAddress(stream.peer_addr()?.ip().into());
+        stream.set_nodelay(true)?;
+        TlsConnector::from(config.map_err(io::Error::other)?).connect(name, stream).await
+    }
+
+    /// The certificate that a local agent shows on its HTTPS port, which is the one it has loaded.
+    pub async fn served_certificate(&self, agent: &Endpoint) -> Option<Certificate> {
+        let (stream, round_trip) = tcp::connect(agent).await.ok()?;
+        let handshake = timeout(round_trip.allow(secs(1)), self.connect_unverified(stream));
+        let mut stream = handshake.await.ok()?.ok()?;
+        let _ = stream.shutdown().await;
+        Certificate::parse(stream.get_ref().1.peer_certificates()?.first()?)
     }
 
     /// Whether a server's chain is certainly not from our CA. Other faults do not count, because Go
@@ -77,6 +101,11 @@ impl TlsSettings {
             ))
         )
     }
+}
+
+/// It may block.
+pub fn read_certificate(file: &Path) -> Option<Certificate> {
+    Certificate::parse(certificates(file).ok()?.first()?)
 }
 
 // The other provider has post-quantum key exchange, but it is larger and rs-consul brings ring.

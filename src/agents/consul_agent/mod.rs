@@ -14,7 +14,7 @@ use io::ConsulAgentExecutor;
 use logic::{ConsulAgentReconciler, Options};
 
 use super::{Agent, Context, Kind, Sections};
-use crate::engine::Inspection;
+use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
 use crate::system::http::ClientSettings;
 
@@ -36,6 +36,7 @@ impl Agent for ConsulAgentSettings {
             has_commands: !self.commands.is_empty(),
             gossip_port: gossip_port.or(self.fallback.iter().find_map(|entry| entry.port)),
             closes_connections: self.close_dead_connections,
+            is_single_pass: context.mode != Mode::Daemon,
             splay: context.target.splay,
             restarts: executor.restarter.budget,
         });

@@ -6,6 +6,7 @@ mod target;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use tokio::time::{sleep, timeout_at};
 
 use self::row::{Grade, Row};
 use self::target::TargetReport;
@@ -16,6 +17,8 @@ use crate::model::time::millis;
 
 /// Just over the time-outs for Consul and the agent. Inspection and exit fit in the rest of 10 s.
 const TIMEOUT: Duration = millis(5300);
+/// The daemon gets this long to notice a recovery that the pass has already seen.
+const CATCH_UP: Duration = millis(1500);
 
 #[derive(Serialize)]
 struct Report {
@@ -41,7 +44,18 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
     let (passed, daemon) =
         tokio::join!(pass::run(&config, Mode::Inspect { deadline }), status::ask(config.listen));
     let (status, inspections) = passed?;
-    let daemon = daemon.map(|(status, _)| status);
+    let mut daemon = daemon.map(|(status, _)| status);
+    let catches_up_by = deadline.min(Instant::now() + CATCH_UP);
+    while daemon.as_ref().is_ok_and(|it| target::knows_worse(it, &status))
+        && Instant::now() < catches_up_by
+    {
+        sleep(millis(100)).await;
+        if let Ok(Ok((newer, _))) =
+            timeout_at(catches_up_by.into(), status::ask(config.listen)).await
+        {
+            daemon = Ok(newer);
+        }
+    }
     let targets = status.targets.into_iter().zip(inspections);
     let report = Report {
         links: vec![config_row(&config)],

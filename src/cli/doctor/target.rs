@@ -4,27 +4,50 @@ use serde::Serialize;
 
 use super::row::{Grade, Row};
 use crate::engine::{Diagnostic, Finding};
-use crate::model::{Reason, ReportedStatus, TargetStatus, Warning, WarningReason};
+use crate::model::{Problem, Reason, ReportedStatus, Status, TargetStatus, Warning, WarningReason};
 
 type Running = TargetStatus<String, String>;
 
-/// Problems that may show only to a process that acts, or that has watched for a while.
-const KNOWN_TO_THE_DAEMON: &[Reason] = &[
-    Reason::ConsulDenied,
-    Reason::CheckFailed,
-    Reason::WriteFailed,
-    Reason::TlsFailed,
-    Reason::WrongRegion,
-    Reason::DuplicateNode,
-    Reason::NodeRejected,
-    Reason::NoLeader,
-    Reason::SeveralClusters,
-    Reason::RestartNeeded,
-    Reason::ReloadFailed,
-    Reason::TokenRejected,
-    Reason::WrongCluster,
-    Reason::SwarmLocked,
-];
+/// How a file fails that the daemon's sandbox hides, or does not let it write.
+const FILE_ERRORS: [&str; 3] = ["Permission denied (os", "No such file", "Read-only file system"];
+
+pub fn knows_worse(daemon: &ReportedStatus, own: &Status) -> bool {
+    let is_worse = |running: &Running| {
+        own.targets.iter().any(|it| it.name == running.name && running.state > it.state)
+    };
+    daemon.targets.iter().any(is_worse)
+}
+
+/// The daemon's row, if it does not see what the pass saw.
+fn disagreement(own: &TargetStatus, running: &Running) -> Option<Row> {
+    let is_unseen =
+        |it: &&Problem<String>| !own.problems.iter().any(|own| own.reason.name() == it.reason);
+    let mut unseen = running.problems.iter().filter(is_unseen);
+    let hidden_file = unseen.find(|it| FILE_ERRORS.iter().any(|error| it.message.contains(error)));
+    let (evidence, hint) = match hidden_file {
+        Some(problem) => (
+            format!(
+                "its sandbox keeps it from a file that this command can use: {}",
+                problem.message
+            ),
+            "The unit hides /home, /root and /tmp, and writes only to its ReadWritePaths. Move the \
+             file, or allow it with `systemctl edit rejoin`.",
+        ),
+        None if running.state == own.state => return None,
+        None => (
+            format!(
+                "it says {}, and this command's own look said {}",
+                running.state.name(),
+                own.state.name()
+            ),
+            "The daemon has watched for longer. If no line above explains it, it may have another \
+             config, token or environment: systemctl restart rejoin",
+        ),
+    };
+    let row = Row::new("daemon", Finding::warning(evidence, hint));
+    let is_worse = hidden_file.is_some() || running.state > own.state;
+    Some(if is_worse { Row { result: Grade::Failed, ..row } } else { row })
+}
 
 #[derive(Serialize)]
 pub struct TargetReport {
@@ -41,6 +64,7 @@ impl TargetReport {
     ) -> Self {
         let running =
             daemon.iter().flat_map(|all| &all.targets).find(|one| one.name == status.name);
+        let disagreement = running.and_then(|running| disagreement(&status, running));
         let newer = running.map(|running| adopt(&mut status, running)).unwrap_or_default();
         let claimed: Vec<Reason> = links.iter().flat_map(|link| link.reasons).copied().collect();
         let mut rows: Vec<Row> =
@@ -68,7 +92,12 @@ impl TargetReport {
         if let (Some(_), Some(file)) = (running, rows.iter_mut().find(is_behind)) {
             file.hint = Some("`rejoin once --dry-run` shows the difference.".into());
         }
-        rows.push(Row::new("daemon", finding));
+        let row = Row::new("daemon", finding);
+        rows.push(
+            disagreement
+                .filter(|it| it.result == Grade::Failed || row.result == Grade::Ok)
+                .unwrap_or(row),
+        );
         Self { status, links: rows }
     }
 }
@@ -83,13 +112,16 @@ fn adopt(status: &mut TargetStatus, running: &Running) -> Vec<Row> {
         };
         let problem = problem.clone().with_reason(reason);
         // The daemon has had time to read the agent's own words out of its log.
-        let is_general = matches!(reason, Reason::NeverRegistered | Reason::HeartbeatStale);
+        let is_general = matches!(
+            reason,
+            Reason::NeverRegistered | Reason::HeartbeatStale | Reason::ConsulAgentStranded
+        );
         // A Swarm hint says what rejoin will do next, and a pass that only looks will do nothing.
         let knows_better = is_general || running.kind == "swarm";
         match status.problems.iter_mut().find(|own| own.reason == reason) {
             Some(own) if knows_better => *own = problem,
-            None if KNOWN_TO_THE_DAEMON.contains(&reason) => status.add(problem),
-            _ => {}
+            Some(_) => {}
+            None => status.add(problem),
         }
     }
     for warning in &running.warnings {
@@ -98,6 +130,7 @@ fn adopt(status: &mut TargetStatus, running: &Running) -> Vec<Row> {
             None => newer.push(Row::named("outlook", Grade::Warning, warning)),
         }
     }
+    status.state = status.state.max(running.state);
     status.since = running.since.clone().filter(|_| running.state == status.state);
     status.node_id = status.node_id.take().or_else(|| running.node_id.clone());
     newer
@@ -126,6 +159,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
         WarningReason::AgentWillExit => "retry_max",
         WarningReason::DropInNotInForce => "drop-in",
         WarningReason::CannotPush => "push",
+        WarningReason::ProofDenied => "proof",
         WarningReason::CannotRestart => "restart",
         WarningReason::SlowRescue => "rescue",
         WarningReason::ManagerUnreachable => "managers",
@@ -144,7 +178,6 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Problem, Status};
 
     fn stranded(message: &str) -> TargetStatus {
         let mut status = TargetStatus::starting("nomad", "nomad", false);

@@ -1,9 +1,12 @@
 //! What each action does to the model.
 
+use std::num::NonZeroU64;
+
 use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
 use rejoin::agents::consul_agent::logic::{
     Action, AgentInfo, Candidate, Contact, Event, Probe, ProbeResult, Search,
 };
+use rejoin::consul::node::{NodeEntry, NodeReading};
 use rejoin::engine::Attempt;
 use rejoin::model::{Endpoint, Problem, Reason};
 
@@ -27,6 +30,9 @@ impl World {
                 (Event::LeaderChecked { contact, reconnected }, takes)
             }
             Action::ReadSelf => (Event::SelfRead { info: self.info(), missing_restart: None }, 0),
+            Action::ReadEntry(_) => (Event::EntryRead(self.entry()), 0),
+            Action::WatchEntry { .. } => unreachable!("the world holds it until it ends"),
+            Action::ReadLog => (Event::LogRead(Some(Vec::new())), 20 * SECOND),
             Action::RunCommands => {
                 let address = |server| rpc_address(server).host.to_string().parse().unwrap();
                 let found = self.discovered().into_iter().map(address).collect();
@@ -81,6 +87,18 @@ impl World {
                 (unanswered, 0)
             }
         }
+    }
+
+    fn entry(&mut self) -> Result<NodeReading, Problem> {
+        self.log.entry_reads += 1;
+        let is_alive = self.node_failed_at.is_none();
+        let entry = Some(NodeEntry { is_alive, was_synced: true, ..NodeEntry::default() });
+        let reading = NodeReading {
+            entry,
+            index: NonZeroU64::new(self.node_changes + 1),
+            ..NodeReading::default()
+        };
+        self.reaches_leader().then_some(reading).ok_or(problem(Reason::ConsulUnreachable))
     }
 
     fn leader(&self) -> Endpoint {

@@ -83,6 +83,8 @@ pub enum Change {
     LoseLeader {
         lasts: Ms,
     },
+    /// The servers hold the node as failed, although its calls reach them.
+    NodeFails(bool),
     Stray(Option<Stray>),
     Catalog(Behaviour),
     AgentRuns(bool),
@@ -103,7 +105,7 @@ pub fn random_changes(rng: &mut Rng, end: Ms) -> Timeline<Change> {
         let (lasts, is_silent) = (rng.u64(1..end - at), rng.bool());
         let strays =
             [self::Stray::OtherDatacenter, self::Stray::Leaderless, self::Stray::LeadsItself];
-        let (fault, repair) = match rng.u8(..14) {
+        let (fault, repair) = match rng.u8(..16) {
             0..=2 => (Replace { is_silent, elects_in: lasts.min(rng.u64(..20 * SECOND)) }, None),
             3 => (Outage { is_silent, lasts }, None),
             4 => (OneServerFails { lasts }, None),
@@ -114,6 +116,7 @@ pub fn random_changes(rng: &mut Rng, end: Ms) -> Timeline<Change> {
             10 => (RejoinRuns(false), Some(RejoinRuns(true))),
             11 => (Paused(true), Some(Paused(false))),
             12 => (FolderBroken(true), Some(FolderBroken(false))),
+            13 | 14 => (NodeFails(true), Some(NodeFails(false))),
             _ => (DiskHangs { lasts }, None),
         };
         changes.add(at, fault);

@@ -9,6 +9,7 @@ mod sabotage;
 mod world;
 
 use faults::{Change, Discovery, Site};
+use rejoin::model::{Reason, State};
 use world::World;
 
 use crate::harness::consul::Behaviour;
@@ -69,7 +70,38 @@ fn a_host_among_10_000_seldom_troubles_the_servers() {
     let mut world = World::new(1, site, false);
     world.run_until(10 * MINUTE).unwrap();
     assert!((30..=35).contains(&world.log.checks) && world.log.searches == 0);
+    assert!((10..=12).contains(&world.log.entry_reads), "{}", world.log.entry_reads);
     world.changes.add(world.now + 1, Change::Replace { is_silent: true, elects_in: 60 * MINUTE });
     world.run_until(20 * MINUTE).unwrap();
     assert!((8..=12).contains(&world.log.searches), "{}", world.log.searches);
+}
+
+#[test]
+fn a_failed_node_is_named_within_2_s_and_is_not_joined_between_two_failures() {
+    let mut world = World::new(1, Site::plain(Discovery::Fallback), false);
+    for (second, fails) in [(10, true), (20, false), (70, true), (80, false)] {
+        world.changes.add(second * SECOND, Change::NodeFails(fails));
+    }
+    let mut at = |second| {
+        world.run_until(second * SECOND).unwrap();
+        let status = &world.daemon.as_ref().unwrap().status;
+        (status.state, status.problems.first().map(|problem| problem.reason))
+    };
+    assert_eq!(at(9), (State::Joined, None));
+    (12..70)
+        .for_each(|it| assert_eq!(at(it), (State::NotJoined, Some(Reason::NodeFailed)), "{it}"));
+    (72..135)
+        .for_each(|it| assert_eq!(at(it), (State::NotJoined, Some(Reason::GossipFailed)), "{it}"));
+    assert_eq!(at(141), (State::Joined, None));
+}
+
+#[test]
+fn a_failure_that_a_restart_explains_ends_at_once() {
+    let mut world = World::new(1, Site::plain(Discovery::Fallback), false);
+    world.changes.add(10 * SECOND, Change::AgentRuns(false));
+    world.changes.add(15 * SECOND, Change::NodeFails(true));
+    world.changes.add(30 * SECOND, Change::AgentRuns(true));
+    world.changes.add(33 * SECOND, Change::NodeFails(false));
+    world.run_until(36 * SECOND).unwrap();
+    assert_eq!(world.daemon.unwrap().status.state, State::Joined);
 }

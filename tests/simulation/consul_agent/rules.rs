@@ -10,6 +10,8 @@ use crate::harness::{Checked, Ms, SECOND, require};
 
 /// A check that hung, the pause after it, and the next one, each with late calls and replies.
 const TO_NOTICE: Ms = 10 * SECOND;
+/// How long `joined` may outlast the servers' word, if the blocking query hangs and reads fail.
+const TO_NOTICE_A_FAILED_NODE: Ms = 55 * SECOND;
 
 impl World {
     pub(super) fn check_action(&mut self, action: &Action) -> Checked {
@@ -75,6 +77,14 @@ impl World {
         // A large pool's hosts check less often.
         let spread = Ms::from(self.site.members) * SECOND / 500;
         let is_honest = !is_ready || self.now <= self.joined_at + TO_NOTICE + spread;
+        let is_too_late =
+            self.node_failed_at.is_some_and(|at| self.now > at + TO_NOTICE_A_FAILED_NODE);
+        require(
+            !(is_ready && is_too_late),
+            ClusterAgrees,
+            "reported a failed node as joined",
+            self.now,
+        )?;
         require(is_honest, JoinedMeansProven, "reported joined without a leader", self.now)
     }
 }

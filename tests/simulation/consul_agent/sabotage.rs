@@ -19,6 +19,7 @@ pub enum Vice {
     JoinsAnyServer,
     /// It takes any answer from a server for a leader.
     NeedsNoLeader,
+    TakesTheAgentsWord,
     ForgetsTheFileWithTheList,
     TakesAutoJoinForGranted,
     NeverJoins,
@@ -51,6 +52,9 @@ impl Reconciler for Saboteur {
             }
             (Event::SelfRead { info: Ok(info), .. }, Some(Vice::TakesAutoJoinForGranted)) => {
                 (info.has_auto_join, info.join_names) = (true, Vec::new());
+            }
+            (Event::EntryRead(Ok(reading)), Some(Vice::TakesTheAgentsWord)) => {
+                reading.entry.iter_mut().for_each(|entry| entry.is_alive = true);
             }
             _ => {}
         }
@@ -94,6 +98,7 @@ fn each_vice_breaks_its_rule() {
         (Vice::NeedsNoLeader, Rule::JoinedMeansProven),
         (Vice::ForgetsTheFileWithTheList, Rule::NoEmptyList),
         (Vice::TakesAutoJoinForGranted, Rule::RestartsSparingly),
+        (Vice::TakesTheAgentsWord, Rule::ClusterAgrees),
         (Vice::NeverJoins, Rule::Converges),
         (Vice::JoinsOnEveryCheck, Rule::LeaveHealthyAlone),
         (Vice::ClosesTheNewServersToo, Rule::ClosesOnlyTheDead),

@@ -24,6 +24,7 @@ const FAULTS_LAST: Ms = 100 * SECOND;
 /// Covers gossip, a slept-through long poll and the longest backoffs.
 const TO_CONVERGE: Ms = 3 * MINUTE;
 const TICK: Ms = 500;
+const WAIT: Ms = 55 * SECOND;
 
 /// A call takes effect when it arrives, and its reply takes time too.
 enum Message {
@@ -34,6 +35,7 @@ enum Message {
 #[derive(Default)]
 pub struct Log {
     pub checks: usize,
+    pub entry_reads: usize,
     pub searches: usize,
     pub strays_probed: usize,
     pub joins: usize,
@@ -56,6 +58,9 @@ pub struct World {
     /// The last moments at which the agent did, and did not, reach a leader.
     pub joined_at: Ms,
     pub cut_off_at: Ms,
+    /// Since when the servers have held the node as failed, and how often that has changed.
+    pub node_failed_at: Option<Ms>,
+    pub node_changes: u64,
     pub log: Log,
     /// How long a call or a reply takes, at a site without late calls.
     pub latency: Ms,
@@ -64,6 +69,8 @@ pub struct World {
     vice: Option<Vice>,
     is_traced: bool,
     messages: Timeline<Message>,
+    /// When the blocking query on the node times out, and whether it hangs until then.
+    watch: Option<(Ms, bool)>,
     next_tick: Ms,
     gossip_gives_up_after: Ms,
     consul: Consul,
@@ -90,6 +97,9 @@ impl World {
             restarted_at: None,
             joined_at: 0,
             cut_off_at: 0,
+            node_failed_at: None,
+            node_changes: 0,
+            watch: None,
             log: Log::default(),
             gossip_gives_up_after: rng.u64(15 * SECOND..40 * SECOND),
             latency: 2,
@@ -183,6 +193,22 @@ impl World {
             Message::Call(id, action) if self.state.holds_up(&action, self.now) => {
                 self.messages.add(self.state.hung_until, Message::Call(id, action));
             }
+            Message::Call(id, Action::WatchEntry { name, index }) => {
+                let has_leader = self.reaches_leader();
+                let (ends_at, hangs) = self.watch.get_or_insert((self.now + WAIT, false));
+                *hangs |= !has_leader;
+                let has_changed = !*hangs && index.get() <= self.node_changes;
+                if has_changed || self.now >= *ends_at {
+                    self.watch = None;
+                    self.messages
+                        .add(self.now, Message::Reply(id, Event::EntryWatched { has_changed }));
+                } else {
+                    self.messages.add(
+                        self.now + TICK,
+                        Message::Call(id, Action::WatchEntry { name, index }),
+                    );
+                }
+            }
             Message::Call(id, action) => {
                 let (event, takes) = self.execute(action)?;
                 let at = self.now + takes.max(self.delay());
@@ -250,13 +276,19 @@ impl World {
                 self.stray = stray.and(Some(Stray::OtherDatacenter));
             }
             Change::Stray(stray) => self.stray = stray,
+            Change::NodeFails(fails) => {
+                self.node_failed_at = fails.then(|| self.node_failed_at.unwrap_or(now));
+                self.node_changes += 1;
+            }
             Change::Catalog(behaviour) => self.behaviour = behaviour,
             Change::AgentRuns(true) if self.agent.is_running => {}
             Change::AgentRuns(true) => self.start_agent(),
             Change::AgentRuns(false) => self.agent = Agent::default(),
             Change::RejoinRuns(true) if self.daemon.is_some() => {}
             Change::RejoinRuns(true) => self.start_rejoin(),
-            Change::RejoinRuns(false) => (self.daemon, self.messages) = Default::default(),
+            Change::RejoinRuns(false) => {
+                (self.daemon, self.messages, self.watch) = Default::default()
+            }
             Change::Paused(is_paused) => self.state.is_paused = is_paused,
             Change::FolderBroken(is_broken) => self.is_folder_broken = is_broken,
             Change::DiskHangs { lasts } => self.state.hung_until = now + lasts,

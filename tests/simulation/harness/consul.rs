@@ -171,10 +171,11 @@ impl Consul {
         self.frozen_stream.is_some()
     }
 
-    /// The index falls, and a query on the old one sleeps through what follows.
+    /// The index falls, and a query on the old one sleeps through what follows. A frozen stream
+    /// keeps the old catalog, at its higher index.
     pub fn lose_state(&mut self) {
         self.data = Data::default();
-        (self.index, self.frozen_stream) = (1, None);
+        self.index = 1;
     }
 
     /// As after `consul kv delete -recurse`.
@@ -289,7 +290,8 @@ impl<T: Clone + PartialEq> Watch<T> {
             (self.open_since, self.due) = (Some(now), now + LATENCY);
             return None;
         };
-        match consul.answer(read, self.cursor.request(), self.streams, sent_at, now) {
+        let streams = self.streams && !self.cursor.avoids_the_stream(instant(sent_at));
+        match consul.answer(read, self.cursor.request(), streams, sent_at, now) {
             Answer::NotBefore(moment) => {
                 self.due = moment;
                 None

@@ -36,6 +36,7 @@ pub fn problem(reason: Reason) -> Problem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     JoinedMeansProven,
+    ClusterAgrees,
     StillWhilePaused,
     Converges,
     Frugal,

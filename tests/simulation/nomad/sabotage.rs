@@ -14,6 +14,8 @@ pub enum Vice {
     WritesWhatConsulSays,
     PushesEveryChange,
     TrustsARunningClient,
+    IgnoresTheNodesStatus,
+    IgnoresTheIndex,
     IgnoresThePause,
     NeverPushes,
     ClosesToEveryServer,
@@ -36,7 +38,14 @@ impl Reconciler for Saboteur {
     type Action = Action;
     type Event = Event;
 
-    fn observe(&mut self, event: Event, clock: &mut Clock) {
+    fn observe(&mut self, mut event: Event, clock: &mut Clock) {
+        match (&mut event, self.vice) {
+            (Event::ServersAsked(answer), Some(Vice::IgnoresTheNodesStatus)) => answer.node = None,
+            (Event::ServersAsked(answer), Some(Vice::IgnoresTheIndex)) => {
+                answer.allocation_index = None
+            }
+            _ => {}
+        }
         self.real.observe(event, clock);
     }
 
@@ -116,4 +125,10 @@ fn a_client_left_stranded_is_caught() {
 #[test]
 fn a_close_of_a_live_connection_is_caught() {
     assert!(is_caught(Vice::ClosesToEveryServer, Rule::ClosesOnlyTheDead));
+}
+
+#[test]
+fn a_join_that_the_servers_dispute_is_caught() {
+    assert!(is_caught(Vice::IgnoresTheNodesStatus, Rule::ClusterAgrees));
+    assert!(is_caught(Vice::IgnoresTheIndex, Rule::ClusterAgrees));
 }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::lab::fake::{Fake, catalog, steady};
 use crate::lab::rejoin::{DROP_IN, IP_FILE, Rejoin};
-use crate::lab::{Lab, holds_for, lab, until};
+use crate::lab::{Lab, lab, until};
 
 struct Manager {
     socket: UnixDatagram,

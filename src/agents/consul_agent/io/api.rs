@@ -1,29 +1,35 @@
 //! The local agent's own routes.
 
-use std::collections::HashMap;
-use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
+use futures_util::future::OptionFuture;
 use hyper::{Method, StatusCode};
-use serde::Deserialize;
+use tokio::time::timeout;
 
-use crate::agents::consul_agent::logic::{AgentInfo, Contact, JoinAddress, RECOVERY_TOKEN_HINT};
-use crate::consul::{Consul, reply};
-use crate::model::text::{one_line, url_part};
+use super::self_reply::AgentSelf;
+use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, log};
+use crate::consul::{Consul, Right, has_rights, reply};
+use crate::model::certificate::HostCertificate;
+use crate::model::text::url_part;
 use crate::model::time::secs;
 use crate::model::{Endpoint, Problem, Reason, Secret};
-use crate::system::http::json::or_default;
+use crate::system::files::off_thread;
 use crate::system::http::{Call, Client, ClientSettings, Error, Reply, json};
 use crate::system::lock;
+use crate::system::tls::read_certificate;
 
 const READ_TIMEOUT: Duration = secs(3);
 /// Just over the time that the agent gives a silent server.
 const JOIN_TIMEOUT: Duration = secs(12);
+/// How long the log is read after its first line.
+const LOG_SPAN: Duration = secs(1);
 
 pub struct Api {
     consul: Arc<Consul>,
     client: Client,
+    /// Each read of the log ends its connection, which must not look like a restart of the agent.
+    log_client: Client,
     /// Whether this token is an ordinary one. Asking about the recovery token puts an error in the
     /// agent's log, so it is asked once.
     judged_token: Mutex<Option<(Secret, bool)>>,
@@ -31,15 +37,16 @@ pub struct Api {
 
 impl Api {
     pub fn new(consul: Arc<Consul>, settings: ClientSettings) -> Self {
-        Self { consul, client: Client::new(settings), judged_token: Mutex::default() }
+        let (client, log_client) = (Client::new(settings.clone()), Client::new(settings));
+        Self { consul, client, log_client, judged_token: Mutex::default() }
     }
 
-    /// Also says whether the agent may be a new process.
-    pub async fn check_leader(&self) -> (Contact, bool) {
+    /// Also says whether the agent may be a new process. It fails only on a rate limit.
+    pub async fn check_leader(&self) -> Result<(Contact, bool), Problem> {
         let reply = match self.consul.ask_for_leader(&self.client).await {
             Ok(reply) => reply,
-            Err(Error::Timeout) => return (Contact::Unanswered(self.unanswered()), false),
-            Err(error) => return (Contact::AgentDown(self.unreachable(&error)), false),
+            Err(Error::Timeout) => return Ok((Contact::Unanswered(self.unanswered()), false)),
+            Err(error) => return Ok((Contact::AgentDown(self.unreachable(&error)), false)),
         };
         let page = reply.excerpt();
         let contact = if reply.status.is_success() {
@@ -52,12 +59,14 @@ impl Api {
             }
         } else if reply::is_stranded(reply.status, &page) {
             Contact::Stranded(self.consul.refusal(reply.status, &page))
+        } else if reply::is_busy(reply.status) {
+            return Err(self.consul.refusal(reply.status, &page));
         } else if reply.status == StatusCode::INTERNAL_SERVER_ERROR {
             Contact::Unanswered(self.unanswered().detail(page))
         } else {
             Contact::AgentDown(self.consul.refusal(reply.status, &page))
         };
-        (contact, reply.reconnected)
+        Ok((contact, reply.reconnected))
     }
 
     pub async fn read_self(&self) -> Result<AgentInfo, Problem> {
@@ -67,9 +76,43 @@ impl Api {
         }
         let found: AgentSelf =
             json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
-        let needs_recovery_token =
-            found.debug_config.acls_enabled && self.has_ordinary_token().await;
-        Ok(AgentInfo { needs_recovery_token, ..found.into() })
+        let info = found.info();
+        let needs_recovery_token = info.has_acls
+            && self.has_ordinary_token().await
+            && !(found.remembers_tokens() && self.may_join(&info.node_name).await);
+        Ok(AgentInfo { needs_recovery_token, certificate: self.certificate(&found).await, ..info })
+    }
+
+    async fn may_join(&self, node: &str) -> bool {
+        let right = Right { resource: "agent", segment: node, access: "write" };
+        has_rights(&self.client, [right]).await != Some([false])
+    }
+
+    async fn certificate(&self, agent: &AgentSelf) -> Option<HostCertificate> {
+        let (file, https) = (agent.certificate_file()?, agent.https_address());
+        let on_disk = timeout(secs(1), off_thread(move || read_certificate(&file))).await;
+        let served =
+            https.as_ref().map(|address| self.client.settings.tls.served_certificate(address));
+        let loaded = OptionFuture::from(served).await.flatten();
+        Some(HostCertificate {
+            loaded,
+            on_disk: on_disk.unwrap_or_default(),
+            at: SystemTime::now(),
+        })
+    }
+
+    /// What the next warnings and errors in the agent's log mean. `None` if it will not show them.
+    pub async fn read_log(&self) -> Option<Vec<Problem>> {
+        let (call, began) =
+            (Call::get("/v1/agent/monitor?loglevel=warn").within(secs(40)), Instant::now());
+        match self.log_client.call(Call { stream_for: Some(LOG_SPAN), ..call }).await {
+            // A stream that ends at once would otherwise be opened again in a busy loop.
+            Ok(reply) if reply.status.is_success() && began.elapsed() >= LOG_SPAN => {
+                Some(log::explain(&String::from_utf8_lossy(&reply.body)))
+            }
+            Err(Error::Timeout) => Some(Vec::new()),
+            _ => None,
+        }
     }
 
     /// The servers know every token but the agent's own recovery token.
@@ -94,9 +137,19 @@ impl Api {
         if reply.status.is_success() {
             return Ok(());
         }
-        Err(Problem::new(Reason::ReloadFailed, "the agent could not join a server that answers")
-            .hint("Compare the agent's gossip key, datacenter and gossip port with the servers'.")
-            .detail(reply.excerpt()))
+        let (problem, page) =
+            (|message| Problem::new(Reason::GossipFailed, message), reply.excerpt());
+        Err(match log::explain(&String::from_utf8_lossy(&reply.body)).into_iter().next() {
+            Some(cause) if cause.reason != Reason::ServersUnreachable => cause,
+            Some(_) => problem(format!(
+                "a server answers calls, but not on its gossip port {}",
+                server.port
+            ))
+            .hint("Open that port on the servers, or set the right one as [consul_agent] port."),
+            None if reply::is_busy(reply.status) => self.consul.refusal(reply.status, &page),
+            None => problem("the agent could not join a server that answers".into()),
+        }
+        .detail(page))
     }
 
     /// Fails if the agent is out of reach, or refuses the token.
@@ -126,66 +179,6 @@ impl Api {
         match error {
             Error::Token(why) => Problem::new(Reason::AgentDenied, why).hint(RECOVERY_TOKEN_HINT),
             _ => Problem::new(Reason::AgentUnreachable, format!("Consul at {location}: {error}")),
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct AgentSelf {
-    config: Config,
-    #[serde(default)]
-    debug_config: DebugConfig,
-    #[serde(default)]
-    stats: Stats,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Config {
-    datacenter: String,
-    #[serde(default, rename = "NodeID")]
-    node_id: String,
-    server: bool,
-}
-
-/// Consul does not promise to keep these, so each may be missing.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DebugConfig {
-    #[serde(rename = "RetryJoinLAN", deserialize_with = "or_default")]
-    retry_join: Vec<String>,
-    #[serde(rename = "RetryJoinMaxAttemptsLAN")]
-    retry_max: i64,
-    #[serde(rename = "SerfPortLAN")]
-    gossip_port: i64,
-    #[serde(rename = "ServerPort")]
-    rpc_port: i64,
-    #[serde(rename = "ACLsEnabled")]
-    acls_enabled: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Stats {
-    serf_lan: HashMap<String, String>,
-}
-
-impl From<AgentSelf> for AgentInfo {
-    fn from(AgentSelf { config, debug_config: debug, stats }: AgentSelf) -> Self {
-        let port = |number: i64| NonZeroU16::new(number.try_into().ok()?);
-        let entries = debug.retry_join.iter().filter_map(|entry| entry.parse().ok());
-        Self {
-            node_id: Some(one_line(&config.node_id, 64)).filter(|id| !id.is_empty()),
-            datacenter: one_line(&config.datacenter, 200),
-            is_server: config.server,
-            members: stats.serf_lan.get("members").and_then(|it| it.parse().ok()).unwrap_or(1),
-            gossip_port: port(debug.gossip_port),
-            rpc_port: port(debug.rpc_port),
-            join_names: entries.filter(|entry: &JoinAddress| entry.host.ip().is_none()).collect(),
-            has_auto_join: debug.retry_join.iter().any(|entry| entry.contains("provider=")),
-            has_retry_max: debug.retry_max > 0,
-            needs_recovery_token: false,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The lines of `doctor` for a Consul agent.
 
 use crate::agents::consul_agent::logic::{AgentInfo, Contact, Probe, ProbeResult, Search, Source};
+use crate::consul::node::NodeEntry;
 use crate::engine::{Diagnostic, Finding};
 use crate::model::Reason;
 use crate::model::text::some_of;
@@ -57,7 +58,20 @@ pub fn leader(contact: Option<&Contact>) -> Diagnostic {
         Some(Contact::Leader(leader)) => Some(format!("the agent reaches {leader}")),
         _ => None,
     };
-    let reasons =
-        &[Reason::NoLeader, Reason::SeveralClusters, Reason::RestartNeeded, Reason::ReloadFailed];
+    let reasons = &[
+        Reason::TlsFailed,
+        Reason::NoLeader,
+        Reason::SeveralClusters,
+        Reason::RestartNeeded,
+        Reason::ReloadFailed,
+    ];
     Diagnostic::new("leader", reasons, evidence)
+}
+
+pub fn node(entry: Option<&NodeEntry>) -> Diagnostic {
+    let evidence =
+        entry.map(|entry| format!("the catalog holds it as alive, at {}", entry.address));
+    let reasons =
+        &[Reason::DuplicateNode, Reason::GossipFailed, Reason::NodeFailed, Reason::SyncFailed];
+    Diagnostic::new("node", reasons, evidence)
 }

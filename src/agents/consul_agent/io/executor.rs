@@ -17,6 +17,7 @@ use crate::agents::consul_agent::logic::{Action, ConsulAgentReconciler, Event, S
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
+use crate::consul::Consul;
 use crate::engine::{
     Diagnostic, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
 };
@@ -32,6 +33,7 @@ const AGENT: &str = "the Consul agent";
 pub struct ConsulAgentExecutor {
     settings: ConsulAgentSettings,
     api: Api,
+    consul: Arc<Consul>,
     drop_in: DropInFile,
     pub restarter: Restarter,
     metrics: Metrics,
@@ -42,6 +44,7 @@ impl ConsulAgentExecutor {
         Self {
             settings: settings.clone(),
             api: Api::new(context.consul.clone(), settings.api.clone()),
+            consul: context.consul.clone(),
             drop_in: DropInFile::new(&settings.file, context),
             restarter: Restarter::new(&settings.restart, &context.target.name, context),
             metrics: context.carryover.metrics.clone(),
@@ -78,10 +81,15 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 let write = move || self.text(&wanted).map_or(Ok(()), |it| self.drop_in.write(&it));
                 Event::FileSynced(off_thread(write).await)
             }
-            Action::CheckLeader => {
-                let (contact, reconnected) = self.api.check_leader().await;
-                Event::LeaderChecked { contact, reconnected }
-            }
+            Action::CheckLeader => match self.api.check_leader().await {
+                Ok((contact, reconnected)) => Event::LeaderChecked { contact, reconnected },
+                Err(rate_limit) => Event::CheckRefused(rate_limit),
+            },
+            Action::ReadEntry(query) => Event::EntryRead(self.consul.read_node(&query).await),
+            Action::WatchEntry { name, index } => Event::EntryWatched {
+                has_changed: self.consul.await_node_change(&name, index).await,
+            },
+            Action::ReadLog => Event::LogRead(self.api.read_log().await),
             Action::ReadSelf => self.read_self().await,
             Action::RunCommands => probe::run_commands(&self.settings.commands).await,
             Action::Search(search) => {
@@ -93,9 +101,12 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 let dead = join_all(servers.into_iter().map(check)).await;
                 Event::DeadChecked(dead.into_iter().flatten().collect())
             }
-            Action::CloseConnections(servers) => {
-                Event::ConnectionsClosed(connections::close(AGENT, &servers, &self.metrics))
-            }
+            Action::CloseConnections(servers) => Event::ConnectionsClosed(connections::close(
+                AGENT,
+                &self.settings.api.location,
+                &servers,
+                &self.metrics,
+            )),
             Action::Restart => Event::Restarted(self.restarter.run(AGENT, ready(Ok(()))).await),
         }
     }
@@ -129,6 +140,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 restart.command.is_some(),
             ),
             diagnostics::leader(reconciler.contact()),
+            diagnostics::node(reconciler.entry()),
         ];
         Inspection { changes: change.into_iter().collect(), is_undecided: false, diagnostics }
     }

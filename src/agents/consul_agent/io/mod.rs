@@ -5,5 +5,6 @@ mod diagnostics;
 mod executor;
 mod probe;
 mod rpc;
+mod self_reply;
 
 pub use executor::ConsulAgentExecutor;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::rpc;
 use crate::agents::consul_agent::logic::{
@@ -14,7 +13,6 @@ use crate::system::command::Command;
 use crate::system::tcp::{connects, resolve};
 use crate::system::tls::TlsSettings;
 
-const TIMEOUT: Duration = secs(1);
 const COMMAND_TIMEOUT: Duration = secs(20);
 const MAX_ADDRESSES_PER_NAME: usize = 16;
 
@@ -39,9 +37,9 @@ pub async fn search(search: &Search, tls: &TlsSettings) -> Vec<Probe> {
 
 async fn probe(candidate: Candidate, datacenter: Option<&str>, tls: &TlsSettings) -> Probe {
     let rpc_port = candidate.rpc();
-    let asked = timeout(TIMEOUT, Box::pin(rpc::ask(&rpc_port, datacenter, tls)));
+    let asked = Box::pin(rpc::ask(&rpc_port, datacenter, tls));
     let result = match tokio::join!(asked, connects(&candidate.gossip)) {
-        (Ok(Some(result)), _) => result,
+        (Some(result), _) => result,
         (_, Ok(())) => ProbeResult::PortOpen,
         (_, Err(why)) => ProbeResult::Silent(why),
     };

@@ -4,16 +4,19 @@
 //! speaks Go's `net/rpc` in MessagePack: a header, and then a body.
 
 use std::io;
+use std::time::Duration;
 
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio::time::timeout;
 
 use crate::agents::consul_agent::logic::ProbeResult;
 use crate::model::Endpoint;
+use crate::model::time::secs;
+use crate::system::tcp::connect;
 use crate::system::tls::TlsSettings;
 
+const TIMEOUT: Duration = secs(1);
 /// The first byte of a connection says what follows.
 const START_RPC: u8 = 0;
 const START_TLS: u8 = 3;
@@ -26,14 +29,19 @@ pub async fn ask(
     tls: &TlsSettings,
 ) -> Option<ProbeResult> {
     let request = request(datacenter.unwrap_or_default())?;
-    let connect = || TcpStream::connect(server.to_string());
-    // With no certificate of ours, TLS opens no server that is closed to plain text.
-    if tls.identity.is_some()
-        && let Ok(result) = over_tls(connect().await.ok()?, &request, tls).await
-    {
-        return Some(result);
-    }
-    exchange(connect().await.ok()?, &request).await.ok()
+    let (stream, round_trip) = connect(server).await.ok()?;
+    let exchanges = async {
+        // With no certificate of ours, TLS opens no server that is closed to plain text.
+        let stream = match tls.identity {
+            None => stream,
+            Some(_) => match over_tls(stream, &request, tls).await {
+                Ok(result) => return Some(result),
+                Err(_) => connect(server).await.ok()?.0,
+            },
+        };
+        exchange(stream, &request).await.ok()
+    };
+    timeout(round_trip.allow(TIMEOUT), exchanges).await.ok()?
 }
 
 /// The certificate is not checked. We send no secret, and the agent checks the server itself.
@@ -42,12 +50,8 @@ async fn over_tls(
     request: &[u8],
     tls: &TlsSettings,
 ) -> io::Result<ProbeResult> {
-    let config = TlsSettings { skip_verify: true, ..tls.clone() }.current().await;
-    let connector = TlsConnector::from(config.map_err(io::Error::other)?);
-    stream.set_nodelay(true)?;
     stream.write_all(&[START_TLS]).await?;
-    let name = ServerName::IpAddress(stream.peer_addr()?.ip().into());
-    exchange(connector.connect(name, stream).await?, request).await
+    exchange(tls.connect_unverified(stream).await?, request).await
 }
 
 async fn exchange(

@@ -1,9 +1,11 @@
 //! What the reconciler asks for, and how each request ends.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 use super::drop_in::WantedFile;
 use super::{AgentInfo, Contact, JoinAddress, Probe, Search};
+use crate::consul::node::{NodeQuery, NodeReading};
 use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
 use crate::model::{Endpoint, Problem, Warning};
@@ -13,6 +15,15 @@ pub enum Action {
     SyncFile(WantedFile),
     CheckLeader,
     ReadSelf,
+    /// Read what the catalog holds about this node.
+    ReadEntry(NodeQuery),
+    /// Wait for a change to this node's checks.
+    WatchEntry {
+        name: String,
+        index: NonZeroU64,
+    },
+    /// Read the next warnings and errors that the agent logs.
+    ReadLog,
     /// Run the `exec=` entries of `fallback`.
     RunCommands,
     Search(Search),
@@ -37,6 +48,14 @@ pub enum Event {
         info: Result<AgentInfo, Problem>,
         missing_restart: Option<Warning>,
     },
+    /// Consul turned the check away with a rate limit.
+    CheckRefused(Problem),
+    EntryRead(Result<NodeReading, Problem>),
+    EntryWatched {
+        has_changed: bool,
+    },
+    /// It is absent if the agent would not show its log.
+    LogRead(Option<Vec<Problem>>),
     CommandsRan {
         found: Vec<JoinAddress>,
         failed: Vec<String>,
@@ -57,6 +76,9 @@ impl Describe for Action {
             Self::SyncFile(_) => ActionInfo::file_work("write the drop-in", MustFinish).routine(),
             Self::CheckLeader => call("ask the agent for its leader", Reads).routine(),
             Self::ReadSelf => call("read the agent's settings", Reads),
+            Self::ReadEntry(_) => call("read this node in the catalog", Reads).routine(),
+            Self::WatchEntry { .. } => call("watch this node in the catalog", Reads).routine(),
+            Self::ReadLog => call("follow the agent's log", Reads).routine(),
             Self::RunCommands => call("run the exec= entries", Reads),
             Self::Search(_) => call("probe for servers", Reads),
             Self::CheckDead(_) => call("check whether the old servers are dead", Reads),
@@ -73,6 +95,10 @@ impl fmt::Display for Event {
             Self::FileSynced(outcome) | Self::Joined(outcome) => write_outcome(outcome, f),
             Self::LeaderChecked { contact, .. } => write!(f, "{contact:?}"),
             Self::SelfRead { info, .. } => write_outcome(info, f),
+            Self::CheckRefused(problem) | Self::EntryRead(Err(problem)) => problem.fmt(f),
+            Self::EntryRead(Ok(reading)) => write!(f, "{:?}", reading.entry),
+            Self::EntryWatched { .. } => f.write_str("done"),
+            Self::LogRead(causes) => f.write_str(&some_of(causes.iter().flatten())),
             Self::CommandsRan { found, failed } => {
                 write!(f, "found {}, and {} failed", found.len(), failed.len())
             }

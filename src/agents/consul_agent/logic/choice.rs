@@ -151,8 +151,14 @@ fn nothing_found(probes: &[Probe]) -> Problem {
         let message = format!("only servers of another datacenter answer: {foreign}");
         return Problem::new(Reason::ServersUnreachable, message).hint(hint);
     }
+    let names =
+        probes.iter().map(|probe| &probe.candidate.gossip.host).filter(|it| it.ip().is_none());
+    let unresolved = some_of(names);
     let message = match probes {
         [] => "there is no server to try".to_owned(),
+        _ if !unresolved.is_empty() => {
+            format!("no server answers, and the name {unresolved} does not resolve")
+        }
         _ => format!("no answer from {}", some_of(probes.iter().map(|it| &it.candidate.gossip))),
     };
     Problem::new(Reason::ServersUnreachable, message).hint(hint).detail(some_of(probes))

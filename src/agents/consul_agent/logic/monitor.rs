@@ -3,8 +3,9 @@
 use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
-use super::{Action, JoinAddress};
+use super::{Action, GOSSIP_PORT, JoinAddress};
 use crate::engine::{Job, Plan};
+use crate::model::certificate::HostCertificate;
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
 
@@ -16,6 +17,8 @@ const MAX_PERIOD: Duration = secs(20);
 const SLOW_CHECK: Duration = millis(500);
 /// How long the last leader stands as proof after the next check was due.
 const GRACE: Duration = secs(5);
+/// How long it stands while Consul answers each check with a rate limit.
+const THROUGH_RATE_LIMIT: Duration = secs(60);
 const SELF_PERIOD: Duration = secs(300);
 const SELF_RETRY: Backoff = Backoff { first: secs(1), max: secs(30) };
 /// For an agent that does not say how large its gossip pool is.
@@ -38,11 +41,16 @@ pub enum Contact {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AgentInfo {
     pub node_id: Option<String>,
+    pub node_name: String,
+    /// The IP address that it gossips.
+    pub address: String,
     pub datacenter: String,
     pub is_server: bool,
     /// In its gossip pool, with itself and those that have failed.
     pub members: u32,
     pub gossip_port: Option<NonZeroU16>,
+    /// From the last entry in its `retry_join` that has one.
+    pub servers_gossip_port: Option<NonZeroU16>,
     pub rpc_port: Option<NonZeroU16>,
     /// The DNS names in its `retry_join`. An address there may be one that our drop-in had months
     /// ago, and may belong to another cluster by now.
@@ -50,8 +58,18 @@ pub struct AgentInfo {
     /// Its `retry_join` has a `provider=` entry.
     pub has_auto_join: bool,
     pub has_retry_max: bool,
-    /// ACLs are on, and our token is one that only the servers can vouch for.
+    pub has_acls: bool,
+    /// The agent would refuse our token for a join, once it has lost its servers.
     pub needs_recovery_token: bool,
+    pub uses_auto_encrypt: bool,
+    /// It is absent unless its config names a certificate file.
+    pub certificate: Option<HostCertificate>,
+}
+
+impl AgentInfo {
+    pub fn own_port(&self) -> NonZeroU16 {
+        self.gossip_port.unwrap_or(GOSSIP_PORT)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +79,9 @@ pub struct AgentMonitor {
     /// When the check that gave `contact` began.
     asked_at: Option<Instant>,
     proven_until: Option<Instant>,
+    /// How long the last check that found a leader took.
+    round_trip: Duration,
+    rate_limit: Option<Problem>,
     read: Job,
     /// Kept through later failures, since an agent with no servers may refuse our token.
     info: Option<AgentInfo>,
@@ -73,14 +94,17 @@ impl AgentMonitor {
         plan.start_if_due(&mut self.read, clock, || Action::ReadSelf);
     }
 
-    pub fn checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) {
+    /// Says whether the agent may be a new process, or has lost or changed its leader.
+    pub fn checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) -> bool {
         let is_same_kind = |old| std::mem::discriminant(old) == std::mem::discriminant(&contact);
         if self.contact.as_ref().is_some_and(|old| reconnected || !is_same_kind(old)) {
             self.read.run_now(clock);
         }
-        let spread = secs(1) * self.members() / FLEET_CHECKS_PER_SECOND;
+        let is_interrupted =
+            self.contact.as_ref().is_some_and(|old| reconnected || *old != contact);
+        let spread = self.spread();
         let period = match contact {
-            Contact::Leader(_) => spread.clamp(MIN_PERIOD, MAX_PERIOD),
+            Contact::Leader(_) => self.period(),
             Contact::Leaderless | Contact::Unanswered(_) => spread.clamp(millis(500), MAX_PERIOD),
             // These calls reach no server.
             Contact::Stranded(_) | Contact::AgentDown(_) => secs(1),
@@ -88,13 +112,45 @@ impl AgentMonitor {
         // A late reply may describe the moment at which we asked.
         let asked_at = self.check.started_at().unwrap_or(clock.now);
         match contact {
-            Contact::Leader(_) => self.proven_until = Some(asked_at + period + GRACE),
+            Contact::Leader(_) => {
+                self.proven_until = Some(asked_at + period + GRACE);
+                self.round_trip = clock.now - asked_at;
+            }
             // One lost call is common, as when a single server stops.
             Contact::Unanswered(_) => {}
             _ => self.proven_until = None,
         }
         self.check.finish(clock.on_beat(period), clock);
-        (self.contact, self.asked_at) = (Some(contact), Some(asked_at));
+        (self.contact, self.asked_at, self.rate_limit) = (Some(contact), Some(asked_at), None);
+        is_interrupted
+    }
+
+    /// A rate limit is no news, so the last answer stands for longer.
+    pub fn check_refused(&mut self, problem: Problem, clock: &mut Clock) {
+        if let Some(asked_at) = self.asked_at.filter(|_| self.reaches_leader()) {
+            let next_answer_by = clock.now + self.period() + GRACE;
+            self.proven_until = Some(next_answer_by.min(asked_at + THROUGH_RATE_LIMIT));
+        }
+        self.check.retry(Backoff { first: millis(500), max: MIN_PERIOD }, self.spread(), clock);
+        self.rate_limit = Some(problem);
+    }
+
+    pub fn rate_limit(&self) -> Option<&Problem> {
+        self.rate_limit.as_ref()
+    }
+
+    /// How long the fleet's hosts must spread a call over, to keep the servers' load the same.
+    pub fn spread(&self) -> Duration {
+        (secs(1) * self.members() / FLEET_CHECKS_PER_SECOND).min(MAX_PERIOD)
+    }
+
+    /// How often a joined agent is checked.
+    pub fn period(&self) -> Duration {
+        self.spread().max(MIN_PERIOD)
+    }
+
+    pub fn reaches_leader(&self) -> bool {
+        matches!(self.contact, Some(Contact::Leader(_)))
     }
 
     pub fn self_read(&mut self, outcome: Result<AgentInfo, Problem>, clock: &mut Clock) {
@@ -104,8 +160,14 @@ impl AgentMonitor {
                 if self.info.is_none() && !self.check.is_running() && self.proven_until.is_none() {
                     self.check.run_now(clock);
                 }
+                // A reload of the agent shows in nothing else.
+                let awaits_reload =
+                    info.certificate.as_ref().is_some_and(|it| it.warning("Consul").is_some());
+                self.read.finish(
+                    clock.about(if awaits_reload { MAX_PERIOD } else { SELF_PERIOD }),
+                    clock,
+                );
                 (self.info, self.read_error) = (Some(info), None);
-                self.read.finish(clock.about(SELF_PERIOD), clock);
             }
             Err(problem) => {
                 self.read_error = Some(problem);
@@ -178,7 +240,9 @@ impl AgentMonitor {
     pub fn is_cut_off(&self, clock: &mut Clock) -> bool {
         let is_unanswered = match self.contact {
             Some(Contact::Stranded(_) | Contact::Unanswered(_)) => true,
-            Some(Contact::Leader(_)) => self.check.has_run_for(SLOW_CHECK, clock),
+            Some(Contact::Leader(_)) => {
+                self.check.has_run_for(SLOW_CHECK.max(2 * self.round_trip), clock)
+            }
             Some(Contact::Leaderless | Contact::AgentDown(_)) | None => false,
         };
         is_unanswered && self.has_answers() && !self.is_server() && self.outage().is_none()

@@ -3,20 +3,24 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use super::choice::NO_LEADER_HINT;
 use super::drop_in::WantedFile;
+use super::entry::EntryMonitor;
+use super::log::AgentLog;
 use super::monitor::AgentMonitor;
+use super::report::Evidence;
 use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
-use super::{Action, AgentInfo, Candidate, Contact, Event, JoinAddress, Search, Source};
+use super::{
+    Action, AgentInfo, Candidate, Contact, Event, GOSSIP_PORT, JoinAddress, RPC_PORT, Search,
+    Source,
+};
+use crate::consul::node::NodeEntry;
 use crate::engine::{
-    Budget, FileSync, Gate, Inputs, ListOrigin, Plan, Reconciler, ServerView, Verdict,
+    Budget, FileSync, Gate, Inputs, ListOrigin, Plan, Proof, Reconciler, ServerView, Verdict,
 };
 use crate::model::time::Clock;
-use crate::model::{Endpoint, Problem, Reason, Warning, WarningReason};
+use crate::model::{CertificateExpiry, Endpoint, Problem, Reason, Warning};
 
-const RPC_PORT: NonZeroU16 = NonZeroU16::MIN.saturating_add(8299);
-const GOSSIP_PORT: NonZeroU16 = RPC_PORT.saturating_add(1);
 /// A cluster has at most 7 servers, unless its catalog is wrong.
 const MAX_PER_SOURCE: usize = 16;
 
@@ -24,9 +28,11 @@ const MAX_PER_SOURCE: usize = 16;
 pub struct Options {
     pub fallback: Vec<JoinAddress>,
     pub has_commands: bool,
-    /// The servers' gossip port. When absent, it is the agent's own.
+    /// The servers' gossip port, if the config says.
     pub gossip_port: Option<NonZeroU16>,
     pub closes_connections: bool,
+    /// Consul keeps a blocking query open after its caller has ended, so a pass sends none.
+    pub is_single_pass: bool,
     pub splay: Option<Duration>,
     pub restarts: Budget,
 }
@@ -35,6 +41,8 @@ pub struct Options {
 pub struct ConsulAgentReconciler {
     options: Options,
     agent: AgentMonitor,
+    entry: EntryMonitor,
+    log: AgentLog,
     drop_in: FileSync<WantedFile>,
     rescue: Option<Rescue>,
     restart: Restart,
@@ -42,8 +50,11 @@ pub struct ConsulAgentReconciler {
 }
 
 impl Options {
-    fn join_address(&self, listed: &Endpoint) -> JoinAddress {
-        JoinAddress { host: listed.host.clone(), port: self.gossip_port }
+    /// Where it is not known, the agent dials the port on which it gossips itself.
+    fn servers_port(&self, info: Option<&AgentInfo>) -> Option<NonZeroU16> {
+        let from_agent =
+            |info: &AgentInfo| info.servers_gossip_port.filter(|it| *it != info.own_port());
+        self.gossip_port.or(info.and_then(from_agent))
     }
 
     fn search(
@@ -53,22 +64,26 @@ impl Options {
         printed: &[JoinAddress],
         clock: &mut Clock,
     ) -> Search {
-        let own_port = info.and_then(|info| info.gossip_port).unwrap_or(GOSSIP_PORT);
+        let (own_port, servers_port) =
+            (info.map_or(GOSSIP_PORT, AgentInfo::own_port), self.servers_port(info));
         let listed_port = listed(view).next().map(|server| server.port);
         let rpc_port = listed_port.or(info.and_then(|info| info.rpc_port)).unwrap_or(RPC_PORT);
         let servers = clock.sample(listed(view), MAX_PER_SOURCE).into_iter();
         let mut candidates: Vec<Candidate> = servers
             .map(|server| Candidate {
-                gossip: self.join_address(server).endpoint(own_port),
+                gossip: Endpoint {
+                    host: server.host.clone(),
+                    port: servers_port.unwrap_or(own_port),
+                },
                 rpc_port: server.port,
                 source: Source::LastGoodList,
             })
             .collect();
         let names = info.map_or(&[][..], |info| &info.join_names);
         for (entries, port, source) in [
-            (&self.fallback[..], self.gossip_port, Source::Config),
+            (&self.fallback[..], servers_port, Source::Config),
             (names, None, Source::Config),
-            (printed, self.gossip_port, Source::Command),
+            (printed, servers_port, Source::Command),
         ] {
             for entry in clock.sample(entries, MAX_PER_SOURCE) {
                 let gossip = entry.or_port(port).endpoint(own_port);
@@ -92,6 +107,8 @@ impl ConsulAgentReconciler {
             restart: Restart::new(Gate::new(options.restarts, None)),
             options,
             agent: AgentMonitor::default(),
+            entry: EntryMonitor::default(),
+            log: AgentLog::default(),
             drop_in: FileSync::default(),
             rescue: None,
             missing_restart: None,
@@ -106,6 +123,10 @@ impl ConsulAgentReconciler {
         self.agent.contact()
     }
 
+    pub fn entry(&self) -> Option<&NodeEntry> {
+        self.entry.latest()
+    }
+
     /// What a rescue would probe now, without the commands.
     pub fn search(&self, view: &ServerView, clock: &mut Clock) -> Search {
         self.options.search(view, self.agent.info(), &[], clock)
@@ -114,10 +135,16 @@ impl ConsulAgentReconciler {
     /// The agent tries its entries in turn, and waits 10 s for a silent one. So `fallback`, which
     /// outlives the servers, comes first.
     pub fn wanted_file(&self, view: &ServerView) -> WantedFile {
-        let Options { fallback, gossip_port, .. } = &self.options;
-        let mut entries: Vec<_> = fallback.iter().map(|it| it.or_port(*gossip_port)).collect();
+        let info = self.agent.info();
+        let with_port = |entry: &JoinAddress| {
+            // With auto_encrypt, Consul skips an IPv6 address that has no port.
+            let is_ipv6 = entry.host.ip().is_some_and(|ip| ip.is_ipv6());
+            let own_port = is_ipv6.then(|| info.map_or(GOSSIP_PORT, AgentInfo::own_port));
+            entry.or_port(self.options.servers_port(info).or(own_port))
+        };
+        let mut entries: Vec<_> = self.options.fallback.iter().map(with_port).collect();
         for server in listed(view).take(MAX_PER_SOURCE) {
-            let entry = self.options.join_address(server);
+            let entry = with_port(&JoinAddress { host: server.host.clone(), port: None });
             if !entries.contains(&entry) {
                 entries.push(entry);
             }
@@ -142,48 +169,33 @@ impl ConsulAgentReconciler {
         }
     }
 
-    fn proof(&self, clock: &mut Clock) -> Verdict {
-        if self.agent.is_proven(clock) {
-            return Verdict::joined("the agent reaches a leader");
-        }
-        if let Some(problem) = self.agent.outage() {
-            return Verdict::not_joined(problem.clone());
-        }
-        let mut verdict = Verdict::not_joined(match self.agent.contact() {
-            None | Some(Contact::Leader(_)) => {
-                let message = "the Consul agent has not answered yet";
-                return Verdict::pending(Problem::new(Reason::AgentUnreachable, message));
-            }
-            Some(Contact::Leaderless) => {
-                Problem::new(Reason::NoLeader, "the agent's server has no leader")
-                    .hint(NO_LEADER_HINT)
-            }
-            Some(Contact::Stranded(why) | Contact::Unanswered(why) | Contact::AgentDown(why)) => {
-                why.clone()
-            }
-        });
-        if self.agent.is_cut_off(clock) {
-            verdict.problems.extend(self.rescue.as_ref().and_then(Rescue::problem));
-        }
-        verdict
+    fn evidence(&self, clock: &mut Clock) -> Evidence<'_> {
+        let Self { options, agent, entry, log, .. } = self;
+        let rescue = self.rescue.as_ref().filter(|_| agent.is_cut_off(clock));
+        let has_fallback = !options.fallback.is_empty() || options.has_commands;
+        Evidence { agent, entry, log, rescue, has_fallback }
     }
 
-    fn warnings(&self) -> Vec<Warning> {
-        let info = self.agent.info();
-        let is_denied = self.agent.read_error().is_some_and(|it| it.reason == Reason::AgentDenied);
-        let cannot_join = is_denied || info.is_some_and(|info| info.needs_recovery_token);
-        let token = cannot_join.then(|| {
-            let message =
-                "if the agent loses its servers, ACLs will not let rejoin join it to new ones";
-            Warning::new(WarningReason::CannotPush, message).hint(super::RECOVERY_TOKEN_HINT)
-        });
-        let retry_max = info.filter(|info| info.has_retry_max).map(|_| {
-            let message = "retry_max is set, so the agent exits if retry_join fails that many \
-                      times at startup";
-            Warning::new(WarningReason::AgentWillExit, message)
-                .hint("Remove retry_max from the Consul agent's config.")
-        });
-        [token, retry_max, self.missing_restart.clone()].into_iter().flatten().collect()
+    fn leader_checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) {
+        match &contact {
+            Contact::Unanswered(why) => {
+                self.log.call_failed(why.detail.as_deref().unwrap_or_default(), clock.now)
+            }
+            _ => self.log.call_passed(),
+        }
+        if self.agent.checked(contact, reconnected, clock) {
+            self.entry.interrupt(&self.agent, clock);
+        }
+    }
+
+    fn self_read(&mut self, info: Result<AgentInfo, Problem>, clock: &mut Clock) {
+        let node =
+            |info: &AgentInfo| (info.node_name.clone(), info.node_id.clone(), info.address.clone());
+        let before = self.agent.info().map(node);
+        self.agent.self_read(info, clock);
+        if before.is_some() && before != self.agent.info().map(node) {
+            self.entry.interrupt(&self.agent, clock);
+        }
     }
 }
 
@@ -195,10 +207,14 @@ impl Reconciler for ConsulAgentReconciler {
         match (event, &mut self.rescue) {
             (Event::FileSynced(outcome), _) => self.drop_in.written(outcome, clock),
             (Event::LeaderChecked { contact, reconnected }, _) => {
-                self.agent.checked(contact, reconnected, clock);
+                self.leader_checked(contact, reconnected, clock);
             }
+            (Event::CheckRefused(problem), _) => self.agent.check_refused(problem, clock),
+            (Event::EntryRead(outcome), _) => self.entry.was_read(outcome, &self.agent, clock),
+            (Event::EntryWatched { has_changed }, _) => self.entry.watched(has_changed, clock),
+            (Event::LogRead(causes), _) => self.log.was_read(causes, clock),
             (Event::SelfRead { info, missing_restart }, _) => {
-                self.agent.self_read(info, clock);
+                self.self_read(info, clock);
                 self.missing_restart = missing_restart;
             }
             (Event::Restarted(attempt), _) => {
@@ -237,9 +253,15 @@ impl Reconciler for ConsulAgentReconciler {
             self.drop_in.plan(self.wanted_file(view), Action::SyncFile, view, plan, clock);
         }
         self.plan_rescue(view, plan, clock);
+        let is_daemon = !self.options.is_single_pass;
+        self.entry.plan(&self.agent, is_daemon, plan, clock);
+        let is_out = self.agent.knows_no_server()
+            || (self.agent.reaches_leader() && self.entry.is_in_doubt());
+        self.log.plan(is_daemon && is_out, plan, clock);
         let situation = Situation {
             agent: &self.agent,
             rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
+            is_refused: self.log.cause(Reason::TlsFailed, clock.now).is_some(),
             is_file_written: self.drop_in.is_written(),
             servers: view.servers.fingerprint(),
         };
@@ -247,7 +269,8 @@ impl Reconciler for ConsulAgentReconciler {
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
-        let mut verdict = self.proof(clock);
+        let evidence = self.evidence(clock);
+        let mut verdict = evidence.judge(clock);
         if self.agent.is_server() {
             let problem = Problem::new(Reason::NotAClient, "the Consul agent is a server");
             verdict
@@ -256,9 +279,14 @@ impl Reconciler for ConsulAgentReconciler {
         } else {
             verdict.problems.extend(self.drop_in.problem().cloned());
             verdict.problems.extend(self.restart.problems());
-            verdict.warnings = self.warnings();
+            verdict.warnings = evidence.warnings();
+            verdict.warnings.extend(self.missing_restart.clone());
         }
         verdict.node_id = self.agent.info().and_then(|info| info.node_id.clone());
+        let certificate = self.agent.info().and_then(|info| info.certificate.as_ref()?.weakest());
+        let expiry = certificate
+            .map(|it| CertificateExpiry { certificate: "client", not_after: it.not_after });
+        verdict.certificates = Vec::from_iter(expiry);
         verdict.prepared = self.drop_in.was_tried() || self.agent.is_server();
         // After a join, the list is fetched again and written before a single pass ends.
         let awaits_list = self.agent.is_proven(clock)
@@ -270,6 +298,8 @@ impl Reconciler for ConsulAgentReconciler {
         verdict.settled = (self.drop_in.is_settled() || !inputs.may_act || self.agent.is_server())
             && self.agent.has_answers()
             && !self.agent.is_checking()
+            && !self.entry.is_reading()
+            && !(self.agent.reaches_leader() && verdict.proof != Proof::Joined)
             && !awaits_list
             && self.rescue.as_ref().is_none_or(Rescue::is_exhausted);
         verdict

@@ -17,6 +17,8 @@ const WAIT: Duration = secs(45);
 pub struct Situation<'a> {
     pub agent: &'a AgentMonitor,
     pub rescue: Option<&'a Rescue>,
+    /// The servers refuse the agent's TLS.
+    pub is_refused: bool,
     /// Otherwise a restarted agent might not find its servers in the drop-in.
     pub is_file_written: bool,
     /// The fingerprint of the server list.
@@ -42,7 +44,9 @@ impl Restart {
         plan: &mut Plan<Action>,
         clock: &mut Clock,
     ) {
-        if situation.agent.knows_a_server() {
+        let is_unproven = situation.agent.info().is_some_and(|info| info.uses_auto_encrypt)
+            && !situation.agent.reaches_leader();
+        if situation.agent.knows_a_server() && !is_unproven {
             self.gate.note_joined();
         }
         let cause = self.cause(situation);
@@ -63,7 +67,15 @@ impl Restart {
     }
 
     /// What a restart would cure, if anything.
-    fn cause(&self, Situation { agent, rescue, .. }: Situation) -> Option<&'static str> {
+    fn cause(
+        &self,
+        Situation { agent, rescue, is_refused, .. }: Situation,
+    ) -> Option<&'static str> {
+        if is_refused && agent.info().is_some_and(|info| info.uses_auto_encrypt) {
+            return Some(
+                "the servers refuse the certificate from auto_encrypt, and the agent gets a new one only at startup",
+            );
+        }
         let rescue = rescue.filter(|_| agent.knows_no_server())?;
         // An agent that has met nobody since its start is still running its `retry_join`.
         if agent.members() <= 1 {

@@ -9,17 +9,14 @@ use std::fmt::Display;
 
 use hyper::Method;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::self_reply::client_info;
-use crate::agents::nomad::logic::{
-    AgentSelf, HealthCheck, NodeFacts, NodeLookup, NodeRecord, TokenCheck, TokenFlaw,
-};
+use crate::agents::nomad::logic::{AgentSelf, ClientInfo, HealthCheck};
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
-use crate::system::http::json::or_default;
 use crate::system::http::{Call, Client, ClientSettings, Error, Reply, json};
+use crate::system::sockets::listener;
 
 /// A client passes a server's refusal of a token on as a 500, with one of these.
 const REFUSAL: &[&str] = &[
@@ -48,7 +45,7 @@ fn mentions(reply: &Reply, phrases: &[&str]) -> bool {
 }
 
 pub struct Api {
-    calls: Client,
+    pub(super) calls: Client,
     /// Has a connection to itself, whose loss tells us that the client may have restarted.
     health_checks: Client,
 }
@@ -126,7 +123,11 @@ impl Api {
         };
         if reply.status.is_success() {
             let unreadable = |why| AgentSelf::Failed(self.problem(Reason::AgentUnreachable, why));
-            client_info(&reply.body).map_or_else(unreadable, |info| AgentSelf::Read(info.into()))
+            let process =
+                self.calls.settings.location.endpoint().and_then(listener).map(|it| it.inode);
+            client_info(&reply.body).map_or_else(unreadable, |info| {
+                AgentSelf::Read(ClientInfo { process, ..info }.into())
+            })
         } else if let Some(denial) = self.denial(&reply, "agent:read") {
             if self.is_cut_off().await { AgentSelf::Blocked } else { AgentSelf::Denied(denial) }
         } else if reply.status == 500 && mentions(&reply, NO_SERVER) {
@@ -184,62 +185,7 @@ impl Api {
         reply.map(|reply| String::from_utf8_lossy(&reply.body).into_owned()).unwrap_or_default()
     }
 
-    pub async fn node_record(&self, id: &str) -> NodeLookup {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Node {
-            name: String,
-            #[serde(rename = "HTTPAddr")]
-            http_address: String,
-            drain: bool,
-            scheduling_eligibility: String,
-        }
-        let call = Call::get(format!("/v1/node/{}?stale", url_part(id))).without_deadline();
-        let Ok(reply) = self.calls.call(call).await else { return NodeLookup::Failed };
-        let Ok::<Node, _>(node) = json::parse(&reply.body) else {
-            return self
-                .denial(&reply, "node:read")
-                .map_or(NodeLookup::Failed, |_| NodeLookup::Denied);
-        };
-        NodeLookup::Found(NodeRecord {
-            node: NodeFacts { id: id.to_owned(), name: node.name, http_address: node.http_address },
-            is_draining: node.drain,
-            is_eligible: node.scheduling_eligibility != "ineligible",
-        })
-    }
-
-    pub async fn check_token(&self) -> TokenCheck {
-        #[derive(Deserialize)]
-        struct Token {
-            #[serde(rename = "Roles", default, deserialize_with = "or_default")]
-            roles: Vec<IgnoredAny>,
-        }
-        // This needs agent:write as a push does, and changes nothing.
-        match self.calls.call(Call::get("/v1/agent/pprof/cmdline").without_deadline()).await {
-            Ok(reply) if self.denial(&reply, "agent:write").is_some() => {
-                return TokenCheck::Done(Some(TokenFlaw::LacksWrite));
-            }
-            Ok(reply) if !reply.status.is_server_error() && reply.status != 429 => {}
-            _ => return TokenCheck::Failed,
-        }
-        // The anonymous token cannot be looked up.
-        if self.calls.settings.token.is_none() {
-            return TokenCheck::Done(None);
-        }
-        match self.get::<Token>("/v1/acl/token/self?stale").await {
-            Some(token) => {
-                TokenCheck::Done((!token.roles.is_empty()).then_some(TokenFlaw::HasRole))
-            }
-            None => TokenCheck::Failed,
-        }
-    }
-
-    async fn get<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
-        let reply = self.calls.call(Call::get(path).without_deadline()).await.ok()?;
-        json::parse(&reply.body).ok().filter(|_| reply.status.is_success())
-    }
-
-    fn denial(&self, reply: &Reply, needed: &str) -> Option<Problem> {
+    pub(super) fn denial(&self, reply: &Reply, needed: &str) -> Option<Problem> {
         let is_denied = reply.status == 403 || mentions(reply, REFUSAL);
         let what = match self.calls.settings.token {
             Some(_) => format!("the token is unknown, or lacks {needed}"),

@@ -88,7 +88,7 @@ pub fn cluster(table: &ServerTable) -> Diagnostic {
 pub fn node(client: &ClientMonitor) -> Diagnostic {
     let registered = client.heartbeat().and(client.info());
     let evidence = registered.map(|info| format!("it has registered as {}", info.node.id));
-    Diagnostic::new("node", &[DuplicateNode, NodeRejected], evidence)
+    Diagnostic::new("node", &[DuplicateNode, NodeRejected, NodeFailed], evidence)
 }
 
 pub fn heartbeat(client: &ClientMonitor) -> Diagnostic {

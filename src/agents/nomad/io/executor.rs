@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use fastrand::Rng;
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use super::api::Api;
+use super::certificate::LoadedCertificate;
 use super::config_folder::ConfigFolder;
 use super::files::JoinFiles;
 use super::probe::{checks_tls, probe_server};
@@ -22,7 +23,7 @@ use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::servers::choice;
 use crate::agents::nomad::logic::{
     Acls, Action, AgentSelf, ClusterRecord, Event, HostFacts, Liveness, LogExcerpt, LogSource,
-    NomadReconciler, ServerTable, TokenCheck,
+    NomadReconciler, ServerTable,
 };
 use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
@@ -40,6 +41,7 @@ pub struct NomadExecutor {
     api: Api,
     acls: Acls,
     registration: Registration,
+    certificate: LoadedCertificate,
     files: JoinFiles,
     folder: ConfigFolder,
     readings: watch::Sender<Option<Defaults>>,
@@ -57,6 +59,7 @@ impl NomadExecutor {
             api: Api::new(settings.api.clone()),
             acls: settings.acls(context.mode),
             registration: Registration::new(settings.agent.client_state_dir.as_ref()),
+            certificate: LoadedCertificate::default(),
             files: JoinFiles::new(settings, context),
             restarter: Restarter::new(&settings.restart, "nomad", context),
             folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
@@ -72,7 +75,7 @@ impl NomadExecutor {
         let state_dir = state_dir.or(agent.client_state_dir.clone());
         HostFacts {
             missing_restart: restart.warning(),
-            certificate: api.tls.own_certificate(),
+            certificate: None,
             intro_token: state_dir.map(|it| it.join("intro_token.jwt")).filter(|it| it.exists()),
             addresses: if_addrs::get_if_addrs().iter().flatten().map(|it| it.ip()).collect(),
             token_modified: api.token_file().and_then(|path| path.metadata().ok()?.modified().ok()),
@@ -103,14 +106,12 @@ impl NomadExecutor {
             LogSource::Monitor => self.api.next_errors().await,
             LogSource::Stored => client_log::tail(self.settings.agent.log_file.clone()).await,
         };
-        LogExcerpt::of(&text, SystemTime::now())
-    }
-
-    async fn ask_servers(&self, node_id: Option<String>, checks_token: bool) -> Event {
-        let record = OptionFuture::from(node_id.as_ref().map(|id| self.api.node_record(id))).await;
-        let token =
-            if checks_token { self.api.check_token().await } else { TokenCheck::Done(None) };
-        Event::ServersAsked { record, token }
+        let mut excerpt = LogExcerpt::of(&text, SystemTime::now());
+        // Only a client that shows its log is known to answer a call with a token.
+        if source == LogSource::Monitor && text.contains("Permission denied") {
+            excerpt.has_identity_expired = self.api.has_identity_expired().await;
+        }
+        excerpt
     }
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
@@ -140,15 +141,21 @@ impl Executor<NomadReconciler> for NomadExecutor {
             Action::WriteIpFile(servers) => {
                 Event::IpFileWritten(write_state(move || self.files.write_ip_file(&servers)).await)
             }
-            Action::CheckHost { state_dir } => {
-                Event::HostChecked(off_thread(move || self.check_host(state_dir)).await)
+            Action::CheckHost { state_dir, tls_checksum } => {
+                let this = self.clone();
+                let look =
+                    move || (this.check_host(state_dir), this.settings.api.tls.own_certificate());
+                let (facts, on_disk) = off_thread(look).await;
+                let certificate =
+                    self.certificate.find(on_disk, tls_checksum, &self.settings.api).await;
+                Event::HostChecked(HostFacts { certificate: Some(certificate), ..facts })
             }
             Action::SaveRecord(record) => {
                 Event::RecordSaved(write_state(move || self.record.save(&record)).await)
             }
             Action::ReadLog(source) => Event::LogRead(source, self.read_log(source).await),
-            Action::AskServers { node_id, checks_token } => {
-                self.ask_servers(node_id, checks_token).await
+            Action::AskServers(question) => {
+                Event::ServersAsked(self.api.ask_servers(question).await)
             }
             Action::CheckHealth => {
                 let (health, reconnected) = self.api.check_health().await;
@@ -169,9 +176,12 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 let found = if is_dead(&server).await { Liveness::Dead } else { Liveness::Alive };
                 Event::LivenessChecked(server, found)
             }
-            Action::CloseConnections(servers) => {
-                Event::ConnectionsClosed(connections::close("the client", &servers, &self.metrics))
-            }
+            Action::CloseConnections(servers) => Event::ConnectionsClosed(connections::close(
+                "the client",
+                &self.settings.api.location,
+                &servers,
+                &self.metrics,
+            )),
             Action::Resolve(names) => {
                 let found = join_all(names.iter().map(resolve)).await;
                 Event::Resolved(Vec::from_iter(BTreeSet::from_iter(found.concat())))

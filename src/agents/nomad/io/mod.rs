@@ -1,6 +1,7 @@
 //! The Nomad target's I/O: the client's API, the servers' ports and the config folder.
 
 mod api;
+mod certificate;
 mod client_log;
 mod config_diagnostics;
 mod config_folder;
@@ -8,6 +9,7 @@ mod diagnostics;
 mod executor;
 mod files;
 mod probe;
+mod questions;
 mod registration;
 mod rpc;
 mod self_reply;

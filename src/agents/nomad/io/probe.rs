@@ -16,7 +16,6 @@ use crate::model::Endpoint;
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
 use crate::system::http::{Call, Client, ClientSettings, Location, Reply, json};
-use crate::system::tcp::answers;
 use crate::system::tls::TlsSettings;
 
 const TIMEOUT: Duration = secs(1);
@@ -32,15 +31,16 @@ pub async fn probe_server(
 ) -> Probe {
     let port = match checks_tls(client, local) {
         true => rpc::handshake(&candidate.address, &local.tls).await,
-        false => answers(&candidate.address).await.map(|()| Handshake::default()),
+        false => rpc::knock(&candidate.address).await,
     };
-    let (certificate, refusal) = match port {
+    let (certificate, refusal, round_trip) = match port {
         Err(why) => return ProbeResult::Silent(why).into(),
         // A server of another region refuses our certificate too, and its HTTP API can say so.
         Ok(Handshake {
             certificate,
             refusal: refusal @ (None | Some(Refusal::OurCertificate { .. })),
-        }) => (certificate, refusal),
+            round_trip,
+        }) => (certificate, refusal, round_trip),
         Ok(Handshake { refusal: Some(refusal), .. }) => {
             return ProbeResult::Refuses(refusal).into();
         }
@@ -48,17 +48,23 @@ pub async fn probe_server(
     let names = certificate.as_ref().map_or(&[][..], |it| &it.dns_names);
     let is_worth_asking = refusal.is_none() || client.expects_another_name(names);
     let asked = match server_api(candidate, client, names, local).filter(|_| is_worth_asking) {
-        Some(api) => ask(&api, client.region.as_deref()).await,
+        Some(api) => {
+            ask(
+                &ServerApi { client: api, timeout: round_trip.allow(TIMEOUT) },
+                client.region.as_deref(),
+            )
+            .await
+        }
         None => None,
     };
     let mut result = asked.unwrap_or(ProbeResult::PortOpen).given_handshake(names, refusal, client);
     // A handshake has shown that already.
     if client.is_long_stranded
         && certificate.is_none()
-        && matches!(result, ProbeResult::Ready(_))
-        && rpc::closes_at_once(&candidate.address).await
+        && matches!(result, ProbeResult::Ready(_) | ProbeResult::PortOpen)
+        && let Some(refusal) = rpc::slow_refusal(&candidate.address, client).await
     {
-        result = ProbeResult::Refuses(Refusal::ConnectionLimit);
+        result = ProbeResult::Refuses(refusal);
     }
     Probe { result, certificate_ends: certificate.map(|it| it.not_after) }
 }
@@ -92,7 +98,18 @@ fn server_api(
     Some(Client::new(ClientSettings { tls, ..location.into() }))
 }
 
-async fn ask(api: &Client, region: Option<&str>) -> Option<ProbeResult> {
+struct ServerApi {
+    client: Client,
+    timeout: Duration,
+}
+
+impl ServerApi {
+    async fn get(&self, path: &str) -> Option<Reply> {
+        self.client.call(Call::get(path).within(self.timeout)).await.ok()
+    }
+}
+
+async fn ask(api: &ServerApi, region: Option<&str>) -> Option<ProbeResult> {
     if !has_leader(api).await? {
         return Some(ProbeResult::Leaderless);
     }
@@ -115,7 +132,7 @@ async fn ask(api: &Client, region: Option<&str>) -> Option<ProbeResult> {
 
 /// It waits a moment for an election. Without `stale` the server would hold the call for us, but it
 /// looks for a leader only about three times a second.
-async fn has_leader(api: &Client) -> Option<bool> {
+async fn has_leader(api: &ServerApi) -> Option<bool> {
     let ask = || get::<String>(api, "/v1/status/leader?stale");
     let mut leader = ask().await?;
     let give_up_at = Instant::now() + TIMEOUT;
@@ -130,7 +147,7 @@ async fn has_leader(api: &Client) -> Option<bool> {
 /// A new leader refuses registrations until it has made its first key, and a refused client backs
 /// off for 15 to 30 s. So this waits for one. A restarted server replies with HTTP 500 while it
 /// loads its keys, and without them a cluster that has moved would look like another one.
-async fn signing_keys(api: &Client) -> Vec<String> {
+async fn signing_keys(api: &ServerApi) -> Vec<String> {
     #[derive(Deserialize)]
     struct Keyring {
         keys: Vec<Key>,
@@ -140,8 +157,7 @@ async fn signing_keys(api: &Client) -> Vec<String> {
         kid: String,
     }
     for _ in 0..KEYRING_POLLS {
-        let Ok(reply) = api.call(Call::get("/.well-known/jwks.json?stale").within(TIMEOUT)).await
-        else {
+        let Some(reply) = api.get("/.well-known/jwks.json?stale").await else {
             break;
         };
         let is_loading = reply.status == StatusCode::INTERNAL_SERVER_ERROR;
@@ -149,15 +165,15 @@ async fn signing_keys(api: &Client) -> Vec<String> {
             Some(keyring) if keyring.keys.is_empty() => sleep(KEYRING_POLL).await,
             Some(keyring) => return keyring.keys.into_iter().map(|key| key.kid).collect(),
             None if is_loading => sleep(KEYRING_POLL).await,
-            // Nomad 1.3 has no such route.
+            // Nomad before 1.7 has no such route.
             None => break,
         }
     }
     Vec::new()
 }
 
-async fn get<T: DeserializeOwned>(api: &Client, path: &str) -> Option<T> {
-    parse(&api.call(Call::get(path).within(TIMEOUT)).await.ok()?)
+async fn get<T: DeserializeOwned>(api: &ServerApi, path: &str) -> Option<T> {
+    parse(&api.get(path).await?)
 }
 
 fn parse<T: DeserializeOwned>(reply: &Reply) -> Option<T> {

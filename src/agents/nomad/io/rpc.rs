@@ -4,17 +4,16 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use rustls::AlertDescription;
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
-use crate::agents::nomad::logic::Refusal;
+use crate::agents::nomad::logic::{ClientProfile, Refusal};
 use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
 use crate::model::time::{millis, secs};
 use crate::system::files::off_thread;
-use crate::system::tcp::{answers, connect};
+use crate::system::tcp::{RoundTrip, answers, connect};
 use crate::system::tls::TlsSettings;
 
 /// Several round trips, and signatures on both sides.
@@ -23,44 +22,47 @@ const HANDSHAKE_TIMEOUT: Duration = secs(2);
 const CLOSED_WITHIN: Duration = millis(300);
 /// After this byte, the port speaks TLS.
 const START_TLS: u8 = 0x04;
+/// After this one, it waits for a call.
+const START_RPC: u8 = 0x01;
 
 #[derive(Default)]
 pub struct Handshake {
     pub certificate: Option<Certificate>,
     pub refusal: Option<Refusal>,
+    pub round_trip: RoundTrip,
+}
+
+/// For a client that uses no TLS, it is enough that the port reacts.
+pub async fn knock(server: &Endpoint) -> Result<Handshake, String> {
+    answers(server).await.map(|round_trip| Handshake { round_trip, ..Handshake::default() })
 }
 
 /// Makes the handshake that the client would. It fails if the server is silent.
 ///
 /// The server's certificate is judged only afterwards, so a bad one leaves no error in the server's log.
 pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake, String> {
-    let Ok(config) = TlsSettings { skip_verify: true, ..tls.clone() }.current().await else {
-        return answers(server).await.map(|()| Handshake::default());
-    };
-    let mut stream = connect(server).await?;
-    let _ = stream.set_nodelay(true);
+    if (TlsSettings { skip_verify: true, ..tls.clone() }).current().await.is_err() {
+        return knock(server).await;
+    }
+    let (mut stream, round_trip) = connect(server).await?;
     let mut chain = Vec::new();
     let exchange = async {
         stream.write_all(&[START_TLS]).await?;
-        let name = ServerName::IpAddress(stream.peer_addr()?.ip().into());
-        let mut stream = TlsConnector::from(config).connect(name, stream).await?;
+        let mut stream = tls.connect_unverified(stream).await?;
         chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         // Under TLS 1.3, a refusal of our certificate comes after the handshake.
         let _ = stream.shutdown().await;
         stream.read(&mut [0]).await
     };
-    let outcome = timeout(HANDSHAKE_TIMEOUT, exchange).await;
+    let outcome = timeout(round_trip.allow(HANDSHAKE_TIMEOUT), exchange).await;
     let outcome = outcome.map_err(|_| "no answer in time")?;
     let certificate = chain.first().and_then(Certificate::parse);
-    let refused =
-        |refusal| Ok(Handshake { certificate: certificate.clone(), refusal: Some(refusal) });
+    let refused = |refusal| {
+        Ok(Handshake { certificate: certificate.clone(), refusal: Some(refusal), round_trip })
+    };
     let alert = outcome.as_ref().err().and_then(alert);
     if chain.is_empty() && alert.is_none() {
-        return refused(if closes_at_once(server).await {
-            Refusal::ConnectionLimit
-        } else {
-            Refusal::NoTls
-        });
+        return refused(plain_refusal(server).await.unwrap_or(Refusal::NoTls));
     }
     if let Some(why) = certificate.as_ref().and_then(|it| it.why_out_of_date(SystemTime::now())) {
         return refused(Refusal::ServerCertificate(why));
@@ -79,13 +81,48 @@ pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake
                 AlertDescription::UnknownCA | AlertDescription::CertificateRequired
             ),
         }),
-        _ => Ok(Handshake { certificate, refusal: None }),
+        _ => Ok(Handshake { certificate, refusal: None, round_trip }),
     }
 }
 
-pub async fn closes_at_once(server: &Endpoint) -> bool {
-    let Ok(mut stream) = connect(server).await else { return false };
-    matches!(timeout(CLOSED_WITHIN, stream.read(&mut [0])).await, Ok(Ok(0) | Err(_)))
+/// Why the port turns the client away, where no handshake has shown that. It takes a moment.
+pub async fn slow_refusal(server: &Endpoint, client: &ClientProfile) -> Option<Refusal> {
+    match client.uses_rpc_tls {
+        Some(false) => plain_refusal(server).await,
+        // A plain call would only put a warning in the log of a server that wants TLS.
+        _ => closes_after(server, &[]).await.then_some(Refusal::ConnectionLimit),
+    }
+}
+
+async fn plain_refusal(server: &Endpoint) -> Option<Refusal> {
+    if !closes_after(server, &[START_RPC]).await {
+        None
+    } else if closes_after(server, &[]).await {
+        Some(Refusal::ConnectionLimit)
+    } else if speaks_tls(server).await {
+        Some(Refusal::NeedsTls)
+    } else {
+        Some(Refusal::Reset)
+    }
+}
+
+async fn closes_after(server: &Endpoint, bytes: &[u8]) -> bool {
+    let Ok((mut stream, round_trip)) = connect(server).await else { return false };
+    let _ = stream.write_all(bytes).await;
+    matches!(
+        timeout(round_trip.allow(CLOSED_WITHIN), stream.read(&mut [0])).await,
+        Ok(Ok(0) | Err(_))
+    )
+}
+
+async fn speaks_tls(server: &Endpoint) -> bool {
+    let Ok((stream, round_trip)) = connect(server).await else { return false };
+    let exchange = async |mut stream: TcpStream| {
+        stream.write_all(&[START_TLS]).await?;
+        TlsSettings::default().connect_unverified(stream).await.map(drop)
+    };
+    let outcome = timeout(round_trip.allow(HANDSHAKE_TIMEOUT), exchange(stream)).await;
+    outcome.is_ok_and(|it| it.as_ref().err().is_none_or(|error| alert(error).is_some()))
 }
 
 fn alert(error: &io::Error) -> Option<AlertDescription> {

@@ -54,6 +54,7 @@ struct Tls {
     #[serde(rename = "EnableRPC")]
     enable_rpc: bool,
     verify_server_hostname: bool,
+    checksum: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -94,6 +95,8 @@ struct ClientStats {
     known_servers: String,
     #[serde(default)]
     node_id: String,
+    #[serde(default)]
+    num_allocations: String,
 }
 
 pub fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
@@ -112,6 +115,13 @@ pub fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
         known_servers,
         region: config.region,
         uses_rpc_tls: config.tls.as_ref().map(|tls| tls.enable_rpc),
+        tls_checksum: config
+            .tls
+            .as_ref()
+            .and_then(|tls| tls.checksum.clone())
+            .filter(|it| !it.is_empty()),
+        allocations: client.num_allocations.parse().unwrap_or(0),
+        process: None,
         verifies_server_name: config.tls.is_some_and(|tls| tls.verify_server_hostname),
         has_acls: config.acl.enabled,
         is_server: raft.is_some(),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::files::other_files::OtherFiles;
 use super::{
     AgentSelf, Candidate, ClientProfile, ClusterRecord, HealthCheck, HostFacts, Liveness,
-    LogExcerpt, LogSource, NodeLookup, Probe, RoundId, TokenCheck, WantedDropIn,
+    LogExcerpt, LogSource, Probe, Question, RoundId, ServersAnswer, WantedDropIn,
 };
 use crate::engine::{ActionInfo, Attempt, Deadline, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
@@ -22,14 +22,13 @@ pub enum Action {
     /// Look at the files on which a later rescue would depend.
     CheckHost {
         state_dir: Option<PathBuf>,
+        /// It changes when the client loads other certificates.
+        tls_checksum: Option<String>,
     },
     SaveRecord(Box<ClusterRecord>),
     ReadLog(LogSource),
     /// Ask, through the client, about its node and our token.
-    AskServers {
-        node_id: Option<String>,
-        checks_token: bool,
-    },
+    AskServers(Question),
     CheckHealth,
     ReadSelf,
     /// Find out whether any of the client's own servers answers.
@@ -59,10 +58,7 @@ pub enum Event {
     HostChecked(HostFacts),
     RecordSaved(Result<(), Problem>),
     LogRead(LogSource, LogExcerpt),
-    ServersAsked {
-        record: Option<NodeLookup>,
-        token: TokenCheck,
-    },
+    ServersAsked(ServersAnswer),
     HealthChecked {
         health: HealthCheck,
         reconnected: bool,
@@ -98,7 +94,7 @@ impl Describe for Action {
             // If this hangs, only the client's own words are missing from the report.
             Self::ReadLog(LogSource::Stored) => call("read the client's log", Reads),
             Self::ReadLog(LogSource::Monitor) => call("follow the client's log", Reads),
-            Self::AskServers { .. } => call("ask the servers about this node", Reads).routine(),
+            Self::AskServers(_) => call("ask the servers about this node", Reads).routine(),
             Self::CheckHealth => call("check the client's health", Reads).routine(),
             // A read or a wake that hangs shows as a client with no heartbeat.
             Self::ReadSelf => call("read the client's state", Reads),
@@ -162,7 +158,7 @@ impl fmt::Display for Event {
             Self::ConfigRead(_)
             | Self::HostChecked(_)
             | Self::LogRead(..)
-            | Self::ServersAsked { .. } => f.write_str("done"),
+            | Self::ServersAsked(_) => f.write_str("done"),
             Self::HealthChecked {
                 health: HealthCheck::Absent(problem) | HealthCheck::Unreadable(problem),
                 ..

@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::client::{ClientLog, NodeMonitor};
+use super::client::{AllocationIndex, ClientLog, NodeMonitor};
 use super::condition::{Facts, assess};
 use super::files::Files;
 use super::pace::{ask_period, default_splay};
@@ -12,7 +12,7 @@ use super::report::{Evidence, HostMonitor, Misadvertised};
 use super::servers::{Clusters, Prober, RoundOutcome};
 use super::{
     Acls, Action, AgentSelf, ClientMonitor, ClientProfile, Closing, ClusterRecord, Condition,
-    Event, HealthCheck, HostFacts, Liveness, Refusal, ServerTable, WantedDropIn,
+    Event, HealthCheck, HostFacts, Liveness, Refusal, ServerTable, ServersAnswer, WantedDropIn,
 };
 use crate::engine::{
     Budget, Gate, Inputs, Persisted, Plan, Proof, Reconciler, ServerView, Verdict,
@@ -47,6 +47,7 @@ pub struct NomadReconciler {
     pub client: ClientMonitor,
     log: ClientLog,
     node: NodeMonitor,
+    allocations: AllocationIndex,
     host: HostMonitor,
     table: ServerTable,
     prober: Prober,
@@ -70,6 +71,7 @@ impl NomadReconciler {
             client: ClientMonitor::new(options.acls, options.client),
             log: ClientLog::new(options.is_single_pass),
             node: NodeMonitor::default(),
+            allocations: AllocationIndex::new(clusters.record.rewind),
             host: HostMonitor::default(),
             table: ServerTable::default(),
             prober: Prober::new(options.fallback),
@@ -111,7 +113,9 @@ impl NomadReconciler {
     /// A new certificate or token is judged at once.
     fn host_checked(&mut self, facts: HostFacts, clock: &mut Clock) {
         let (splay, before) = (self.splay(), &self.host.facts);
-        if before.at.is_some() && facts.certificate != before.certificate {
+        let on_disk =
+            |facts: &HostFacts| facts.certificate.as_ref().and_then(|it| it.on_disk.clone());
+        if before.at.is_some() && on_disk(&facts) != on_disk(before) {
             self.prober.repeat(splay, clock);
         }
         if before.at.is_some() && facts.token_modified != before.token_modified {
@@ -128,6 +132,9 @@ impl NomadReconciler {
         let is_settled = !rescue.is_under_way() && !prober.suspicion.is_confirmed(client, table);
         let joined = client.on_time(clock).filter(|_| is_settled);
         clusters.learn(&results, joined, &view.servers, clock.now);
+        if let Some((cluster, client)) = clusters.current().zip(joined) {
+            self.allocations.cluster_was_found(cluster, client);
+        }
         clusters.disregard_refusals_by_others(&mut results);
         let is_in_use = |server: &Endpoint| {
             client.known_servers().contains(server)
@@ -174,6 +181,7 @@ impl NomadReconciler {
         if needs_rescue {
             tracing::debug!("the rescue begins, with a random delay of up to {splay:.1?}");
             rescue.begin();
+            self.node.start_over();
             prober.begin_rescue(view, splay, clock);
         } else {
             tracing::debug!("the rescue ends");
@@ -214,7 +222,14 @@ impl NomadReconciler {
             prober.plan_survey((view, client, condition), is_identified, splay, plan, clock);
         }
         if let Some(client) = joined {
-            node.plan(client, !self.is_observe_only, splay, plan, clock);
+            node.plan(
+                client,
+                self.allocations.highest(),
+                !self.is_observe_only,
+                splay,
+                plan,
+                clock,
+            );
         }
     }
 
@@ -252,21 +267,22 @@ impl NomadReconciler {
     fn plan_restart(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
         let (splay, has_lasting_cause) =
             (self.splay(), self.evidence(view).has_lasting_cause(clock));
-        let Self { condition, client, rescue, files, .. } = self;
+        let Self { condition, client, rescue, files, allocations, .. } = self;
         // A fingerprint is costly for a long list, and a joined client needs none.
         let servers = if rescue.is_under_way() { view.servers.fingerprint() } else { 0 };
-        let situation = Situation { condition, client, rescue, files, servers, has_lasting_cause };
+        let situation =
+            Situation { condition, client, rescue, files, servers, has_lasting_cause, allocations };
         self.restart.plan(situation, splay, plan, clock);
     }
 
     fn plan_save(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         let record = &mut self.clusters.record;
         record.restarted_with = self.restart.gate.tried_with();
+        record.rewind = self.allocations.rewind;
         if self.condition.is_heartbeating() {
             record.is_tls_failing = false;
         } else if self.table.any_answered() {
-            record.is_tls_failing =
-                self.table.refusal().is_some_and(|why| *why != Refusal::ConnectionLimit);
+            record.is_tls_failing = self.table.refusal().is_some_and(Refusal::is_about_tls);
         }
         if record != self.saved.get() {
             let blank = ClusterRecord { selection: record.selection.clone(), ..Default::default() };
@@ -294,6 +310,15 @@ impl NomadReconciler {
             rescue,
             restart,
         }
+    }
+
+    /// Just after a rescue, the list may still hold only the dead servers.
+    fn unlisted_servers(&self, list: &ServerSet) -> Option<ServerSet> {
+        let known = self.client.known_servers();
+        let is_comparable =
+            || !list.is_empty() && list.addresses().all(|it| it.host.ip().is_some());
+        let is_disjoint = !known.is_empty() && !known.iter().any(|server| list.contains(server));
+        (is_disjoint && is_comparable()).then(|| known.iter().cloned().collect())
     }
 
     /// Whether a single pass could still learn something.
@@ -334,21 +359,24 @@ impl Reconciler for NomadReconciler {
                 {
                     // It may be a new process, with another address or in another cluster.
                     self.node.forget_record();
+                    self.allocations.client_reconnected();
                     prober.forget_client();
                 }
                 client.health_checked(health, reconnected, clock)
             }
             Event::SelfRead(read) => {
-                if let AgentSelf::Read(info) = &read
-                    && clusters.client_was_read(info)
-                {
-                    rescue.reconsider(table, clusters);
+                if let AgentSelf::Read(info) = &read {
+                    self.allocations.client_was_read(info);
+                    if clusters.client_was_read(info) {
+                        rescue.reconsider(table, clusters);
+                    }
                 }
                 client.was_read(read, clock);
             }
             Event::LogRead(source, excerpt) => log.log_read(source, excerpt, clock),
-            Event::ServersAsked { record, token } => {
-                self.node.asked(record, token, client.last_ttl, clock)
+            Event::ServersAsked(ServersAnswer { node, allocation_index, token }) => {
+                allocation_index.into_iter().for_each(|it| self.allocations.index_was_read(it));
+                self.node.asked(node, token, client.last_ttl, clock)
             }
             Event::KnownProbed(outcome) => prober.suspicion.probed(outcome, client, table, clock),
             Event::ServerProbed { round, candidate, probe } => {
@@ -430,6 +458,9 @@ impl Reconciler for NomadReconciler {
         Verdict {
             proof,
             evidence: "the client's heartbeat",
+            unlisted_servers: self
+                .unlisted_servers(&inputs.view.servers)
+                .filter(|_| proof == Proof::Joined),
             problems,
             warnings,
             node_id: info.map(|info| info.node.id.clone()).filter(|id| !id.is_empty()),

@@ -15,6 +15,7 @@ use super::identity::Identity;
 use crate::agents::swarm::logic::{Handshake, ManagerProbe, ProbeResult};
 use crate::model::Endpoint;
 use crate::model::time::secs;
+use crate::system::tcp::connect;
 use crate::system::tls::TlsSettings;
 
 const TIMEOUT: Duration = secs(2);
@@ -36,16 +37,17 @@ pub async fn probe_managers(probe: &ManagerProbe) -> ProbeResult {
 }
 
 pub async fn handshake(manager: &Endpoint) -> Handshake {
-    let outcome = tokio::time::timeout(TIMEOUT, read_certificate(manager)).await;
+    let (stream, round_trip) = connect(manager).await?;
+    let outcome = tokio::time::timeout(round_trip.allow(TIMEOUT), read_certificate(stream)).await;
     outcome.map_err(|_| "no answer in time")?.map_err(|error| error.to_string())
 }
 
 async fn read_certificate(
-    manager: &Endpoint,
+    stream: TcpStream,
 ) -> Result<(Endpoint, String), Box<dyn std::error::Error + Send + Sync>> {
     let config = TlsSettings { skip_verify: true, ..TlsSettings::default() }.current().await?;
-    let stream = TcpStream::connect(manager.to_string()).await?;
-    let by_ip = Endpoint { host: stream.peer_addr()?.ip().try_into()?, port: manager.port };
+    let peer = stream.peer_addr()?;
+    let by_ip = Endpoint { host: peer.ip().try_into()?, port: peer.port().try_into()? };
     let mut stream =
         TlsConnector::from(config).connect(ServerName::try_from("swarm-manager")?, stream).await?;
     let identity =

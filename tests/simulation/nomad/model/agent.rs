@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use rejoin::agents::nomad::logic::ClientInfo;
+use rejoin::agents::nomad::logic::{ClientInfo, NodeFacts};
 
 use super::Setup;
 use super::cluster::{Cluster, Liveness, STRAY, ServerId, id_of};
@@ -60,6 +60,8 @@ pub struct Process {
     pub was_marked_down: bool,
     /// The servers lost their state, and refuse this process's heartbeats.
     pub rejected: bool,
+    /// It has seen a higher index of allocations than the servers have now.
+    pub ignores_work: bool,
     pub token_checked_at: Option<Ms>,
     next_attempt: Ms,
     /// A heartbeat is stuck on a black hole until then, and misses any wake.
@@ -138,6 +140,7 @@ impl Process {
             heartbeat_ttl: Duration::from_millis(self.ttl),
             known_servers: known.into_iter().map(|server| cluster.address(server)).collect(),
             region: REGION.into(),
+            node: NodeFacts { id: "node".into(), ..NodeFacts::default() },
             uses_rpc_tls: Some(setup.tls),
             ..ClientInfo::default()
         }
@@ -254,6 +257,8 @@ impl Agent {
         let will_find_one = process.retry_join.as_ref().is_some_and(|join| {
             any_up(&join.listed) || (join.has_exec && self.setup.rpc_port == 4647)
         });
-        process.rejected || !(takes_a_push || will_find_one || any_up(&process.known))
+        process.rejected
+            || process.ignores_work
+            || !(takes_a_push || will_find_one || any_up(&process.known))
     }
 }

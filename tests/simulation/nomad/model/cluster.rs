@@ -34,6 +34,10 @@ pub struct Cluster {
     pub wiped_at: Ms,
     /// A one-node cluster of its own, which answers and refuses the client.
     pub has_stray: bool,
+    /// The servers hold the node as down, although they take its heartbeats.
+    pub holds_node_down: bool,
+    /// Of the latest change to an allocation.
+    pub allocation_index: u64,
 }
 
 impl Cluster {
@@ -47,6 +51,8 @@ impl Cluster {
             wipes: 0,
             wiped_at: 0,
             has_stray: false,
+            holds_node_down: false,
+            allocation_index: 1000,
         }
     }
 

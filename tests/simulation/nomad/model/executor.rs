@@ -2,8 +2,8 @@
 
 use rejoin::agents::nomad::logic::files::other_files::OtherFiles;
 use rejoin::agents::nomad::logic::{
-    self, Action, AgentSelf, Candidate, Event, HealthCheck, LogSource, ProbeResult, RoundId,
-    ServerInfo, TokenCheck,
+    self, Action, AgentSelf, Candidate, ClientInfo, Event, HealthCheck, LogSource, NodeFacts,
+    NodeLookup, NodeRecord, ProbeResult, RoundId, ServerInfo, ServersAnswer, TokenCheck,
 };
 use rejoin::engine::{ActionId, Attempt};
 use rejoin::model::{Endpoint, Problem, Reason, ServerSet};
@@ -92,9 +92,7 @@ impl World {
                 (Event::LogRead(LogSource::Monitor, Default::default()), 20 * SECOND)
             }
             Action::ReadLog(source) => return Ok(Event::LogRead(*source, Default::default())),
-            Action::AskServers { .. } => {
-                return Ok(Event::ServersAsked { record: None, token: TokenCheck::Done(None) });
-            }
+            Action::AskServers(_) => return Ok(Event::ServersAsked(self.servers_answer())),
             Action::CheckHost { .. } => return Ok(Event::HostChecked(Default::default())),
             Action::CheckHealth => return Ok(self.health_check()),
             Action::ReadSelf => return self.read(call).map(Event::SelfRead),
@@ -142,6 +140,23 @@ impl World {
             self.log.writes.push(self.now);
         }
         Ok(())
+    }
+
+    fn servers_answer(&self) -> ServersAnswer {
+        let mut known = self.agent.process.iter().flat_map(|process| &process.known);
+        let has_leader =
+            self.cluster.has_leader && known.any(|it| *it != STRAY && self.cluster.is_up(*it));
+        let record = NodeRecord {
+            node: NodeFacts::default(),
+            status: if self.cluster.holds_node_down { "down" } else { "ready" }.into(),
+            is_draining: false,
+            is_eligible: true,
+        };
+        ServersAnswer {
+            node: Some(if has_leader { NodeLookup::Found(record) } else { NodeLookup::Failed }),
+            allocation_index: has_leader.then_some(self.cluster.allocation_index),
+            token: TokenCheck::Done(None),
+        }
     }
 
     fn health_check(&mut self) -> Event {
@@ -194,14 +209,11 @@ impl World {
 
     fn read(&mut self, call: &mut Call) -> Progress<AgentSelf> {
         Ok(match self.authorise(call)? {
-            Ok(()) => AgentSelf::Read(
-                self.agent
-                    .process
-                    .as_ref()
-                    .unwrap()
-                    .info(&self.setup, &self.cluster, self.now)
-                    .into(),
-            ),
+            Ok(()) => {
+                let info =
+                    self.agent.process.as_ref().unwrap().info(&self.setup, &self.cluster, self.now);
+                AgentSelf::Read(ClientInfo { process: Some(self.agent.starts), ..info }.into())
+            }
             Err(Refusal::Gone) => AgentSelf::Failed(problem(Reason::AgentUnreachable)),
             Err(Refusal::Denied) => AgentSelf::Denied(problem(Reason::AgentDenied)),
             Err(Refusal::NoServer) => AgentSelf::Blocked,

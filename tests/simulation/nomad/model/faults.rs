@@ -15,6 +15,9 @@ pub enum Change {
     Listing(ServerId, Option<Health>),
     Leader(bool),
     WipeServers,
+    NodeDown(bool),
+    /// The servers come back from an older copy of their disks.
+    RollBack,
     AddStray,
     Consul(Behaviour),
     LoseConsulState,
@@ -143,7 +146,8 @@ impl Draft {
                 (KillRejoin, StartRejoin)
             }
             81..91 => (StopAgent, StartAgent),
-            91..96 => (Paused(true), Paused(false)),
+            91 => (NodeDown(true), NodeDown(false)),
+            92..96 => (Paused(true), Paused(false)),
             // It is rare because the cure takes minutes.
             99 if self.rng.u8(..4) == 0 => return self.changes.push((from, WipeServers)),
             _ => (RevokedToken(true), RevokedToken(false)),

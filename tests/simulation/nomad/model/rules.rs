@@ -27,6 +27,10 @@ const PROOF_OVERHANG: Ms = SECOND + LATENCY;
 /// read after it.
 const DEATH_UNNOTICED: Ms = 6 * SECOND + 2 * LATENCY;
 
+/// How long `joined` may last at a stretch while the servers give the node no work. It is the time
+/// between two questions to them, and the time to confirm the answer.
+const DROP_UNNOTICED: Ms = 40 * SECOND;
+
 /// Covers a slept-through long poll, `remove_after`, black holes and a new client's backoff.
 const TO_CONVERGE: Ms = 2 * MINUTE;
 /// Adds the wait for `restart_needed` and the restart's splay.
@@ -39,6 +43,7 @@ const SMALLER_CLUSTER_WAITS: Ms = 5 * MINUTE;
 #[derive(Default)]
 pub struct History {
     provable_until: Ms,
+    falsely_joined_since: Option<Ms>,
 }
 
 impl History {
@@ -97,7 +102,7 @@ impl World {
             | Action::ReadConfig
             | Action::SaveRecord(_)
             | Action::ReadLog(_)
-            | Action::AskServers { .. }
+            | Action::AskServers(_)
             | Action::ReadSelf
             | Action::ProbeKnown(_)
             | Action::CheckLiveness(_)
@@ -132,7 +137,7 @@ impl World {
                     "restarted too soon, or without a restart command",
                 )?;
                 self.require(
-                    !self.is_plainly_healthy(),
+                    !self.is_plainly_healthy() || self.ignores_work(),
                     LeaveHealthyAlone,
                     "restarted a healthy client",
                 )
@@ -157,7 +162,20 @@ impl World {
         }
     }
 
-    pub(super) fn check_status(&self) -> Checked {
+    fn ignores_work(&self) -> bool {
+        self.agent.process.as_ref().is_some_and(|process| process.ignores_work)
+    }
+
+    pub(super) fn check_status(&mut self) -> Checked {
+        let is_false =
+            self.state().is_ready() && (self.cluster.holds_node_down || self.ignores_work());
+        let since = self.history.falsely_joined_since.unwrap_or(self.now);
+        self.history.falsely_joined_since = is_false.then_some(since);
+        self.require(
+            !is_false || self.now <= since + DROP_UNNOTICED,
+            Rule::ClusterAgrees,
+            "reported joined for a node that gets no work",
+        )?;
         let has_evidence = self.now <= self.history.provable_until
             && self.rejoin.as_ref().is_some_and(|rejoin| rejoin.has_seen_a_heartbeat);
         let is_honest = has_evidence || !self.state().is_ready();
@@ -170,6 +188,7 @@ impl World {
         self.state() == State::Joined
             && process.is_in_time(self.now)
             && !process.rejected
+            && !process.ignores_work
             && process.known.iter().any(|server| self.cluster.is_up(*server))
             && process.last_heartbeat >= process.given_list_at
             && self.disk.drop_in.as_ref() == Some(&self.disk.ip_file)

@@ -15,7 +15,7 @@ use super::rules::{History, LATENCY};
 use crate::harness::consul::{Behaviour, Consul, instance};
 use crate::harness::daemon::ProductRng;
 use crate::harness::timeline::Timeline;
-use crate::harness::{Checked, MINUTE, Ms, NEVER, Violation};
+use crate::harness::{Checked, MINUTE, Ms, NEVER, SECOND, Violation};
 use crate::nomad::sabotage::Vice;
 
 /// Leaves room for a heartbeat before the run.
@@ -105,7 +105,19 @@ impl World {
         world.trace(&world.setup);
         world.play(changes)?;
         world.converge()?;
+        // These take longer to notice than most schedules last.
+        match seed % 20 {
+            0 => world.drop_node(Change::NodeDown(true))?,
+            10 => world.drop_node(Change::RollBack)?,
+            _ => {}
+        }
         Ok(world.log)
+    }
+
+    fn drop_node(&mut self, change: Change) -> Checked {
+        // rejoin can see the index fall only if it has read it before.
+        self.play(vec![(10 * SECOND, change), (70 * SECOND, Change::NodeDown(false))])?;
+        self.converge()
     }
 
     /// Runs until the last of the changes, whose times count from now.
@@ -272,6 +284,11 @@ impl World {
                 self.cluster.wiped_at = self.now;
                 self.agent.process.iter_mut().for_each(|process| process.rejected = process.ttl > 0)
             }
+            Change::NodeDown(is_down) => self.cluster.holds_node_down = is_down,
+            Change::RollBack => {
+                self.cluster.allocation_index /= 2;
+                self.agent.process.iter_mut().for_each(|process| process.ignores_work = true)
+            }
             Change::Consul(behaviour) => self.consul.behave(behaviour),
             Change::LoseConsulState => self.consul.lose_state(),
             Change::Reregister => self.consul.list_only(&self.cluster.live_set()),
@@ -315,7 +332,8 @@ impl World {
         while self.cluster.live().len() < self.setup.min_servers {
             self.apply(Server(self.cluster.unused_id(), Liveness::Up));
         }
-        let repairs = [Leader(true), BrokenDisk(false), Paused(false), RevokedToken(false)];
+        let repairs =
+            [Leader(true), BrokenDisk(false), Paused(false), RevokedToken(false), NodeDown(false)];
         let starts = [Consul(Behaviour::Sound), Reregister, StartRejoin, StartAgent];
         repairs.into_iter().chain(starts).for_each(|change| self.apply(change));
     }

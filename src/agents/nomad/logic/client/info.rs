@@ -48,11 +48,17 @@ pub struct ClientInfo {
     pub heartbeat_ttl: Duration,
     pub known_servers: Vec<Endpoint>,
     pub region: String,
+    /// How many allocations it holds, with those that have ended but are not yet cleaned up.
+    pub allocations: u32,
+    /// It differs after a restart. It is the inode of the socket on which the client listens.
+    pub process: Option<u32>,
     pub join: JoinConfig,
     pub node: NodeFacts,
     pub state_dir: Option<PathBuf>,
     pub uses_rpc_tls: Option<bool>,
     pub verifies_server_name: bool,
+    /// Of the certificates that it has loaded.
+    pub tls_checksum: Option<String>,
     pub has_acls: bool,
     /// The same agent is a server too.
     pub is_server: bool,

@@ -7,6 +7,7 @@ use super::{ClientMonitor, LogExcerpt, LogSource};
 use crate::agents::nomad::logic::condition::Loss;
 use crate::agents::nomad::logic::{Action, Condition};
 use crate::engine::{Job, Plan};
+use crate::model::certificate::tls_error_in;
 use crate::model::time::{Backoff, Clock, secs};
 use crate::model::{Endpoint, Problem, Reason};
 
@@ -33,6 +34,7 @@ pub struct ClientLog {
     monitor_job: Job,
     rpc_error: Option<RpcError>,
     start_error: Option<String>,
+    has_identity_expired: Option<bool>,
     /// The address that the client last failed to reach. Under ACLs, nothing else may show its list.
     dialed: Option<(Endpoint, Instant)>,
 }
@@ -61,6 +63,7 @@ impl ClientLog {
     ) {
         if condition.is_heartbeating() {
             (self.out_since, self.rpc_error, self.start_error, self.dialed) = Default::default();
+            self.has_identity_expired = None;
         }
         let is_stranded = *condition == Condition::Stranded(Loss::NoHeartbeat);
         if !is_stranded && !matches!(condition, Condition::Absent(_)) {
@@ -98,6 +101,7 @@ impl ClientLog {
                 self.start_error = excerpt.start_error;
             }
         }
+        self.has_identity_expired = excerpt.has_identity_expired.or(self.has_identity_expired);
         if let Some((words, age)) = excerpt.rpc_error
             && let Some(at) = clock.now.checked_sub(age)
         {
@@ -158,7 +162,13 @@ impl ClientLog {
         let rejected = |message: &str, hint: &str| {
             Problem::new(Reason::NodeRejected, message).hint(hint).detail(words)
         };
+        let restart =
+            "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.";
         Some(match intro_token {
+            _ if self.has_identity_expired == Some(true) => Cause::Forgotten(rejected(
+                "the node's identity expired while the client was out, so the servers refuse it",
+                restart,
+            )),
             Some(file) => Cause::Lasting(rejected(
                 "the servers refuse this node; its introduction token in intro_token.jwt may \
                  be expired, or from before the servers' state was wiped",
@@ -168,8 +178,15 @@ impl ClientLog {
                 ),
             )),
             None if client.heartbeat().is_some() => Cause::Forgotten(rejected(
-                "the servers no longer know this node; their state may have been wiped",
-                "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
+                match self.has_identity_expired {
+                    Some(_) => {
+                        "the servers no longer know this node; their state may have been wiped"
+                    }
+                    None => {
+                        "the servers no longer know this node; their state may have been wiped, or its identity has expired"
+                    }
+                },
+                restart,
             )),
             None => Cause::Lasting(rejected(
                 "the servers refuse to register this node: they require an introduction token, or do not accept its stored identity",
@@ -188,9 +205,7 @@ fn explain(words: &str) -> Option<Problem> {
     } else if words.contains("No cluster leader") {
         Problem::new(Reason::NoLeader, "the servers answer, but have no leader")
     } else {
-        let start = words.find("x509: ").or(words.find("tls: "))?;
-        // What follows holds the present time.
-        let fault = words.split_at(start).1.split(": current time").next()?.lines().next()?;
+        let fault = tls_error_in(words)?;
         Problem::new(
             Reason::TlsFailed,
             format!("TLS between the client and its servers fails: {fault}"),

@@ -39,6 +39,8 @@ pub struct LogExcerpt {
     pub rpc_error: Option<(String, Duration)>,
     /// Why the latest start failed.
     pub start_error: Option<String>,
+    /// Whether the node's identity has expired. The client is asked only if the servers refuse it.
+    pub has_identity_expired: Option<bool>,
 }
 
 impl LogExcerpt {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Rescue;
-use crate::agents::nomad::logic::condition::Loss;
+use crate::agents::nomad::logic::client::AllocationIndex;
+use crate::agents::nomad::logic::condition::{Doubt, Loss};
 use crate::agents::nomad::logic::files::{Files, ips};
 use crate::agents::nomad::logic::{Action, ClientMonitor, Condition};
 use crate::engine::{Gate, MIN_RESTART_SPLAY, Obstacle, Plan};
@@ -21,7 +22,8 @@ const TOKEN_TIMEOUT: Duration = secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Blocker {
     NotNeeded,
-    NotStranded,
+    /// It is neither out for good, nor in good standing with a cluster whose work it ignores.
+    Unsettled,
     /// A restarted client would not find its servers in the drop-in.
     FilesNotWritten,
     NoEligibleServer,
@@ -40,6 +42,7 @@ pub struct Situation<'a> {
     pub servers: u32,
     /// A cause is known that a restart would not cure.
     pub has_lasting_cause: bool,
+    pub allocations: &'a AllocationIndex,
 }
 
 #[derive(Debug)]
@@ -62,14 +65,18 @@ impl Restart {
         plan: &mut Plan<Action>,
         clock: &mut Clock,
     ) {
-        let Situation { condition, client, rescue, servers, .. } = situation;
-        if condition.is_heartbeating() {
+        let Situation { condition, client, rescue, servers, allocations, .. } = situation;
+        if condition.is_heartbeating() && allocations.rewind.is_none() {
             self.gate.note_joined();
         }
         let is_refused = rescue.push_error().is_some_and(|why| why.reason == Reason::AgentDenied);
         let is_blocked = !rescue.eligible().is_empty() && (is_refused || client.is_blocked(clock));
         self.push_blocked_since = is_blocked.then(|| self.push_blocked_since.unwrap_or(clock.now));
-        self.need = self.why_needed(situation, clock);
+        self.need = if condition.is_heartbeating() {
+            allocations.problem()
+        } else {
+            self.why_needed(situation, clock)
+        };
         let is_blocked = self.blocker(situation).is_some();
         if self.gate.is_open(is_blocked, servers, splay.max(MIN_RESTART_SPLAY), clock) {
             self.gate.start(Action::Restart, plan);
@@ -85,11 +92,16 @@ impl Restart {
         let Situation { condition, client, rescue, files, .. } = situation;
         if self.need.is_none() {
             Some(Blocker::NotNeeded)
-        } else if *condition != Condition::Stranded(Loss::NoHeartbeat) {
-            Some(Blocker::NotStranded)
+        } else if !matches!(
+            condition,
+            Condition::Stranded(Loss::NoHeartbeat)
+                | Condition::Healthy
+                | Condition::Suspect(Doubt::LateHeartbeat)
+        ) {
+            Some(Blocker::Unsettled)
         } else if !files.are_written() {
             Some(Blocker::FilesNotWritten)
-        } else if rescue.eligible().is_empty() {
+        } else if rescue.eligible().is_empty() && !condition.is_heartbeating() {
             Some(Blocker::NoEligibleServer)
         } else if files.shadowed_by().is_some() && client.has_no_servers() {
             Some(Blocker::ShadowedList)
@@ -129,10 +141,6 @@ impl Restart {
         } else {
             blocked("has no effect: the client has not loaded it, or is older than Nomad 1.7")
         }
-    }
-
-    pub fn is_needed(&self) -> bool {
-        self.need.is_some()
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {

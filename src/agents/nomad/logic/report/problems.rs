@@ -47,8 +47,10 @@ impl Evidence<'_> {
     fn judge_heartbeating(&self) -> (Proof, Vec<Problem>) {
         let info = self.client.info();
         let wrong_cluster = info.and_then(|client| self.clusters.wrong_cluster(client));
-        let proof = if wrong_cluster.is_some() { Proof::NotJoined } else { Proof::Joined };
         let mut problems = Vec::from_iter(wrong_cluster);
+        problems.extend(self.node.objection());
+        problems.extend(self.restart.problems());
+        let proof = if problems.is_empty() { Proof::Joined } else { Proof::NotJoined };
         problems.extend(info.and_then(|client| self.node.duplicate(client)));
         problems.extend(self.misadvertised.map(advertises_own_address));
         if *self.condition == Condition::Stranded(Loss::SilentServers) {
@@ -75,9 +77,16 @@ impl Evidence<'_> {
         let mut problems = self.probed_causes(clock);
         let mut general = self.general_problem(clock);
         // The log would only repeat, in more words, what a probe has found.
+        let mut restart = Vec::from_iter(self.restart.problems());
         match self.logged_cause(clock).filter(|_| problems.is_empty()) {
             Some(Cause::Lasting(problem)) => problems.push(problem),
-            Some(Cause::Forgotten(problem)) if !self.restart.is_needed() => problems.push(problem),
+            Some(Cause::Forgotten(cause)) => match restart.first_mut() {
+                Some(need) => {
+                    need.message = format!("{}; only a restart of the client helps", cause.message);
+                    need.detail = cause.detail;
+                }
+                None => problems.push(cause),
+            },
             Some(Cause::Unrecognised(words)) => {
                 general = Problem::new(
                     general.reason,
@@ -85,11 +94,11 @@ impl Evidence<'_> {
                 )
                 .hint("Look for that error in the logs of the client and its servers.");
             }
-            _ => {}
+            None => {}
         }
         problems.extend(self.client.read_problem().cloned());
         problems.extend(self.rescue.push_error().cloned());
-        problems.extend(self.restart.problems());
+        problems.extend(restart);
         problems.push(general);
         problems
     }
@@ -110,6 +119,14 @@ impl Evidence<'_> {
         let dialed = self.log.last_dialed(clock.now);
         let dialed = dialed.filter(|server| !is_server && self.host.is_own_address(server));
         let mut causes = Vec::from_iter(self.misadvertised.or(dialed).map(advertises_own_address));
+        // Our probe shows the certificate on disk, which the client may not have loaded.
+        let expired = self
+            .host
+            .facts
+            .certificate
+            .as_ref()
+            .filter(|it| it.loaded != it.on_disk && it.loaded.is_some());
+        causes.extend(expired.and_then(|it| it.fault("Nomad")));
         causes.extend(self.refusal());
         if self.rescue.eligible().is_empty() {
             let silent = self.table.probes().filter(|(_, result)| result.is_silent());
@@ -128,15 +145,8 @@ impl Evidence<'_> {
 
     /// If we cannot read the client, a fault in TLS is the most likely cause.
     fn tls_fault(&self) -> Option<Problem> {
-        let (refused, host) = (self.refusal(), &self.host.facts);
-        let out_of_date = || host.certificate.as_ref()?.why_out_of_date(host.at?);
-        let own = || {
-            Some(Problem::new(
-                Reason::TlsFailed,
-                format!("this host's certificate {}", out_of_date()?),
-            ))
-        };
-        refused.filter(|problem| problem.reason == Reason::TlsFailed).or_else(own)
+        let own = || self.host.facts.certificate.as_ref()?.fault("Nomad");
+        self.refusal().filter(|problem| problem.reason == Reason::TlsFailed).or_else(own)
     }
 
     fn general_problem(&self, clock: &mut Clock) -> Problem {
@@ -146,7 +156,11 @@ impl Evidence<'_> {
         let message = if self.client.has_no_servers() {
             "the client has had no server since it started"
         } else if self.client.is_blocked(clock) {
-            "the client has servers, but none has accepted the client or rejoin's token"
+            // With ACLs, we cannot see whether such a client has ever registered.
+            let message = "no heartbeat can be seen, because none of the client's servers answers it or accepts rejoin's token";
+            return Problem::new(Reason::HeartbeatStale, message).hint(
+                "Look for \"error heartbeating\" or \"error registering\" in the client's log.",
+            );
         } else {
             "the client has servers, but has not registered since it started"
         };

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 
 use super::clusters::FORGET_HINT;
-use super::{Clusters, ProbeResult, ServerTable};
+use super::{ClusterId, Clusters, ProbeResult, ServerTable};
 use crate::agents::nomad::logic::RPC_PORT;
 use crate::engine::ServerView;
 use crate::model::text::some_of;
@@ -137,9 +137,17 @@ pub fn why_none_eligible(table: &ServerTable, clusters: &Clusters) -> Vec<Proble
     {
         vec![problem]
     } else if !others.is_empty() {
-        let message = format!(
-            "no server of this client's cluster answers, and {others} belongs to another cluster"
-        );
+        let has_no_keys = |cluster: &ClusterId| !cluster.has_keys();
+        let is_unsure = clusters.record.own.as_ref().is_some_and(has_no_keys)
+            || table.ready().any(|info| has_no_keys(&info.cluster));
+        let message = match is_unsure {
+            true => format!(
+                "none of this client's servers answers, and rejoin cannot tell whether {others} is of the same cluster, because Nomad before 1.7 shows no identity"
+            ),
+            false => format!(
+                "no server of this client's cluster answers, and {others} belongs to another cluster"
+            ),
+        };
         vec![unreachable(&message).hint(FORGET_HINT)]
     } else if table.any_answered() {
         vec![unreachable(

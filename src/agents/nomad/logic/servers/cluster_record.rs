@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::agents::nomad::logic::client::Rewind;
 use crate::model::{Endpoint, StateFormat};
 
 /// Bounds what a server's reply can make us store.
@@ -30,6 +31,8 @@ pub struct ClusterRecord {
     pub is_tls_failing: bool,
     /// The fingerprint of the list at the last restart, until the client has joined.
     pub restarted_with: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewind: Option<Rewind>,
 }
 
 impl StateFormat for ClusterRecord {
@@ -46,7 +49,8 @@ pub enum Exclusion {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterId {
-    /// The IDs of its signing keys. They survive a move, and a wipe changes them. Nomad 1.3 has none.
+    /// The IDs of its signing keys. They survive a move, and a wipe changes them. Before 1.7, Nomad shows
+    /// none.
     keys: BTreeSet<String>,
     peers: BTreeSet<Endpoint>,
 }
@@ -70,6 +74,15 @@ impl ClusterId {
         } else {
             !self.keys.is_disjoint(&other.keys)
         }
+    }
+
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// Without keys, a cluster that has moved looks like another one.
+    pub fn is_surely_not(&self, other: &Self) -> bool {
+        self.has_keys() && other.has_keys() && !self.is_same(other)
     }
 
     /// A cluster that is smaller than ours, and at none of its addresses, is more likely a stray

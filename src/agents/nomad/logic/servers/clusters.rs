@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::cluster_record::Exclusion;
-use super::{Candidate, ClusterId, ClusterRecord, ProbeResult, Rank, Refusal};
+use super::{Candidate, ClusterId, ClusterRecord, ProbeResult, Rank};
 use crate::agents::nomad::logic::ClientInfo;
 use crate::model::text::some_of;
 use crate::model::time::secs;
@@ -90,6 +90,11 @@ impl Clusters {
 
     pub fn has_identified_the_client(&self) -> bool {
         self.current.is_some()
+    }
+
+    /// The cluster that the client heartbeats to.
+    pub fn current(&self) -> Option<&ClusterId> {
+        self.current.as_ref().map(|current| &current.cluster)
     }
 
     pub fn is_own(&self, cluster: &ClusterId) -> bool {
@@ -255,8 +260,7 @@ impl Clusters {
             return;
         }
         for (Candidate { address, .. }, result) in results {
-            let refuses_tls =
-                matches!(result, ProbeResult::Refuses(why) if *why != Refusal::ConnectionLimit);
+            let refuses_tls = matches!(result, ProbeResult::Refuses(why) if why.is_about_tls());
             if refuses_tls && !self.record.own_servers.contains(address) {
                 self.record.excluded.insert(address.clone(), Exclusion::OtherCluster);
             }

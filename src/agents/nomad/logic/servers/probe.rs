@@ -47,7 +47,10 @@ pub struct ServerInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     ConnectionLimit,
+    /// It accepts a connection, and ends it at the first data, with TLS or without.
+    Reset,
     NoTls,
+    NeedsTls,
     /// What is wrong with it, as the end of a sentence.
     ServerCertificate(String),
     OurCertificate {
@@ -120,6 +123,10 @@ pub fn own_certificate_fault(own: &Certificate, now: SystemTime, region: &str) -
 }
 
 impl Refusal {
+    pub fn is_about_tls(&self) -> bool {
+        !matches!(self, Self::ConnectionLimit | Self::Reset)
+    }
+
     /// `own_fault` is from [`own_certificate_fault`].
     pub fn problem(&self, own_fault: Option<String>) -> Problem {
         let tls = |message: String| Problem::new(Reason::TlsFailed, message);
@@ -130,6 +137,10 @@ impl Refusal {
                  their connection limit",
             )
             .hint("Raise limits.rpc_max_conns_per_client on the servers, if many clients share one address."),
+            (Self::Reset, _) => Problem::new(Reason::ServersUnreachable, "each connection to the servers' RPC port is reset at its first data")
+                .hint("Look for a firewall or proxy between this host and the servers."),
+            (Self::NeedsTls, _) => tls("the servers require TLS on their RPC port, and this client does not use it".into())
+                .hint("Give the client a tls block with rpc = true, and a certificate from the servers' CA."),
             (Self::NoTls, _) => tls("this host uses TLS, but the servers' RPC port does not".into())
                 .hint("Give the servers and the client the same tls { rpc } setting."),
             (Self::ServerCertificate(why), _) => tls(format!("the servers' certificate {why}"))
