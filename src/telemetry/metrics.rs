@@ -242,7 +242,7 @@ impl Scrape {
         earliest.into_iter().try_for_each(|(certificate, not_after)| {
             self.gauge(
                 "rejoin_certificate_expiry_timestamp_seconds",
-                "When the client's or the servers' certificate expires.",
+                "When a certificate of the agent, its servers or rejoin expires.",
                 &[("target", &status.name), ("certificate", certificate)],
                 not_after.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
             )

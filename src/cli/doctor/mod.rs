@@ -1,12 +1,14 @@
 //! `rejoin doctor`
 
 mod row;
+mod sandbox;
 mod target;
 
+use std::iter::repeat;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tokio::time::{sleep, timeout_at};
+use tokio::time::{sleep, timeout, timeout_at};
 
 use self::row::{Grade, Row};
 use self::target::TargetReport;
@@ -14,6 +16,7 @@ use super::{Failure, output, pass, status};
 use crate::daemon::{Config, Flags};
 use crate::engine::{Finding, Mode};
 use crate::model::time::millis;
+use crate::system::files::off_thread;
 
 /// Just over the time-outs for Consul and the agent. Inspection and exit fit in the rest of 10 s.
 const TIMEOUT: Duration = millis(5300);
@@ -56,11 +59,25 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
             daemon = Ok(newer);
         }
     }
-    let targets = status.targets.into_iter().zip(inspections);
+    let (configured, folder, is_running) =
+        (config.targets.clone(), config.state_dir.clone(), daemon.is_ok());
+    let look = move || {
+        Vec::from_iter(
+            configured.iter().map(|it| is_running.then(|| sandbox::hidden_file(it, &folder))?),
+        )
+    };
+    let hidden_files = timeout(millis(300), off_thread(look)).await.unwrap_or_default();
+    let targets = status
+        .targets
+        .into_iter()
+        .zip(inspections)
+        .zip(hidden_files.into_iter().chain(repeat(None)));
     let report = Report {
         links: vec![config_row(&config)],
         targets: targets
-            .map(|(status, found)| TargetReport::new(status, found.diagnostics, &daemon))
+            .map(|((status, found), hidden)| {
+                TargetReport::new(status, found.diagnostics, &daemon, hidden)
+            })
             .collect(),
     };
     report.print(as_json);

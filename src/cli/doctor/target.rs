@@ -1,15 +1,15 @@
 //! Merges what one pass found about a target with what a running daemon knows.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use super::row::{Grade, Row};
 use crate::engine::{Diagnostic, Finding};
-use crate::model::{Problem, Reason, ReportedStatus, Status, TargetStatus, Warning, WarningReason};
+use crate::model::text::escaped;
+use crate::model::{Reason, ReportedStatus, Status, TargetStatus, Warning, WarningReason};
 
 type Running = TargetStatus<String, String>;
-
-/// How a file fails that the daemon's sandbox hides, or does not let it write.
-const FILE_ERRORS: [&str; 3] = ["Permission denied (os", "No such file", "Read-only file system"];
 
 pub fn knows_worse(daemon: &ReportedStatus, own: &Status) -> bool {
     let is_worse = |running: &Running| {
@@ -19,19 +19,19 @@ pub fn knows_worse(daemon: &ReportedStatus, own: &Status) -> bool {
 }
 
 /// The daemon's row, if it does not see what the pass saw.
-fn disagreement(own: &TargetStatus, running: &Running) -> Option<Row> {
-    let is_unseen =
-        |it: &&Problem<String>| !own.problems.iter().any(|own| own.reason.name() == it.reason);
-    let mut unseen = running.problems.iter().filter(is_unseen);
-    let hidden_file = unseen.find(|it| FILE_ERRORS.iter().any(|error| it.message.contains(error)));
-    let (evidence, hint) = match hidden_file {
-        Some(problem) => (
+fn disagreement(
+    own: &TargetStatus,
+    running: &Running,
+    hidden_file: Option<PathBuf>,
+) -> Option<Row> {
+    let is_worse = running.state > own.state;
+    let (evidence, hint) = match hidden_file.filter(|_| is_worse) {
+        Some(path) => (
             format!(
-                "its sandbox keeps it from a file that this command can use: {}",
-                problem.message
+                "its sandbox hides {}, which this command can see",
+                escaped(&path.to_string_lossy())
             ),
-            "The unit hides /home, /root and /tmp, and writes only to its ReadWritePaths. Move the \
-             file, or allow it with `systemctl edit rejoin`.",
+            "The unit hides /home, /root and /tmp. Move the file, or allow it with `systemctl edit rejoin`.",
         ),
         None if running.state == own.state => return None,
         None => (
@@ -45,7 +45,6 @@ fn disagreement(own: &TargetStatus, running: &Running) -> Option<Row> {
         ),
     };
     let row = Row::new("daemon", Finding::warning(evidence, hint));
-    let is_worse = hidden_file.is_some() || running.state > own.state;
     Some(if is_worse { Row { result: Grade::Failed, ..row } } else { row })
 }
 
@@ -61,10 +60,11 @@ impl TargetReport {
         mut status: TargetStatus,
         links: Vec<Diagnostic>,
         daemon: &Result<ReportedStatus, String>,
+        hidden_file: Option<PathBuf>,
     ) -> Self {
         let running =
             daemon.iter().flat_map(|all| &all.targets).find(|one| one.name == status.name);
-        let disagreement = running.and_then(|running| disagreement(&status, running));
+        let disagreement = running.and_then(|running| disagreement(&status, running, hidden_file));
         let newer = running.map(|running| adopt(&mut status, running)).unwrap_or_default();
         let claimed: Vec<Reason> = links.iter().flat_map(|link| link.reasons).copied().collect();
         let mut rows: Vec<Row> =
@@ -178,6 +178,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Problem;
 
     fn stranded(message: &str) -> TargetStatus {
         let mut status = TargetStatus::starting("nomad", "nomad", false);
@@ -191,7 +192,7 @@ mod tests {
             Diagnostic::new("drop-in", &[], Finding::warning("shadowed", "h")),
             Diagnostic::new("heartbeat", &[Reason::NeverRegistered], Finding::Skipped),
         ];
-        TargetReport::new(own, links, &Ok(serde_json::from_value(sent.unwrap()).unwrap()))
+        TargetReport::new(own, links, &Ok(serde_json::from_value(sent.unwrap()).unwrap()), None)
     }
 
     fn reasons(report: &TargetReport) -> Vec<(&str, &str)> {

@@ -1,7 +1,7 @@
 //! The state folder, and the lock that keeps a second daemon out of it.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -56,6 +56,18 @@ impl StateDir {
             Err(TryLockError::WouldBlock) => Err(LockError::Taken(self.0.clone())),
             Err(TryLockError::Error(cause)) => Err(WriteError { path, cause }.into()),
         }
+    }
+
+    /// The ID of the process that holds the lock.
+    pub fn lock_holder(&self) -> Option<u32> {
+        let inode = format!(":{}", self.file("lock").metadata().ok()?.ino());
+        let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "FLOCK", _, "WRITE", process, file, ..] if file.ends_with(&inode) => {
+                process.parse().ok()
+            }
+            _ => None,
+        };
+        fs::read_to_string("/proc/locks").ok()?.lines().find_map(holder)
     }
 
     /// The names of the files that end so, without that ending.

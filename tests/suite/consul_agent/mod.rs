@@ -1,5 +1,6 @@
 //! `[consul_agent]` and `consul_agent_stranded`, against real Consul servers and a real client.
 
+mod proof;
 mod site;
 
 use site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};

@@ -56,6 +56,18 @@ impl Agent {
         let inside = shared.clone();
         // Only a request with an index goes to the stream (`agent/rpcclient/health`).
         let fake = Fake::start("127.0.0.1:8500", move |request, stream| match request.blocks() {
+            // The agent cannot sort its copy, so such a query waits at the servers.
+            true if request.path().contains("near=") => {
+                let waits = |state: &mut State| {
+                    request.path().contains(&format!("index={}&", state.servers.index))
+                };
+                let state = inside.1.wait_timeout_while(
+                    inside.0.lock().unwrap(),
+                    Duration::from_secs(1),
+                    waits,
+                );
+                from_the_servers(&state.unwrap().0, stream)
+            }
             true => from_the_view(&inside, request, stream),
             false => from_the_servers(&inside.0.lock().unwrap(), stream),
         });
@@ -176,6 +188,30 @@ fn a_long_polls_reply_whose_index_fell_is_discarded() {
         agent.holds_through_six_requests("the dead server stays out", || {
             lab.read("out").trim() == B
         });
+    });
+}
+
+#[test]
+fn a_stream_from_before_a_rebuild_does_not_bring_the_old_servers_back() {
+    lab(&[], |lab| {
+        let agent = Agent::start();
+        agent.change(|state| state.servers = snapshot(3, B));
+        let _rejoin = joined(lab, HOSTS, &format!("remove_after = '1h'\n{SHORT_WAIT}"));
+        agent
+            .holds_through_six_requests("the old server stays out", || lab.read("out").trim() == B);
+        agent.change(|state| state.servers = snapshot(4, "127.0.0.9"));
+        until("a later change", || lab.read("out").contains("127.0.0.9"));
+    });
+}
+
+#[test]
+fn doctor_fails_without_a_token_where_acls_deny_by_default() {
+    lab(&[], |lab| {
+        let headers = headers(1, true, "blocking-query") + "X-Consul-Default-Acl-Policy: deny\r\n";
+        let _agent =
+            Fake::start("127.0.0.1:8500", move |_, stream| reply(stream, 200, &headers, "[]"));
+        lab.configure(&section("t", "out", HOSTS, ""));
+        lab.rejoin(&["doctor"]).expect_code(1).says("no token is set, and Consul's ACLs deny");
     });
 }
 

@@ -28,6 +28,7 @@ mod config_reader;
 mod fallback;
 mod joining;
 mod logs;
+mod proof;
 mod reasons;
 mod restart;
 mod restraint;

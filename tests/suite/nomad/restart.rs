@@ -74,7 +74,7 @@ fn a_client_whose_servers_lost_their_state_needs_a_restart() {
         lab.sh("rm -r server");
         let server = cluster.nomad.server("127.0.0.2");
         within(240, "restart_needed", || cluster.rejoin.has("restart_needed").then_some(()));
-        cluster.rejoin.await_problem("restart_needed", "reaches a leader");
+        cluster.rejoin.await_problem("restart_needed", "state may have been wiped");
         cluster.client.kill();
         let _client = cluster.nomad.client();
         cluster.rejoin.await_health(200, "nomad: joined");

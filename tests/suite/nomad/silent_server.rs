@@ -2,9 +2,10 @@
 //! the races against the servers' grace.
 
 use std::collections::BTreeMap;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use rejoin::system::sockets;
 use rustix::process::Signal;
 
 use crate::lab::consul::Consul;
@@ -152,6 +153,38 @@ fn a_live_server_of_another_cluster_is_no_reason_to_close(fleet: &Fleet) {
     host.rejoin.await_problem("heartbeat_stale", "");
     holds_for(4, "nothing is closed", || host.rejoin.metric(CLOSED) == 0.0);
     assert!(bytes_sent(fleet.lab, &host.client).contains_key(SERVERS[0]));
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn only_the_connections_of_the_service_that_listens_are_closed() {
+    lab(&["root"], |lab| {
+        let [server, api] =
+            ["127.0.0.2:4647", "127.0.0.1:4646"].map(|it| TcpListener::bind(it).unwrap());
+        let cgroup = format!("/sys/fs/cgroup/rejoin-test-{}", fastrand::u64(..));
+        let connect = |name: &str, first: &str| {
+            let script = format!("{first}; exec 3<>/dev/tcp/127.0.0.2/4647; exec cat <&3");
+            let process = lab.spawn(name, Command::new("bash").args(["-c", &script]));
+            (process, server.accept().unwrap())
+        };
+        let (mut own, _one) = connect("own", "true");
+        let (mut other, _two) =
+            connect("other", &format!("mkdir {cgroup} && echo $$ > {cgroup}/cgroup.procs"));
+
+        let listener = sockets::listener(&api.local_addr().unwrap().to_string().parse().unwrap());
+        let mut closed = 0;
+        sockets::close_all_to(&[server.local_addr().unwrap()], listener.as_ref(), |_, _| {
+            closed += 1
+        })
+        .unwrap();
+        until("our own to end", || !own.is_running());
+        let is_spared = other.is_running();
+        other.kill();
+        until("the cgroup to go", || {
+            std::fs::remove_dir(&cgroup).is_ok() || !std::path::Path::new(&cgroup).exists()
+        });
+        assert_eq!((closed, is_spared), (1, true));
+    });
 }
 
 #[test]
