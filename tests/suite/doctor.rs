@@ -149,7 +149,7 @@ fn doctor_keeps_its_deadline_when_everything_is_silent() {
         assert!(started.elapsed() < Duration::from_secs(10));
         assert_eq!(
             reasons(&report["targets"][0]),
-            ["agent_unreachable", "consul_unreachable", "servers_unreachable"]
+            ["agent_unreachable", "servers_unreachable", "consul_unreachable"]
         );
     });
 }

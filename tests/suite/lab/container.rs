@@ -35,9 +35,7 @@ impl<'a> Container<'a> {
         lab.sh("ssh-keygen -q -t ed25519 -N '' -f ssh-key");
         lab.write("ssh_config", SSH_CONFIG.replace("LAB/", &lab.path("")));
         // systemd gets a new cgroup below ours, and sees no other.
-        let cgroup = lab.sh(r#"tree=$(findmnt -n -t cgroup2 -o TARGET | head -n 1)
-            mktemp -d "${tree:?}$(sed -n 's/^0:://p' /proc/self/cgroup)/rejoin-lab.XXXXXX""#);
-        let cgroup = cgroup.trim().to_owned();
+        let cgroup = new_cgroup(lab);
         let mut command = Command::new("sh");
         command.args(["-ec", r#"echo $$ > "$0/cgroup.procs"; exec "$@""#, &cgroup]);
         command.args(["unshare", "--cgroup", "--mount", "--uts", "--ipc", "--pid", "--kill-child"]);
@@ -81,4 +79,11 @@ impl Drop for Container<'_> {
             !Path::new(&self.cgroup).exists()
         });
     }
+}
+
+/// The path of a new cgroup below ours. The caller removes it.
+pub fn new_cgroup(lab: &Lab) -> String {
+    let path = lab.sh(r#"tree=$(findmnt -n -t cgroup2 -o TARGET | head -n 1)
+        mktemp -d "${tree:?}$(sed -n 's/^0:://p' /proc/self/cgroup)/rejoin-lab.XXXXXX""#);
+    path.trim().to_owned()
 }

@@ -97,7 +97,8 @@ fn an_expired_identity_is_named(fleet: &Fleet) {
     host.await_joined();
     fleet.await_settled_client();
     servers.stop();
-    holds_for(22, "nothing renews the identity", || !host.rejoin.has("node_rejected"));
+    // The servers accept an identity for a minute after its end.
+    holds_for(82, "nothing renews the identity", || !host.rejoin.has("node_rejected"));
     servers.start();
     host.rejoin.await_problem("node_rejected", "identity expired while");
 }
@@ -156,6 +157,20 @@ fn the_reason_why_the_host_is_out_comes_before_an_outage_of_consul() {
         cluster.server.process.kill();
         cluster.rejoin.await_health(503, "nomad: not_joined servers_unreachable");
         assert!(cluster.rejoin.has("consul_unreachable"));
+    });
+}
+
+#[test]
+fn after_a_rescue_the_status_shows_the_server_that_the_client_uses() {
+    lab(AGENTS, |lab| {
+        let mut cluster = Cluster::joined(lab, "");
+        drop(cluster.rejoin);
+        cluster.rejoin = Rejoin::nomad(lab, "fallback = ['127.0.0.3']");
+        cluster.rejoin.await_health(200, "nomad: joined");
+        cluster.consul.process.kill();
+        cluster.server.process.kill();
+        let _moved = cluster.nomad.server("127.0.0.3");
+        until("the new server", || cluster.rejoin.target()["servers"] == json!(["127.0.0.3:4647"]));
     });
 }
 

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use crate::lab::consul::Consul;
 use crate::lab::fleet::{Fleet, Host};
 use crate::lab::rejoin::{BINARY, Rejoin};
-use crate::lab::{Lab, Process, holds_for, lab, run, until, until_some};
+use crate::lab::{Lab, Process, container, holds_for, lab, run, until, until_some};
 
 const SERVERS: &[&str] = &["127.0.0.2", "127.0.0.3", "127.0.0.4"];
 const CLOSED: &str = "rejoin_connections_closed_total";
@@ -161,15 +161,14 @@ fn only_the_connections_of_the_service_that_listens_are_closed() {
     lab(&["root"], |lab| {
         let [server, api] =
             ["127.0.0.2:4647", "127.0.0.1:4646"].map(|it| TcpListener::bind(it).unwrap());
-        let cgroup = format!("/sys/fs/cgroup/rejoin-test-{}", fastrand::u64(..));
+        let cgroup = container::new_cgroup(lab);
         let connect = |name: &str, first: &str| {
             let script = format!("{first}; exec 3<>/dev/tcp/127.0.0.2/4647; exec cat <&3");
             let process = lab.spawn(name, Command::new("bash").args(["-c", &script]));
             (process, server.accept().unwrap())
         };
         let (mut own, _one) = connect("own", "true");
-        let (mut other, _two) =
-            connect("other", &format!("mkdir {cgroup} && echo $$ > {cgroup}/cgroup.procs"));
+        let (mut other, _two) = connect("other", &format!("echo $$ > {cgroup}/cgroup.procs"));
 
         let listener = sockets::listener(&api.local_addr().unwrap().to_string().parse().unwrap());
         let mut closed = 0;
@@ -180,9 +179,7 @@ fn only_the_connections_of_the_service_that_listens_are_closed() {
         until("our own to end", || !own.is_running());
         let is_spared = other.is_running();
         other.kill();
-        until("the cgroup to go", || {
-            std::fs::remove_dir(&cgroup).is_ok() || !std::path::Path::new(&cgroup).exists()
-        });
+        until("the cgroup to go", || std::fs::remove_dir(&cgroup).is_ok());
         assert_eq!((closed, is_spared), (1, true));
     });
 }

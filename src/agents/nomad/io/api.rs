@@ -11,7 +11,7 @@ use hyper::Method;
 use serde::Deserialize;
 
 use super::self_reply::client_info;
-use crate::agents::nomad::logic::{AgentSelf, ClientInfo, HealthCheck};
+use crate::agents::nomad::logic::{AgentSelf, ClientInfo, HealthCheck, Past};
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
@@ -129,9 +129,13 @@ impl Api {
                 AgentSelf::Read(ClientInfo { process, ..info }.into())
             })
         } else if let Some(denial) = self.denial(&reply, "agent:read") {
-            if self.is_cut_off().await { AgentSelf::Blocked } else { AgentSelf::Denied(denial) }
+            if self.is_cut_off().await {
+                AgentSelf::Blocked(Past::Unknown)
+            } else {
+                AgentSelf::Denied(denial)
+            }
         } else if reply.status == 500 && mentions(&reply, NO_SERVER) {
-            AgentSelf::Blocked
+            AgentSelf::Blocked(Past::Unknown)
         } else {
             AgentSelf::Failed(self.unexpected(Reason::AgentUnreachable, &reply))
         }

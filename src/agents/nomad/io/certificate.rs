@@ -13,19 +13,19 @@ const PERIOD: Duration = secs(60);
 
 #[derive(Default)]
 pub struct LoadedCertificate {
-    /// The last finding, and the client's checksum of its certificates at that time.
-    last: Mutex<Option<(HostCertificate, Option<String>)>>,
+    /// The last finding, and the socket on which the client listened at that time.
+    last: Mutex<Option<(HostCertificate, Option<u32>)>>,
 }
 
 impl LoadedCertificate {
     pub async fn find(
         &self,
         on_disk: Option<Certificate>,
-        checksum: Option<String>,
+        process: Option<u32>,
         api: &ClientSettings,
     ) -> HostCertificate {
         let (last, at) = (lock(&self.last).clone(), SystemTime::now());
-        let unchanged = last.filter(|(_, then)| checksum.is_none() || *then == checksum);
+        let unchanged = last.filter(|(_, then)| process.is_none() || *then == process);
         let is_recent =
             |it: &HostCertificate| at.duration_since(it.at).is_ok_and(|age| age < PERIOD);
         let loaded = match (api.location.endpoint().filter(|_| api.location.uses_tls()), &unchanged)
@@ -35,15 +35,15 @@ impl LoadedCertificate {
             }
             (Some(client), _) => api.tls.served_certificate(client).await,
             // With TLS only for RPC, the client shows its certificate nowhere. It has the file that
-            // was there when its checksum last changed.
-            (None, _) if checksum.is_none() => {
+            // was there when it last opened its port, as it does on each reload.
+            (None, _) if process.is_none() => {
                 return HostCertificate { loaded: None, on_disk, at };
             }
             (None, Some((last, _))) => last.loaded.clone(),
             (None, None) => on_disk.clone(),
         };
         let found = HostCertificate { loaded, on_disk, at };
-        *lock(&self.last) = Some((found.clone(), checksum));
+        *lock(&self.last) = Some((found.clone(), process));
         found
     }
 }

@@ -23,7 +23,7 @@ use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::servers::choice;
 use crate::agents::nomad::logic::{
     Acls, Action, AgentSelf, ClusterRecord, Event, HostFacts, Liveness, LogExcerpt, LogSource,
-    NomadReconciler, ServerTable,
+    NomadReconciler, Past, ServerTable,
 };
 use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
@@ -85,7 +85,7 @@ impl NomadExecutor {
 
     async fn read_self(&self) -> AgentSelf {
         if self.acls == Acls::On && self.registration.is_outstanding(&self.api).await {
-            return AgentSelf::Blocked;
+            return AgentSelf::Blocked(Past::NeverRegistered);
         }
         let read = self.api.read_self().await;
         if matches!(&read, AgentSelf::Read(info) if !info.heartbeat_ttl.is_zero()) {
@@ -141,13 +141,12 @@ impl Executor<NomadReconciler> for NomadExecutor {
             Action::WriteIpFile(servers) => {
                 Event::IpFileWritten(write_state(move || self.files.write_ip_file(&servers)).await)
             }
-            Action::CheckHost { state_dir, tls_checksum } => {
+            Action::CheckHost { state_dir, process } => {
                 let this = self.clone();
                 let look =
                     move || (this.check_host(state_dir), this.settings.api.tls.own_certificate());
                 let (facts, on_disk) = off_thread(look).await;
-                let certificate =
-                    self.certificate.find(on_disk, tls_checksum, &self.settings.api).await;
+                let certificate = self.certificate.find(on_disk, process, &self.settings.api).await;
                 Event::HostChecked(HostFacts { certificate: Some(certificate), ..facts })
             }
             Action::SaveRecord(record) => {

@@ -54,7 +54,6 @@ struct Tls {
     #[serde(rename = "EnableRPC")]
     enable_rpc: bool,
     verify_server_hostname: bool,
-    checksum: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -115,11 +114,6 @@ pub fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
         known_servers,
         region: config.region,
         uses_rpc_tls: config.tls.as_ref().map(|tls| tls.enable_rpc),
-        tls_checksum: config
-            .tls
-            .as_ref()
-            .and_then(|tls| tls.checksum.clone())
-            .filter(|it| !it.is_empty()),
         allocations: client.num_allocations.parse().unwrap_or(0),
         process: None,
         verifies_server_name: config.tls.is_some_and(|tls| tls.verify_server_hostname),

@@ -23,7 +23,7 @@ pub enum Action {
     CheckHost {
         state_dir: Option<PathBuf>,
         /// It changes when the client loads other certificates.
-        tls_checksum: Option<String>,
+        process: Option<u32>,
     },
     SaveRecord(Box<ClusterRecord>),
     ReadLog(LogSource),
@@ -139,7 +139,9 @@ impl fmt::Display for Event {
                 info.heartbeat_ttl,
                 some_of(&info.known_servers)
             ),
-            Self::SelfRead(AgentSelf::Blocked) => f.write_str("no server can check rejoin's token"),
+            Self::SelfRead(AgentSelf::Blocked(_)) => {
+                f.write_str("no server can check rejoin's token")
+            }
             Self::KnownProbed(Ok(server)) => write!(f, "{server} answers"),
             Self::KnownProbed(Err(servers)) => {
                 write!(f, "no answer from {}", some_of(servers))

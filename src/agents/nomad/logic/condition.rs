@@ -72,7 +72,7 @@ pub fn assess(facts: Facts, clock: &mut Clock) -> Condition {
     if !client.has_proof(clock) {
         return match client.failed_read() {
             Some(AgentSelf::Denied(why) | AgentSelf::Failed(why)) => Unreadable(why.clone()),
-            Some(AgentSelf::Blocked) => Stranded(Loss::NoHeartbeat),
+            Some(AgentSelf::Blocked(_)) => Stranded(Loss::NoHeartbeat),
             _ if client.is_overdue() || client.is_stalled(clock) => Stranded(Loss::NoHeartbeat),
             _ => Unknown,
         };
@@ -124,7 +124,7 @@ mod tests {
 
     use super::Condition::*;
     use super::*;
-    use crate::agents::nomad::logic::ClientInfo;
+    use crate::agents::nomad::logic::{ClientInfo, Past};
     use crate::engine::{Plan, ServerView};
     use crate::model::time::{millis, secs};
     use crate::model::{Endpoint, Reason, Selection};
@@ -233,7 +233,7 @@ mod tests {
         let mut fixture = Fixture::with_heartbeat_age(0);
         fixture.read(AgentSelf::Denied(denial.clone()));
         assert_eq!(fixture.after(0), Unreadable(denial));
-        fixture.read(AgentSelf::Blocked);
+        fixture.read(AgentSelf::Blocked(Past::Unknown));
         assert_eq!(fixture.after(0), Suspect(Doubt::LateHeartbeat));
         assert_eq!(fixture.after(15_000), Stranded(Loss::NoHeartbeat));
     }

@@ -19,7 +19,7 @@ use std::num::NonZeroU16;
 pub use action::{Action, Event};
 pub use client::{
     Acls, AgentSelf, ClientInfo, ClientMonitor, HealthCheck, JoinConfig, LogExcerpt, LogSource,
-    NodeFacts, NodeLookup, NodeRecord, Question, ServersAnswer, TokenCheck, TokenFlaw,
+    NodeFacts, NodeLookup, NodeRecord, Past, Question, ServersAnswer, TokenCheck, TokenFlaw,
 };
 pub use condition::Condition;
 pub use files::WantedDropIn;

@@ -55,6 +55,8 @@ pub struct NomadReconciler {
     saved: Persisted<ClusterRecord>,
     misadvertised: Misadvertised,
     rescue: Rescue,
+    /// The last good list when the last rescue ended.
+    list_after_rescue: ServerSet,
     closer: Closer,
     restart: Restart,
     pub files: Files,
@@ -78,6 +80,7 @@ impl NomadReconciler {
             saved: Persisted::new(options.record),
             misadvertised: Misadvertised::default(),
             rescue: Rescue::default(),
+            list_after_rescue: ServerSet::default(),
             closer: Closer::new(options.closing),
             restart: Restart::new(Gate::new(options.restarts, clusters.record.restarted_with)),
             clusters,
@@ -186,6 +189,7 @@ impl NomadReconciler {
         } else {
             tracing::debug!("the rescue ends");
             rescue.end();
+            self.list_after_rescue = view.servers.clone();
             prober.end_rescue();
         }
     }
@@ -315,10 +319,10 @@ impl NomadReconciler {
     /// Just after a rescue, the list may still hold only the dead servers.
     fn unlisted_servers(&self, list: &ServerSet) -> Option<ServerSet> {
         let known = self.client.known_servers();
-        let is_comparable =
-            || !list.is_empty() && list.addresses().all(|it| it.host.ip().is_some());
+
         let is_disjoint = !known.is_empty() && !known.iter().any(|server| list.contains(server));
-        (is_disjoint && is_comparable()).then(|| known.iter().cloned().collect())
+        (is_disjoint && !list.is_empty() && *list == self.list_after_rescue)
+            .then(|| known.iter().cloned().collect())
     }
 
     /// Whether a single pass could still learn something.
@@ -366,7 +370,9 @@ impl Reconciler for NomadReconciler {
             }
             Event::SelfRead(read) => {
                 if let AgentSelf::Read(info) = &read {
-                    self.allocations.client_was_read(info);
+                    if self.allocations.client_was_read(info) {
+                        self.node.start_over();
+                    }
                     if clusters.client_was_read(info) {
                         rescue.reconsider(table, clusters);
                     }

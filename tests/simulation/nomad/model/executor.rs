@@ -3,7 +3,7 @@
 use rejoin::agents::nomad::logic::files::other_files::OtherFiles;
 use rejoin::agents::nomad::logic::{
     self, Action, AgentSelf, Candidate, ClientInfo, Event, HealthCheck, LogSource, NodeFacts,
-    NodeLookup, NodeRecord, ProbeResult, RoundId, ServerInfo, ServersAnswer, TokenCheck,
+    NodeLookup, NodeRecord, Past, ProbeResult, RoundId, ServerInfo, ServersAnswer, TokenCheck,
 };
 use rejoin::engine::{ActionId, Attempt};
 use rejoin::model::{Endpoint, Problem, Reason, ServerSet};
@@ -216,7 +216,7 @@ impl World {
             }
             Err(Refusal::Gone) => AgentSelf::Failed(problem(Reason::AgentUnreachable)),
             Err(Refusal::Denied) => AgentSelf::Denied(problem(Reason::AgentDenied)),
-            Err(Refusal::NoServer) => AgentSelf::Blocked,
+            Err(Refusal::NoServer) => AgentSelf::Blocked(Past::Unknown),
         })
     }
 

@@ -58,13 +58,16 @@ impl AllocationIndex {
         }
     }
 
-    pub fn client_was_read(&mut self, client: &ClientInfo) {
-        if client.process != self.process {
+    /// Says whether the client is a new process, for which the index must be read afresh.
+    pub fn client_was_read(&mut self, client: &ClientInfo) -> bool {
+        let is_new = client.process != self.process;
+        if is_new {
             *self = Self { process: client.process, ..Self::default() };
         }
         self.rewind.take_if(
             |it| matches!(it.lasts, Lasts::WhileHolding(count) if count != client.allocations),
         );
+        is_new
     }
 
     /// `index` is from the leader if it is below the highest.
@@ -106,7 +109,7 @@ mod tests {
     #[test]
     fn a_fall_lasts_through_a_restart_of_rejoin_until_the_index_is_back_or_the_client_restarts() {
         let cures: [fn(&mut AllocationIndex); 2] =
-            [|it| it.index_was_read(50), |it| it.client_was_read(&client(2, 0))];
+            [|it| it.index_was_read(50), |it| assert!(it.client_was_read(&client(2, 0)))];
         for cure in cures {
             let mut index = AllocationIndex::default();
             index.client_was_read(&client(1, 0));

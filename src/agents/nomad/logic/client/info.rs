@@ -35,9 +35,17 @@ pub enum Acls {
 pub enum AgentSelf {
     Read(Box<ClientInfo>),
     /// The client could not reach a server to check our token.
-    Blocked,
+    Blocked(Past),
     Denied(Problem),
     Failed(Problem),
+}
+
+/// What is known of a client that cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Past {
+    /// Its state folder shows that.
+    NeverRegistered,
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,15 +58,14 @@ pub struct ClientInfo {
     pub region: String,
     /// How many allocations it holds, with those that have ended but are not yet cleaned up.
     pub allocations: u32,
-    /// It differs after a restart. It is the inode of the socket on which the client listens.
+    /// The inode of the socket on which the client listens. It differs after a restart, and after a
+    /// reload with new certificates.
     pub process: Option<u32>,
     pub join: JoinConfig,
     pub node: NodeFacts,
     pub state_dir: Option<PathBuf>,
     pub uses_rpc_tls: Option<bool>,
     pub verifies_server_name: bool,
-    /// Of the certificates that it has loaded.
-    pub tls_checksum: Option<String>,
     pub has_acls: bool,
     /// The same agent is a server too.
     pub is_server: bool,

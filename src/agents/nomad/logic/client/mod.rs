@@ -8,7 +8,7 @@ mod monitor;
 mod registration;
 
 pub use allocations::{AllocationIndex, Rewind};
-pub use info::{Acls, AgentSelf, ClientInfo, HealthCheck, JoinConfig};
+pub use info::{Acls, AgentSelf, ClientInfo, HealthCheck, JoinConfig, Past};
 pub use log::{Cause, ClientLog};
 pub use log_excerpt::{LogExcerpt, LogSource};
 pub use monitor::ClientMonitor;

@@ -94,7 +94,7 @@ impl ClientMonitor {
             snapshot.proves_until =
                 snapshot.proves_until.map(|end| end.min(clock.now + STALLED_AFTER));
         }
-        if changed && matches!(self.failed_read, Some(AgentSelf::Blocked)) {
+        if changed && matches!(self.failed_read, Some(AgentSelf::Blocked(_))) {
             self.failed_read = None;
         }
         // The client answers again, and the read that would replace this failure may never end.
@@ -190,7 +190,7 @@ impl ClientMonitor {
     pub fn note_lateness(&mut self, clock: &mut Clock) -> bool {
         let is_late = self.heartbeat().is_some_and(|heartbeat| {
             heartbeat.age_when_seen > heartbeat.ttl
-                || matches!(self.failed_read, Some(AgentSelf::Blocked))
+                || matches!(self.failed_read, Some(AgentSelf::Blocked(_)))
                 || self.read_job.has_run_for(SLOW_AFTER, clock)
         });
         let was_late = self.is_late();
@@ -233,7 +233,7 @@ impl ClientMonitor {
     /// ACLs keep our calls from getting through.
     pub fn is_blocked(&self, clock: &mut Clock) -> bool {
         let would_hang = self.is_stalled(clock) || (self.acls == Acls::On && self.has_no_servers());
-        matches!(self.failed_read, Some(AgentSelf::Blocked | AgentSelf::Denied(_)))
+        matches!(self.failed_read, Some(AgentSelf::Blocked(_) | AgentSelf::Denied(_)))
             || (!self.accepts_calls() && would_hang)
     }
 

@@ -145,7 +145,7 @@ impl NodeMonitor {
         }
     }
 
-    /// The client has been out, so what the servers said before is void.
+    /// The client has been out or has restarted, so what the servers said before is void.
     pub fn start_over(&mut self) {
         (self.not_ready, self.has_started) = (None, false);
     }

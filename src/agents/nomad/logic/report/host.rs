@@ -1,5 +1,6 @@
 //! Finds what on this host would make a later rescue fail, while the client is still fine.
 
+use std::mem;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -31,13 +32,18 @@ pub struct HostFacts {
 pub struct HostMonitor {
     job: Job,
     pub facts: HostFacts,
+    process: Option<u32>,
 }
 
 impl HostMonitor {
     pub fn plan(&mut self, client: &ClientMonitor, plan: &mut Plan<Action>, clock: &mut Clock) {
+        let process = client.info().and_then(|info| info.process);
+        if mem::replace(&mut self.process, process) != process {
+            self.job.run_now(clock);
+        }
         let check = || Action::CheckHost {
             state_dir: client.info().and_then(|info| info.state_dir.clone()),
-            tls_checksum: client.info().and_then(|info| info.tls_checksum.clone()),
+            process,
         };
         plan.start_if_due(&mut self.job, clock, check);
     }

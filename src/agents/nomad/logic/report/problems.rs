@@ -5,7 +5,7 @@ use crate::agents::nomad::logic::client::{Cause, ClientLog, NodeMonitor};
 use crate::agents::nomad::logic::condition::Loss;
 use crate::agents::nomad::logic::repair::{Rescue, Restart};
 use crate::agents::nomad::logic::servers::{Clusters, Suspicion, choice};
-use crate::agents::nomad::logic::{ClientMonitor, Condition, ServerTable};
+use crate::agents::nomad::logic::{AgentSelf, ClientMonitor, Condition, Past, ServerTable};
 use crate::engine::Proof;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
@@ -153,9 +153,11 @@ impl Evidence<'_> {
         if self.client.heartbeat().is_some() {
             return Problem::new(Reason::HeartbeatStale, "the client's heartbeat is overdue");
         }
+        let is_certain =
+            matches!(self.client.failed_read(), Some(AgentSelf::Blocked(Past::NeverRegistered)));
         let message = if self.client.has_no_servers() {
             "the client has had no server since it started"
-        } else if self.client.is_blocked(clock) {
+        } else if self.client.is_blocked(clock) && !is_certain {
             // With ACLs, we cannot see whether such a client has ever registered.
             let message = "no heartbeat can be seen, because none of the client's servers answers it or accepts rejoin's token";
             return Problem::new(Reason::HeartbeatStale, message).hint(
