@@ -15,6 +15,8 @@ use crate::system::http::json::or_default;
 use crate::system::http::{Call, json};
 
 const TIMEOUT: Duration = secs(3);
+/// It bounds the load where checks change so fast that no query ever waits.
+const QUERIES_PER_WATCH: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeQuery {
@@ -40,10 +42,16 @@ pub struct NodeEntry {
 pub struct NodeReading {
     /// It is absent if the catalog has no such node, or ACLs hide it.
     pub entry: Option<NodeEntry>,
-    /// The index of the node's checks.
-    pub index: Option<NonZeroU64>,
-    pub hides_node: bool,
-    pub hides_services: bool,
+    pub hidden: Option<Hidden>,
+}
+
+/// What ACLs keep from the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hidden {
+    /// Consul does not know the token.
+    Everything,
+    Node,
+    Services,
 }
 
 #[derive(Deserialize)]
@@ -72,11 +80,15 @@ struct Check {
     status: String,
 }
 
+fn is_alive(checks: &[Check]) -> bool {
+    checks.iter().any(|it| it.id == "serfHealth" && it.status == "passing")
+}
+
 impl Consul {
     pub async fn read_node(&self, query: &NodeQuery) -> Result<NodeReading, Problem> {
         let mut reading = match self.read_entry(&query.name, "&stale").await {
             Err(problem) if problem.reason == Reason::ConsulDenied => {
-                return Ok(NodeReading { hides_node: true, ..NodeReading::default() });
+                return Ok(NodeReading { entry: None, hidden: Some(Hidden::Everything) });
             }
             outcome => outcome?,
         };
@@ -86,9 +98,9 @@ impl Consul {
         if query.has_acls {
             let read = |resource, segment| Right { resource, segment, access: "read" };
             match has_rights(&self.client, [read("node", &query.name), read("service", "")]).await {
-                Some([node, services]) => {
-                    (reading.hides_node, reading.hides_services) = (!node, !services)
-                }
+                Some([false, _]) => reading.hidden = Some(Hidden::Node),
+                Some([_, false]) => reading.hidden = Some(Hidden::Services),
+                Some([true, true]) => {}
                 None if reading.entry.is_some() => {}
                 None => return Err(self.bad_reply("it does not say whether ACLs hide this node")),
             }
@@ -96,41 +108,64 @@ impl Consul {
         Ok(reading)
     }
 
-    /// Ends when one of the node's checks changes, or after `wait`. Says whether one did.
-    pub async fn await_node_change(&self, name: &str, index: NonZeroU64) -> bool {
-        let wait = self.settings.wait;
-        let options = format!("&stale&index={index}&wait={}ms", wait.as_millis());
-        let url = self.url(&format!("health/node/{}", url_part(name)), &options);
-        let call = Call { limit: reply::MAX_BYTES, ..Call::get(url) };
-        let reply = self.send_for_success(call.within(wait + wait / 16 + TIMEOUT)).await;
-        reply.is_ok_and(|reply| reply::index(&reply) != Some(index))
+    /// Waits for a while, and says whether the node has stopped being alive.
+    ///
+    /// The index is that of all checks in the datacenter, and a query on an old one ends at once. So
+    /// each query follows the last with no pause, and then waits only for this node's checks.
+    pub async fn await_node_failure(&self, name: &str) -> Result<bool, Problem> {
+        let (wait, mut options) = (self.settings.wait, "&stale".to_owned());
+        for _ in 0..QUERIES_PER_WATCH {
+            let (checks, index) = self.read_checks(name, &options, wait + wait / 16).await?;
+            if !is_alive(&checks) {
+                return Ok(true);
+            }
+            let index = index.ok_or_else(|| self.bad_reply("the reply has no index"))?;
+            options = format!("&stale&index={index}&wait={}ms", wait.as_millis());
+        }
+        Ok(false)
+    }
+
+    async fn read_checks(
+        &self,
+        name: &str,
+        options: &str,
+        wait: Duration,
+    ) -> Result<(Vec<Check>, Option<NonZeroU64>), Problem> {
+        // A node's own checks are in the default namespace. Consul takes the first `ns` of a URL.
+        let namespace = if self.settings.namespace.is_some() { "&ns=default" } else { "" };
+        self.read(
+            &format!("health/node/{}", url_part(name)),
+            &format!("{options}{namespace}"),
+            wait,
+        )
+        .await
     }
 
     async fn read_entry(&self, name: &str, mode: &str) -> Result<NodeReading, Problem> {
-        let name = url_part(name);
         // The agent is asked first, so that a service which it has just taken does not look lost.
-        let (own, _): (BTreeMap<String, IgnoredAny>, _) = self.read("agent/services", "").await?;
-        let (checks, index): (Vec<Check>, _) =
-            self.read(&format!("health/node/{name}"), mode).await?;
-        let (listing, _): (Option<Listing>, _) =
-            self.read(&format!("catalog/node/{name}"), mode).await?;
+        let (own, _): (BTreeMap<String, IgnoredAny>, _) =
+            self.read("agent/services", "", Duration::ZERO).await?;
+        let (checks, _) = self.read_checks(name, mode, Duration::ZERO).await?;
+        let route = format!("catalog/node/{}", url_part(name));
+        let (listing, _): (Option<Listing>, _) = self.read(&route, mode, Duration::ZERO).await?;
         let entry = listing.map(|Listing { node, services }| NodeEntry {
             id: one_line(&node.id, 64),
             address: one_line(&node.address, 64),
-            is_alive: checks.iter().any(|it| it.id == "serfHealth" && it.status == "passing"),
+            is_alive: is_alive(&checks),
             was_synced: !node.tagged_addresses.is_empty(),
             missing_services: own.into_keys().filter(|id| !services.contains_key(id)).collect(),
         });
-        Ok(NodeReading { entry, index, ..NodeReading::default() })
+        Ok(NodeReading { entry, hidden: None })
     }
 
     async fn read<T: DeserializeOwned>(
         &self,
         route: &str,
         mode: &str,
+        wait: Duration,
     ) -> Result<(T, Option<NonZeroU64>), Problem> {
         let call = Call { limit: reply::MAX_BYTES, ..Call::get(self.url(route, mode)) };
-        let reply = self.send_for_success(call.within(TIMEOUT)).await?;
+        let reply = self.send_for_success(call.within(TIMEOUT + wait)).await?;
         self.staleness(&reply).map_or(Ok(()), Err)?;
         Ok((json::parse(&reply.body).map_err(|why| self.bad_reply(why))?, reply::index(&reply)))
     }

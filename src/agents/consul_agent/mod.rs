@@ -35,6 +35,7 @@ impl Agent for ConsulAgentSettings {
             fallback: self.fallback.clone(),
             has_commands: !self.commands.is_empty(),
             gossip_port: gossip_port.or(self.fallback.iter().find_map(|entry| entry.port)),
+            written_port: executor.written_port(),
             closes_connections: self.close_dead_connections,
             is_single_pass: context.mode != Mode::Daemon,
             splay: context.target.splay,

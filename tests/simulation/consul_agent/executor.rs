@@ -1,7 +1,5 @@
 //! What each action does to the model.
 
-use std::num::NonZeroU64;
-
 use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
 use rejoin::agents::consul_agent::logic::{
     Action, AgentInfo, Candidate, Contact, Event, Probe, ProbeResult, Search,
@@ -29,9 +27,11 @@ impl World {
                 let reconnected = std::mem::take(&mut self.agent.has_new_connection);
                 (Event::LeaderChecked { contact, reconnected }, takes)
             }
-            Action::ReadSelf => (Event::SelfRead { info: self.info(), missing_restart: None }, 0),
+            Action::ReadSelf => {
+                (Event::SelfRead { info: self.info().map(Box::new), missing_restart: None }, 0)
+            }
             Action::ReadEntry(_) => (Event::EntryRead(self.entry()), 0),
-            Action::WatchEntry { .. } => unreachable!("the world holds it until it ends"),
+            Action::WatchEntry(_) => unreachable!("the world holds it until it ends"),
             Action::ReadLog => (Event::LogRead(Some(Vec::new())), 20 * SECOND),
             Action::RunCommands => {
                 let address = |server| rpc_address(server).host.to_string().parse().unwrap();
@@ -93,11 +93,7 @@ impl World {
         self.log.entry_reads += 1;
         let is_alive = self.node_failed_at.is_none();
         let entry = Some(NodeEntry { is_alive, was_synced: true, ..NodeEntry::default() });
-        let reading = NodeReading {
-            entry,
-            index: NonZeroU64::new(self.node_changes + 1),
-            ..NodeReading::default()
-        };
+        let reading = NodeReading { entry, hidden: None };
         self.reaches_leader().then_some(reading).ok_or(problem(Reason::ConsulUnreachable))
     }
 

@@ -8,7 +8,7 @@ use rejoin::agents::consul_agent::logic::{
 };
 use rejoin::engine::{ActionId, Budget, TargetSettings, Wakeup};
 use rejoin::model::time::millis;
-use rejoin::model::{Host, Selector, ServerSet, State};
+use rejoin::model::{Host, Reason, Selector, ServerSet, State};
 
 use super::agent::{Agent, Servers, rpc_address, server_at};
 use super::faults::{Change, Discovery, Site, Stray, random_changes};
@@ -16,7 +16,9 @@ use super::sabotage::{Saboteur, Vice};
 use crate::harness::consul::{Behaviour, Consul};
 use crate::harness::daemon::{Daemon, ProductRng, StateDisk};
 use crate::harness::timeline::{Timeline, delay};
-use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, instant, require};
+use crate::harness::{
+    Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, instant, problem, require,
+};
 
 pub const NAME: &str = "consul.example";
 pub const RESTART_INTERVAL: Ms = 3 * MINUTE;
@@ -58,9 +60,8 @@ pub struct World {
     /// The last moments at which the agent did, and did not, reach a leader.
     pub joined_at: Ms,
     pub cut_off_at: Ms,
-    /// Since when the servers have held the node as failed, and how often that has changed.
+    /// Since when the servers have held the node as failed.
     pub node_failed_at: Option<Ms>,
-    pub node_changes: u64,
     pub log: Log,
     /// How long a call or a reply takes, at a site without late calls.
     pub latency: Ms,
@@ -98,7 +99,6 @@ impl World {
             joined_at: 0,
             cut_off_at: 0,
             node_failed_at: None,
-            node_changes: 0,
             watch: None,
             log: Log::default(),
             gossip_gives_up_after: rng.u64(15 * SECOND..40 * SECOND),
@@ -193,20 +193,18 @@ impl World {
             Message::Call(id, action) if self.state.holds_up(&action, self.now) => {
                 self.messages.add(self.state.hung_until, Message::Call(id, action));
             }
-            Message::Call(id, Action::WatchEntry { name, index }) => {
+            Message::Call(id, watch @ Action::WatchEntry(_)) => {
                 let has_leader = self.reaches_leader();
                 let (ends_at, hangs) = self.watch.get_or_insert((self.now + WAIT, false));
                 *hangs |= !has_leader;
-                let has_changed = !*hangs && index.get() <= self.node_changes;
-                if has_changed || self.now >= *ends_at {
+                let has_failed = !*hangs && self.node_failed_at.is_some();
+                if has_failed || self.now >= *ends_at {
+                    let outcome =
+                        (!*hangs).then_some(has_failed).ok_or(problem(Reason::ConsulUnreachable));
                     self.watch = None;
-                    self.messages
-                        .add(self.now, Message::Reply(id, Event::EntryWatched { has_changed }));
+                    self.messages.add(self.now, Message::Reply(id, Event::EntryWatched(outcome)));
                 } else {
-                    self.messages.add(
-                        self.now + TICK,
-                        Message::Call(id, Action::WatchEntry { name, index }),
-                    );
+                    self.messages.add(self.now + TICK, Message::Call(id, watch));
                 }
             }
             Message::Call(id, action) => {
@@ -278,7 +276,6 @@ impl World {
             Change::Stray(stray) => self.stray = stray,
             Change::NodeFails(fails) => {
                 self.node_failed_at = fails.then(|| self.node_failed_at.unwrap_or(now));
-                self.node_changes += 1;
             }
             Change::Catalog(behaviour) => self.behaviour = behaviour,
             Change::AgentRuns(true) if self.agent.is_running => {}

@@ -198,7 +198,7 @@ fn a_long_poll_to_a_silent_server_does_not_hide_that_the_agent_is_stranded() {
 
 #[test]
 #[ignore = "starts three agents; run make test-system"]
-fn an_ordinary_token_cannot_join_and_the_recovery_token_needs_no_certificate() {
+fn an_ordinary_token_warns_only_where_it_cannot_join_and_the_recovery_token_needs_no_certificate() {
     lab(&["consul", "openssl"], |lab| {
         let site = Site::locked(lab);
         let old = site.servers(&OLD[..1]);
@@ -212,14 +212,19 @@ fn an_ordinary_token_cannot_join_and_the_recovery_token_needs_no_certificate() {
         let rejoin = Rejoin::start(lab);
         rejoin.await_status(60, "the agent's ID", |target| target["node_id"].is_string());
         site.await_drop_in(&["127.0.0.2:9301"]);
-        until("the warning", || rejoin.warning("cannot_push").is_some());
+        let can_join = !lab.sh("consul version").starts_with("Consul v1.7");
+        until("the warning", || rejoin.warning("cannot_push").is_none() == can_join);
 
         drop(old);
         until("the agent to give up", || is_stranded(&agent));
         let _new = site.servers(&NEW[..1]);
         site.point_name_at(&NEW[..1]);
-        rejoin.await_problem("agent_denied", "refused the token");
-        assert!(rejoin.has("consul_agent_stranded") && is_stranded(&agent));
+        if can_join {
+            until("a join", || rejoin.metric(JOINS) > 0.0);
+        } else {
+            rejoin.await_problem("agent_denied", "refused the token");
+            assert!(rejoin.has("consul_agent_stranded") && is_stranded(&agent));
+        }
         lab.write("token", RECOVERY_TOKEN);
         rejoin.await_health(200, "consul_agent: joined");
         site.await_drop_in(&["127.0.0.5:9301"]);

@@ -4,7 +4,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::site::{NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
+use super::site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
 use super::{NEW, OLD};
 use crate::lab::consul::{ACLS, Consul, MASTER_TOKEN, node_name};
 use crate::lab::rejoin::Rejoin;
@@ -130,6 +130,9 @@ fn an_agent_token_that_cannot_sync_is_named_and_a_hidden_node_only_warns() {
         let agent = site.client(&format!("{JOIN}\n{WEB}\n{dc}\n{acls}"));
         let rejoin = start(&site, lab, "");
         expect_line(&rejoin, "not_joined sync_failed", "services: web; the servers do not know");
+        drop(rejoin);
+        lab.rejoin(&["doctor"]).expect_code(1).says("sync_failed");
+        let rejoin = Rejoin::start(lab);
 
         for kind in ["agent", "default"] {
             let body = json!({"Token": MASTER_TOKEN}).to_string();
@@ -144,6 +147,31 @@ fn an_agent_token_that_cannot_sync_is_named_and_a_hidden_node_only_warns() {
         let rejoin = Rejoin::start(lab);
         rejoin.await_health(200, "consul_agent: joined\nwarning proof_denied: ");
         assert!(rejoin.warning("proof_denied").unwrap().contains("node_prefix"));
+    });
+}
+
+#[test]
+fn checks_that_change_on_other_nodes_cost_this_host_nothing() {
+    lab(&["consul"], |lab| {
+        let site = Site::plain(lab);
+        let server = server(&site, "");
+        let _agent = site.client(JOIN);
+        site.configure("");
+        let rejoin = Rejoin::spawn(
+            lab,
+            "rejoin",
+            &mut lab.command(&["run", "--log-level=trace"]),
+            "127.0.0.1:4649",
+        );
+        rejoin.await_health(200, "consul_agent: joined");
+        let requests =
+            || lab.read("rejoin.log").matches("this node in the catalog: started").count();
+        until("the watch", || requests() >= 2);
+        let (before, mut statuses) = (requests(), ["passing", "critical"].into_iter().cycle());
+        holds_for(15, "the node is seldom asked for", || {
+            server.list_server("127.0.0.9", statuses.next().unwrap());
+            requests() <= before + 3
+        });
     });
 }
 
@@ -169,7 +197,7 @@ fn the_servers_gossip_port_comes_from_retry_join_and_is_named_when_it_is_blocked
     lab(&["consul", "nft"], |lab| {
         let site = Site::plain(lab);
         let old = server(&site, "");
-        let _agent = site.client(&format!(
+        let agent = site.client(&format!(
             "ports {{ serf_lan = 9301 }}, retry_join = [\"127.0.0.2:8301\"]\n{QUICK_GOSSIP}"
         ));
         let rejoin = start(&site, lab, "fallback = ['127.0.0.5', '::1']");
@@ -184,6 +212,12 @@ fn the_servers_gossip_port_comes_from_retry_join_and_is_named_when_it_is_blocked
         expect_line(&rejoin, "not_joined gossip_failed", "gossip port 8301");
         lab.sh("nft delete table ip wall");
         rejoin.await_health(200, "consul_agent: joined");
+
+        // At a boot, rejoin writes the file before the agent can be asked.
+        drop((rejoin, agent));
+        let _rejoin = start(&site, lab, "fallback = ['127.0.0.6']");
+        until("the file", || lab.read(DROP_IN).contains("127.0.0.6"));
+        assert!(lab.read(DROP_IN).contains("127.0.0.6:8301"));
     });
 }
 

@@ -1,10 +1,12 @@
 //! The local agent's own routes.
 
+use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::OptionFuture;
 use hyper::{Method, StatusCode};
+use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
@@ -76,11 +78,36 @@ impl Api {
         }
         let found: AgentSelf =
             json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
-        let info = found.info();
+        let mut info = found.info();
+        // That port may be one that our own drop-in had long ago, so the servers' word beats it.
+        if info.servers_gossip_port.is_some_and(|port| port != info.own_port()) {
+            info.servers_gossip_port =
+                self.port_of_a_live_server().await.or(info.servers_gossip_port);
+        }
         let needs_recovery_token = info.has_acls
             && self.has_ordinary_token().await
             && !(found.remembers_tokens() && self.may_join(&info.node_name).await);
         Ok(AgentInfo { needs_recovery_token, certificate: self.certificate(&found).await, ..info })
+    }
+
+    /// The reply lists the whole pool, but the agent gives it from memory.
+    async fn port_of_a_live_server(&self) -> Option<NonZeroU16> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Member {
+            port: NonZeroU16,
+            status: u8,
+            tags: Tags,
+        }
+        #[derive(Deserialize)]
+        struct Tags {
+            role: String,
+        }
+        const ALIVE: u8 = 1;
+        let call = Call { limit: reply::MAX_BYTES, ..Call::get("/v1/agent/members") };
+        let members: Vec<Member> = json::parse(&self.client.call(call).await.ok()?.body).ok()?;
+        let servers = members.iter().filter(|it| it.status == ALIVE && it.tags.role == "consul");
+        servers.map(|server| server.port).min()
     }
 
     async fn may_join(&self, node: &str) -> bool {

@@ -1,6 +1,7 @@
 //! Carries out the Consul agent reconciler's actions.
 
 use std::future::ready;
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use super::api::Api;
 use super::{diagnostics, probe};
 use crate::agents::connections;
 use crate::agents::consul_agent::config::ConsulAgentSettings;
-use crate::agents::consul_agent::logic::drop_in::WantedFile;
+use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in};
 use crate::agents::consul_agent::logic::{Action, ConsulAgentReconciler, Event, Source};
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
@@ -55,7 +56,7 @@ impl ConsulAgentExecutor {
         let restart = self.settings.restart.clone();
         let missing = timeout(secs(1), off_thread(move || restart.warning()));
         let missing_restart = missing.await.unwrap_or_default();
-        Event::SelfRead { info: self.api.read_self().await, missing_restart }
+        Event::SelfRead { info: self.api.read_self().await.map(Box::new), missing_restart }
     }
 
     async fn join(&self, server: &Endpoint) -> Result<(), Problem> {
@@ -65,6 +66,11 @@ impl ConsulAgentExecutor {
             tracing::info!(%server, "joined the Consul agent to a server");
         }
         outcome
+    }
+
+    /// The servers' port in the drop-in that an earlier process wrote. It may block.
+    pub fn written_port(&self) -> Option<NonZeroU16> {
+        port_in(&self.drop_in.file.text())
     }
 
     /// The drop-in's text, unless the file is to stay as it is. It may block.
@@ -86,9 +92,9 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 Err(rate_limit) => Event::CheckRefused(rate_limit),
             },
             Action::ReadEntry(query) => Event::EntryRead(self.consul.read_node(&query).await),
-            Action::WatchEntry { name, index } => Event::EntryWatched {
-                has_changed: self.consul.await_node_change(&name, index).await,
-            },
+            Action::WatchEntry(name) => {
+                Event::EntryWatched(self.consul.await_node_failure(&name).await)
+            }
             Action::ReadLog => Event::LogRead(self.api.read_log().await),
             Action::ReadSelf => self.read_self().await,
             Action::RunCommands => probe::run_commands(&self.settings.commands).await,

@@ -1,7 +1,6 @@
 //! What the reconciler asks for, and how each request ends.
 
 use std::fmt;
-use std::num::NonZeroU64;
 
 use super::drop_in::WantedFile;
 use super::{AgentInfo, Contact, JoinAddress, Probe, Search};
@@ -17,11 +16,8 @@ pub enum Action {
     ReadSelf,
     /// Read what the catalog holds about this node.
     ReadEntry(NodeQuery),
-    /// Wait for a change to this node's checks.
-    WatchEntry {
-        name: String,
-        index: NonZeroU64,
-    },
+    /// Wait for the servers to mark the node with this name as failed.
+    WatchEntry(String),
     /// Read the next warnings and errors that the agent logs.
     ReadLog,
     /// Run the `exec=` entries of `fallback`.
@@ -45,15 +41,13 @@ pub enum Event {
         reconnected: bool,
     },
     SelfRead {
-        info: Result<AgentInfo, Problem>,
+        info: Result<Box<AgentInfo>, Problem>,
         missing_restart: Option<Warning>,
     },
     /// Consul turned the check away with a rate limit.
     CheckRefused(Problem),
     EntryRead(Result<NodeReading, Problem>),
-    EntryWatched {
-        has_changed: bool,
-    },
+    EntryWatched(Result<bool, Problem>),
     /// It is absent if the agent would not show its log.
     LogRead(Option<Vec<Problem>>),
     CommandsRan {
@@ -77,7 +71,7 @@ impl Describe for Action {
             Self::CheckLeader => call("ask the agent for its leader", Reads).routine(),
             Self::ReadSelf => call("read the agent's settings", Reads),
             Self::ReadEntry(_) => call("read this node in the catalog", Reads).routine(),
-            Self::WatchEntry { .. } => call("watch this node in the catalog", Reads).routine(),
+            Self::WatchEntry(_) => call("watch this node in the catalog", Reads).routine(),
             Self::ReadLog => call("follow the agent's log", Reads).routine(),
             Self::RunCommands => call("run the exec= entries", Reads),
             Self::Search(_) => call("probe for servers", Reads),
@@ -97,7 +91,7 @@ impl fmt::Display for Event {
             Self::SelfRead { info, .. } => write_outcome(info, f),
             Self::CheckRefused(problem) | Self::EntryRead(Err(problem)) => problem.fmt(f),
             Self::EntryRead(Ok(reading)) => write!(f, "{:?}", reading.entry),
-            Self::EntryWatched { .. } => f.write_str("done"),
+            Self::EntryWatched(outcome) => write_outcome(outcome, f),
             Self::LogRead(causes) => f.write_str(&some_of(causes.iter().flatten())),
             Self::CommandsRan { found, failed } => {
                 write!(f, "found {}, and {} failed", found.len(), failed.len())

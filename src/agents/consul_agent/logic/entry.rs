@@ -4,12 +4,11 @@
 //! blocking query on the node's checks brings the next read forward, and the proof rests only on
 //! the reads. So a query that hangs cannot prolong it.
 
-use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use super::monitor::AgentMonitor;
 use super::{Action, AgentInfo};
-use crate::consul::node::{NodeEntry, NodeQuery, NodeReading};
+use crate::consul::node::{Hidden, NodeEntry, NodeQuery, NodeReading};
 use crate::engine::{Job, Plan};
 use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -24,8 +23,7 @@ const GRACE: Duration = secs(30);
 const SYNC_TAKES: Duration = secs(20);
 /// Gossip marks a node that it cannot reach as failed again within this time.
 const STEADY_AFTER: Duration = secs(60);
-/// A check whose output keeps changing ends each blocking query at once.
-const BETWEEN_WATCHES: Duration = secs(2);
+const WATCH_RETRY: Backoff = Backoff { first: secs(4), max: MAX_PERIOD };
 
 /// What the catalog makes of this agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,13 +54,14 @@ enum History {
 
 #[derive(Debug, Default)]
 pub struct EntryMonitor {
+    /// It cannot wait to see whether a service is only on its way. And Consul would keep its
+    /// blocking query open after it has ended.
+    is_single_pass: bool,
     read: Job,
     watch: Job,
     /// The latest reading, and until when it stands.
     reading: Option<(NodeReading, Instant)>,
     error: Option<Problem>,
-    /// The index for the next blocking query. Each reading gives one.
-    index: Option<NonZeroU64>,
     history: History,
     /// Why the catalog last did not hold the node.
     objection: Option<Problem>,
@@ -72,13 +71,11 @@ pub struct EntryMonitor {
 }
 
 impl EntryMonitor {
-    pub fn plan(
-        &mut self,
-        agent: &AgentMonitor,
-        may_block: bool,
-        plan: &mut Plan<Action>,
-        clock: &mut Clock,
-    ) {
+    pub fn new(is_single_pass: bool) -> Self {
+        Self { is_single_pass, ..Self::default() }
+    }
+
+    pub fn plan(&mut self, agent: &AgentMonitor, plan: &mut Plan<Action>, clock: &mut Clock) {
         if !agent.is_proven(clock) {
             (self.reading, self.unsynced) = (None, None);
         }
@@ -87,9 +84,11 @@ impl EntryMonitor {
         let was_alive = self.history == History::Steady;
         let read = || Action::ReadEntry(NodeQuery { name: name.clone(), has_acls, was_alive });
         plan.start_if_due(&mut self.read, clock, read);
-        if let Some(index) = self.index.filter(|_| may_block) {
-            let watch = || Action::WatchEntry { name: name.clone(), index };
-            plan.start_if_due(&mut self.watch, clock, watch);
+        // In any other state, the reads come often enough.
+        let is_quiet =
+            self.objection.is_none() && self.latest().is_some() && !self.read.is_running();
+        if is_quiet && !self.is_single_pass {
+            plan.start_if_due(&mut self.watch, clock, || Action::WatchEntry(name.clone()));
         }
     }
 
@@ -99,15 +98,20 @@ impl EntryMonitor {
         self.read.run_within(agent.spread(), clock);
     }
 
-    pub fn watched(&mut self, has_changed: bool, clock: &mut Clock) {
-        let began = self.watch.started_at().unwrap_or(clock.now);
-        self.watch.finish((began + BETWEEN_WATCHES).saturating_duration_since(clock.now), clock);
-        if has_changed {
-            self.index = None;
-            self.read.run_within(
-                (began + BETWEEN_WATCHES / 2).saturating_duration_since(clock.now),
-                clock,
-            );
+    /// `outcome` says whether the node has stopped being alive.
+    pub fn watched(
+        &mut self,
+        outcome: Result<bool, Problem>,
+        agent: &AgentMonitor,
+        clock: &mut Clock,
+    ) {
+        let Ok(has_failed) = outcome else {
+            return self.watch.retry(WATCH_RETRY, agent.spread(), clock);
+        };
+        let next = self.watch.started_at().unwrap_or(clock.now) + agent.period();
+        self.watch.finish(next.saturating_duration_since(clock.now), clock);
+        if has_failed {
+            self.read.run_now(clock);
         }
     }
 
@@ -139,7 +143,7 @@ impl EntryMonitor {
         } else {
             self.read.finish(clock.on_beat(period), clock);
         }
-        (self.index, self.error) = (reading.index, None);
+        self.error = None;
         self.reading = Some((reading, asked_at + period + GRACE));
     }
 
@@ -208,7 +212,9 @@ impl EntryMonitor {
                 "the agent has not written its node to the catalog",
             )),
             (false, true) => Standing::Dropped(lacks()),
-            (false, false) if !entry.was_synced => Standing::Syncing(lacks()),
+            (false, false) if !entry.was_synced || self.is_single_pass => {
+                Standing::Syncing(lacks())
+            }
             (_, false) => Standing::Held,
         }
     }
@@ -227,10 +233,11 @@ impl EntryMonitor {
     }
 
     pub fn warning(&self) -> Option<Warning> {
-        let (what, rule) = match &self.reading.as_ref()?.0 {
-            NodeReading { hides_node: true, .. } => ("this node", "node_prefix"),
-            NodeReading { hides_services: true, .. } => ("this agent's services", "service_prefix"),
-            _ => return None,
+        let (what, rule) = match self.reading.as_ref()?.0.hidden? {
+            // The target has the problem `consul_denied` then.
+            Hidden::Everything => return None,
+            Hidden::Node => ("this node", "node_prefix"),
+            Hidden::Services => ("this agent's services", "service_prefix"),
         };
         let message = format!(
             "rejoin cannot see whether the catalog holds {what}, because the token in [consul] \
@@ -250,7 +257,8 @@ fn objection(reading: &NodeReading, info: &AgentInfo) -> Option<Problem> {
     };
     let Some(NodeEntry { id, address, is_alive, .. }) = &reading.entry else {
         let hint = "Look for this node in the servers' logs. After `consul force-leave -prune`, restart the agent.";
-        return (!reading.hides_node).then(|| failed("do not list this node").hint(hint));
+        let is_hidden = matches!(reading.hidden, Some(Hidden::Everything | Hidden::Node));
+        return (!is_hidden).then(|| failed("do not list this node").hint(hint));
     };
     let name = &info.node_name;
     let is_other_id = !id.is_empty() && info.node_id.as_ref().is_some_and(|own| own != id);

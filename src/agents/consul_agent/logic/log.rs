@@ -12,6 +12,8 @@ use crate::model::{Problem, Reason};
 
 /// It outlasts two of the agent's own attempts to join, which are 30 s apart.
 const VALID_FOR: Duration = secs(75);
+/// It outlasts the pause between two checks, also in the largest fleet.
+const REFUSED_FOR: Duration = secs(25);
 const RETRY: Backoff = Backoff { first: secs(2), max: secs(60) };
 /// A server that stops closes one connection. This many are a refusal.
 const MANY_CLOSES: u32 = 8;
@@ -93,6 +95,8 @@ pub struct AgentLog {
     causes: BTreeMap<Reason, (Problem, Instant)>,
     /// How many calls the servers have cut short, since one last got through.
     closes: u32,
+    /// When the servers last turned the agent away, as opposed to the agent distrusting them.
+    refused_at: Option<Instant>,
 }
 
 impl AgentLog {
@@ -115,7 +119,7 @@ impl AgentLog {
     }
 
     pub fn call_passed(&mut self) {
-        self.closes = 0;
+        (self.closes, self.refused_at) = (0, None);
         self.causes.remove(&Reason::TlsFailed);
     }
 
@@ -124,15 +128,24 @@ impl AgentLog {
         let is_close =
             ["EOF", "connection reset", "broken pipe"].iter().any(|it| reply.contains(it));
         self.closes = self.closes.saturating_add(is_close.into());
-        let message = match tls_error_in(reply) {
-            Some(fault) => format!("TLS between the agent and its servers fails: {fault}"),
-            None if is_close && self.closes >= MANY_CLOSES && self.cause(Reason::TlsFailed, now).is_none() => {
-                "the servers close each connection of the agent, as they do when they refuse its TLS".into()
-            }
-            None => return self.causes.get_mut(&Reason::TlsFailed).filter(|_| is_close).map_or((), |(_, at)| *at = now),
+        let is_closed_again = is_close && self.closes >= MANY_CLOSES;
+        if is_closed_again || reply.contains("remote error: tls") {
+            self.refused_at = Some(now);
+        }
+        // A refusal arrives now as an alert and now as a reset, and the line must not follow that.
+        let message = match (tls_error_in(reply), self.cause(Reason::TlsFailed, now)) {
+            (Some(fault), _) => format!("TLS between the agent and its servers fails: {fault}"),
+            (None, Some(known)) if is_close => known.message.clone(),
+            (None, None) if is_closed_again => "the servers close each connection of the agent, as they do when they refuse its TLS".into(),
+            (None, _) => return,
         };
         let hint = "Give the agent and its servers the same TLS settings, and valid certificates from one CA.";
         self.note(Problem::new(Reason::TlsFailed, message).hint(hint).detail(reply), now);
+    }
+
+    /// Whether the servers refuse the agent's certificate right now.
+    pub fn is_refused(&self, now: Instant) -> bool {
+        self.refused_at.is_some_and(|at| now < at + REFUSED_FOR)
     }
 
     fn note(&mut self, problem: Problem, now: Instant) {
@@ -156,6 +169,18 @@ mod tests {
         let reasons = Vec::from_iter(explain(text).iter().map(|problem| problem.reason));
         assert_eq!(reasons, [Reason::GossipFailed, Reason::ServersUnreachable]);
         assert_eq!(explain("[WARN] agent.router.manager: No servers available"), []);
+    }
+
+    #[test]
+    fn a_bad_certificate_of_the_servers_is_no_refusal_that_a_restart_could_cure() {
+        for (reply, is_refused) in
+            [("x509: certificate has expired", false), ("remote error: tls: bad certificate", true)]
+        {
+            let (mut log, now) = (AgentLog::default(), Instant::now());
+            log.call_failed(reply, now);
+            assert!(log.cause(Reason::TlsFailed, now).is_some());
+            assert_eq!([log.is_refused(now), log.is_refused(now + secs(45))], [is_refused, false]);
+        }
     }
 
     #[test]

@@ -49,7 +49,7 @@ pub struct AgentInfo {
     /// In its gossip pool, with itself and those that have failed.
     pub members: u32,
     pub gossip_port: Option<NonZeroU16>,
-    /// From the last entry in its `retry_join` that has one.
+    /// It is absent unless its `retry_join` names a port.
     pub servers_gossip_port: Option<NonZeroU16>,
     pub rpc_port: Option<NonZeroU16>,
     /// The DNS names in its `retry_join`. An address there may be one that our drop-in had months

@@ -30,8 +30,9 @@ pub struct Options {
     pub has_commands: bool,
     /// The servers' gossip port, if the config says.
     pub gossip_port: Option<NonZeroU16>,
+    /// The one in the drop-in at the start. It stands until the agent has been read.
+    pub written_port: Option<NonZeroU16>,
     pub closes_connections: bool,
-    /// Consul keeps a blocking query open after its caller has ended, so a pass sends none.
     pub is_single_pass: bool,
     pub splay: Option<Duration>,
     pub restarts: Budget,
@@ -54,7 +55,7 @@ impl Options {
     fn servers_port(&self, info: Option<&AgentInfo>) -> Option<NonZeroU16> {
         let from_agent =
             |info: &AgentInfo| info.servers_gossip_port.filter(|it| *it != info.own_port());
-        self.gossip_port.or(info.and_then(from_agent))
+        self.gossip_port.or(info.map_or(self.written_port, from_agent))
     }
 
     fn search(
@@ -105,9 +106,10 @@ impl ConsulAgentReconciler {
     pub fn new(options: Options) -> Self {
         Self {
             restart: Restart::new(Gate::new(options.restarts, None)),
+            entry: EntryMonitor::new(options.is_single_pass),
             options,
             agent: AgentMonitor::default(),
-            entry: EntryMonitor::default(),
+
             log: AgentLog::default(),
             drop_in: FileSync::default(),
             rescue: None,
@@ -211,10 +213,10 @@ impl Reconciler for ConsulAgentReconciler {
             }
             (Event::CheckRefused(problem), _) => self.agent.check_refused(problem, clock),
             (Event::EntryRead(outcome), _) => self.entry.was_read(outcome, &self.agent, clock),
-            (Event::EntryWatched { has_changed }, _) => self.entry.watched(has_changed, clock),
+            (Event::EntryWatched(outcome), _) => self.entry.watched(outcome, &self.agent, clock),
             (Event::LogRead(causes), _) => self.log.was_read(causes, clock),
             (Event::SelfRead { info, missing_restart }, _) => {
-                self.self_read(info, clock);
+                self.self_read(info.map(|info| *info), clock);
                 self.missing_restart = missing_restart;
             }
             (Event::Restarted(attempt), _) => {
@@ -238,7 +240,8 @@ impl Reconciler for ConsulAgentReconciler {
                 Event::ConnectionsClosed(outcome),
                 Some(Rescue { dead_servers: Some(servers), .. }),
             ) => {
-                if servers.closed(outcome, clock) {
+                let has_closed = servers.closed(outcome, clock);
+                if has_closed {
                     self.agent.check_now(clock);
                 }
             }
@@ -253,15 +256,14 @@ impl Reconciler for ConsulAgentReconciler {
             self.drop_in.plan(self.wanted_file(view), Action::SyncFile, view, plan, clock);
         }
         self.plan_rescue(view, plan, clock);
-        let is_daemon = !self.options.is_single_pass;
-        self.entry.plan(&self.agent, is_daemon, plan, clock);
+        self.entry.plan(&self.agent, plan, clock);
         let is_out = self.agent.knows_no_server()
             || (self.agent.reaches_leader() && self.entry.is_in_doubt());
-        self.log.plan(is_daemon && is_out, plan, clock);
+        self.log.plan(is_out && !self.options.is_single_pass, plan, clock);
         let situation = Situation {
             agent: &self.agent,
             rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
-            is_refused: self.log.cause(Reason::TlsFailed, clock.now).is_some(),
+            is_refused: self.log.is_refused(clock.now),
             is_file_written: self.drop_in.is_written(),
             servers: view.servers.fingerprint(),
         };

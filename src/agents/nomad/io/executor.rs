@@ -147,7 +147,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
                     move || (this.check_host(state_dir), this.settings.api.tls.own_certificate());
                 let (facts, on_disk) = off_thread(look).await;
                 let certificate = self.certificate.find(on_disk, process, &self.settings.api).await;
-                Event::HostChecked(HostFacts { certificate: Some(certificate), ..facts })
+                Event::HostChecked(HostFacts { certificate: Some(certificate), ..facts }.into())
             }
             Action::SaveRecord(record) => {
                 Event::RecordSaved(write_state(move || self.record.save(&record)).await)

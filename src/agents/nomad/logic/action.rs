@@ -55,7 +55,7 @@ pub enum Event {
     ConfigRead(OtherFiles),
     DropInWritten(Result<(), Problem>),
     IpFileWritten(Result<(), Problem>),
-    HostChecked(HostFacts),
+    HostChecked(Box<HostFacts>),
     RecordSaved(Result<(), Problem>),
     LogRead(LogSource, LogExcerpt),
     ServersAsked(ServersAnswer),

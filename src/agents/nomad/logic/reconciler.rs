@@ -357,7 +357,7 @@ impl Reconciler for NomadReconciler {
             Event::DropInWritten(outcome) => self.files.drop_in.written(outcome, clock),
             Event::IpFileWritten(outcome) => self.files.ip_file.written(outcome, clock),
             Event::RecordSaved(outcome) => self.saved.saved(outcome, clock),
-            Event::HostChecked(facts) => self.host_checked(facts, clock),
+            Event::HostChecked(facts) => self.host_checked(*facts, clock),
             Event::HealthChecked { health, reconnected } => {
                 if reconnected && matches!(health, HealthCheck::NoServers | HealthCheck::HasServers)
                 {

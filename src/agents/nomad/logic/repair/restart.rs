@@ -29,6 +29,8 @@ enum Blocker {
     NoEligibleServer,
     /// The operator must mend another file first.
     ShadowedList,
+    /// Every server of a cluster that went back in time would restart in the same minute.
+    IsAServer,
 }
 
 /// The rest of the target, on which a restart depends.
@@ -99,6 +101,8 @@ impl Restart {
                 | Condition::Suspect(Doubt::LateHeartbeat)
         ) {
             Some(Blocker::Unsettled)
+        } else if condition.is_heartbeating() && client.is_server() {
+            Some(Blocker::IsAServer)
         } else if !files.are_written() {
             Some(Blocker::FilesNotWritten)
         } else if rescue.eligible().is_empty() && !condition.is_heartbeating() {
