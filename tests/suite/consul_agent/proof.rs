@@ -92,7 +92,7 @@ fn a_node_that_gossip_cannot_reach_is_not_joined_between_its_failures() {
     lab(&["consul", "nft"], |lab| {
         let site = Site::plain(lab);
         let server = server(&site, QUICK_GOSSIP);
-        let _agent = site.client(JOIN);
+        let agent = site.client(JOIN);
         let rejoin = start(&site, lab, "");
         rejoin.await_health(200, "consul_agent: joined");
         let is_alive = || {
@@ -100,14 +100,19 @@ fn a_node_that_gossip_cannot_reach_is_not_joined_between_its_failures() {
             server.call("GET", &checks, "").json()[0]["Status"] == "passing"
         };
 
-        lab.sh(
-            "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; \
-            add rule ip wall in ip daddr 127.0.0.1 th dport 8301 drop'",
-        );
-        expect_line(&rejoin, "not_joined gossip_failed", "gossip port 8301");
+        let block = "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; \
+            add rule ip wall in ip daddr 127.0.0.1 th dport 8301 drop'";
+        lab.sh(block);
+        expect_line(&rejoin, "not_joined node_failed", "gossip port 8301");
         lab.sh("nft delete table ip wall");
+        agent.call("PUT", "agent/join/127.0.0.2", "").ok();
         until("the node to be alive", is_alive);
         holds_for(3, "it is not trusted yet", || rejoin.get("/health").code == 503);
+        until("rejoin to see that", || {
+            rejoin.get("/health").body.contains("less than a minute ago")
+        });
+        lab.sh(block);
+        expect_line(&rejoin, "not_joined gossip_failed", "gossip port 8301");
     });
 }
 
@@ -166,7 +171,7 @@ fn checks_that_change_on_other_nodes_cost_this_host_nothing() {
         rejoin.await_health(200, "consul_agent: joined");
         let requests =
             || lab.read("rejoin.log").matches("this node in the catalog: started").count();
-        until("the watch", || requests() >= 2);
+        until("the first sync", || lab.read("rejoin.log").contains("was_synced: true"));
         let (before, mut statuses) = (requests(), ["passing", "critical"].into_iter().cycle());
         holds_for(15, "the node is seldom asked for", || {
             server.list_server("127.0.0.9", statuses.next().unwrap());

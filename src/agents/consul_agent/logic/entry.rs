@@ -264,7 +264,10 @@ fn objection(reading: &NodeReading, info: &AgentInfo) -> Option<Problem> {
     let is_other_id = !id.is_empty() && info.node_id.as_ref().is_some_and(|own| own != id);
     Some(match (is_other_id, *address != info.address, is_alive) {
         (false, false, true) => return None,
-        (false, false, false) => failed("hold this node as failed").hint(inbound_hint(info)),
+        (false, false, false) => {
+ let message = format!("the servers hold this node as failed, although the agent reaches them; its gossip port {} may be blocked", info.own_port());
+ Problem::new(Reason::NodeFailed, message).hint(inbound_hint(info))
+}
         (true, _, true) | (_, true, true) => {
             Problem::new(Reason::DuplicateNode, format!("the name {name:?} is taken by another agent, at {address}"))
                 .hint(DUPLICATE_HINT)
