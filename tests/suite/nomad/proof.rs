@@ -10,7 +10,7 @@ use crate::lab::consul::Consul;
 use crate::lab::fleet::{Fleet, RESTARTS, Servers};
 use crate::lab::nomad::Nomad;
 use crate::lab::rejoin::{BINARY, Rejoin};
-use crate::lab::{Lab, holds_for, lab, until};
+use crate::lab::{Lab, REPOSITORY, holds_for, lab, until};
 
 const SERVER: &[&str] = &["127.0.0.2"];
 const REWOUND: &str = "rebuilt or went back in time";
@@ -171,6 +171,24 @@ fn after_a_rescue_the_status_shows_the_server_that_the_client_uses() {
         cluster.server.process.kill();
         let _moved = cluster.nomad.server("127.0.0.3");
         until("the new server", || cluster.rejoin.target()["servers"] == json!(["127.0.0.3:4647"]));
+    });
+}
+
+#[test]
+#[ignore = "needs root: make test-system"]
+fn a_host_600_ms_from_its_servers_is_rescued() {
+    lab(&["root", "consul", "nomad", "python3"], |lab| {
+        let script = format!("{REPOSITORY}/tests/suite/lab/far_link.py");
+        let _link = lab.spawn("link", Command::new("python3").args([&script, "0.3"]));
+        until("the link", || lab.read("link.log").contains("ready"));
+        let (nomad, consul) = (Nomad::new(lab), Consul::start(lab));
+        let _server = nomad.with("consul { auto_advertise = false }").server("10.99.0.1");
+        consul.list_server("10.99.0.2", "passing");
+        // It starts before the drop-in exists, so only a push can give it a server.
+        let _client = nomad.client();
+        let rejoin = Rejoin::nomad(lab, "");
+        rejoin.await_health(200, "nomad: joined");
+        assert!(lab.read("rejoin.log").contains("stranded client servers=\"10.99.0.2:4647\""));
     });
 }
 
