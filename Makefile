@@ -84,6 +84,7 @@ release-check: dist system-tools
 	CI=true $(IGNORED) $(FOR_RELEASE) --test-threads 2
 	$(MAKE) bench BENCH=--short
 	$(MAKE) simulate SCHEDULES=100000
+	$(SIMULATION) --ignored the_splay_holds_a_fleet
 
 # Optimised, and still with overflow checks and debug assertions.
 SIMULATION := CARGO_INCREMENTAL=0 cargo test --locked --test simulation \
@@ -104,7 +105,7 @@ bench: shipped-$(MACHINE)
 	-scripts/get-docker $(TOOLS)
 	REJOIN_UNDER_TEST=$(call shipped,$(MACHINE)) cargo test --locked --bench peers -- $(BENCH)
 ifeq ($(BENCH),)
-	SIMULATION_HOSTS="1000 10000" $(SIMULATION) --quiet the_splay_holds_a_fleet
+	SIMULATION_HOSTS="1000 10000" $(SIMULATION) --quiet --ignored the_splay_holds_a_fleet
 endif
 
 lint:

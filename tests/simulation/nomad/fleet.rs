@@ -17,6 +17,7 @@ fn among(hosts: u64, splay: Option<Ms>) -> Setup {
 
 /// `SIMULATION_HOSTS="1000 10000"` with `--nocapture` prints the table of `docs/performance.md`.
 #[test]
+#[ignore = "slow: make release-check"]
 fn the_splay_holds_a_fleet_to_what_a_leader_takes() {
     let sizes = std::env::var("SIMULATION_HOSTS").unwrap_or("1000".into());
     eprintln!(

@@ -20,7 +20,8 @@ fn await_need(world: &mut World) -> (Ms, String) {
             return (world.now - began, problem.message.clone());
         }
         assert!(world.now < began + 5 * MINUTE, "no restart_needed: {:?}", world.status());
-        world.run_for(SECOND).unwrap();
+        // The restart may follow at once, and end the need.
+        world.run_for(20).unwrap();
     }
 }
 
