@@ -219,6 +219,7 @@ fn the_servers_gossip_port_comes_from_retry_join_and_is_named_when_it_is_blocked
         rejoin.await_health(200, "consul_agent: joined");
 
         // At a boot, rejoin writes the file before the agent can be asked.
+        until("the saved list", || lab.read("state/consul_agent.servers.json").contains(NEW[0]));
         drop((rejoin, agent));
         let _rejoin = start(&site, lab, "fallback = ['127.0.0.6']");
         until("the file", || lab.read(DROP_IN).contains("127.0.0.6"));
