@@ -202,7 +202,6 @@ fn a_server_that_advertises_this_hosts_address(fleet: &Fleet) {
 slowly_on_fleets!(a_cloned_data_folder: plain, locked);
 fn a_cloned_data_folder(fleet: &Fleet) {
     let servers = fleet.servers(SERVER, "");
-    servers.grant(r#"node { policy = "read" }"#);
     let host = fleet.joined_host();
     // The servers show the host that registered last, so only the other one can tell.
     fleet.await_settled_client();

@@ -71,7 +71,6 @@ fn the_servers_certificate_expires_soon(fleet: &Fleet) {
 slowly_on_fleets!(a_node_that_is_ineligible_or_draining: plain, locked);
 fn a_node_that_is_ineligible_or_draining(fleet: &Fleet) {
     let servers = fleet.servers(SERVER, "");
-    servers.grant(r#"node { policy = "read" }"#);
     let host = fleet.joined_host();
     assert_eq!(host.rejoin.target()["node_id"], fleet.node_id());
     let node = format!("node/{}", fleet.node_id());
