@@ -68,14 +68,16 @@ system-tools:
 	-scripts/get-grafana-schema $(TOOLS)
 
 IGNORED := cargo test --locked --test suite -- --ignored
-# These tests need a further virtual machine, the arm64 build or the build of an older release.
+# These tests need a further machine, the arm64 build, an older release, or minutes of a whole core.
 FOR_RELEASE := package::dead_server:: package::dist:: package::from_released:: package::recipes:: \
-	package::rpm:: package::tarball:: package::installed::the_sandbox
+	package::rpm:: package::tarball:: package::installed::the_sandbox deployment:: faults::size:: \
+	nomad::config_reader::
 
 # The tests that need root or minutes. An emulated machine runs apart from the rest, because it
 # needs most of a core, or it misses systemd's own timeouts.
-test-system: dist-x86_64 system-tools
+test-system: system-tools
 	$(IGNORED) $(addprefix --skip ,package:: $(FOR_RELEASE)) --test-threads 8
+	$(MAKE) dist-x86_64
 	$(IGNORED) $(addprefix --skip ,$(FOR_RELEASE)) package:: --test-threads 2
 
 # What is too slow for every change. Run it, after .ci/run, before a release.

@@ -15,7 +15,12 @@ const CONFIG: &str = "/etc/rejoin/rejoin.toml";
 const TOKENS: [&str; 3] = ["vault_consul_token", "vault_nomad_token", "vault_register_token"];
 
 /// It has a relative path, and braces that are for rejoin and not for Ansible.
-const WITH_TEMPLATES: &str = "[nomad]
+const WITH_TEMPLATES: &str = "[consul]
+address = 'https://127.0.0.1:8501'
+ca_file = '/etc/consul.d/tls/ca.crt'
+cert_file = '/etc/consul.d/tls/client.crt'
+key_file = '/etc/consul.d/tls/client.key'
+[nomad]
 [template.inline]
 service = 'nomad'
 tags = ['rpc']
@@ -116,7 +121,7 @@ fn later_package(lab: &Lab) -> String {
 }
 
 #[test]
-#[ignore = "needs root and the package: make test-system"]
+#[ignore = "needs root and the package: make release-check"]
 fn the_role_sets_up_a_new_host_and_then_changes_nothing() {
     with_play(|mut play| {
         play.variables["package_path_or_url"] = json!(package("amd64.deb"));
@@ -148,7 +153,7 @@ fn the_role_sets_up_a_new_host_and_then_changes_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and the package: make test-system"]
+#[ignore = "needs root and the package: make release-check"]
 fn a_new_package_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_play() {
     with_play(|mut play| {
         let (_server, url) = serve(&package("amd64.deb"));
@@ -185,7 +190,7 @@ fn a_new_package_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_p
 }
 
 #[test]
-#[ignore = "needs root and the package: make test-system"]
+#[ignore = "needs root and the package: make release-check"]
 fn the_role_installs_the_rpm_with_dnf() {
     with_play(|mut play| {
         // The host is Debian. So rpm must be told that it has glibc, and Ansible that it has dnf.

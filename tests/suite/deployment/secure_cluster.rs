@@ -7,7 +7,7 @@ use super::{code_blocks, package};
 use crate::lab::lab;
 
 #[test]
-#[ignore = "needs root and the package: make test-system"]
+#[ignore = "needs root and the package: make release-check"]
 fn the_commands_on_the_page_join_a_host_with_acls_and_mutual_tls() {
     lab(NEEDS, |lab| {
         let site = Site::start(lab);

@@ -63,7 +63,7 @@ fn the_saved_list_is_read_back(
 }
 
 #[test]
-#[ignore = "slow: make test-system"]
+#[ignore = "slow: make release-check"]
 fn servers_that_linger_are_bounded_in_bytes() {
     lab(&[], |lab| {
         let consul = Fake::start("127.0.0.1:8500", churn(30, 20));
@@ -78,7 +78,7 @@ fn servers_that_linger_are_bounded_in_bytes() {
 }
 
 #[test]
-#[ignore = "slow: make test-system"]
+#[ignore = "slow: make release-check"]
 fn two_replies_of_36_mb_leave_a_saved_list_that_can_be_read_back() {
     lab(&[], |lab| {
         let consul = Fake::start("127.0.0.1:8500", churn(2, 36));
@@ -118,13 +118,13 @@ fn refuses_20_services_of(instances: usize, cause: &str) {
 }
 
 #[test]
-#[ignore = "slow: make test-system"]
+#[ignore = "slow: make release-check"]
 fn twenty_replies_over_the_limit_are_not_in_memory_together() {
     refuses_20_services_of(100_000, "more than 50000 instances");
 }
 
 #[test]
-#[ignore = "slow: make test-system"]
+#[ignore = "slow: make release-check"]
 fn twenty_replies_under_the_limit_share_one_budget() {
     refuses_20_services_of(45_000, "all watches together are over the limit of 128 MiB");
 }
@@ -148,7 +148,7 @@ fn more_than_1000_targets_are_refused_and_the_limit_is_named() {
 }
 
 #[test]
-#[ignore = "slow: make test-system"]
+#[ignore = "slow: make release-check"]
 fn the_time_to_load_a_config_is_linear_in_its_targets() {
     lab(&[], |lab| {
         // With its port taken, the daemon ends as soon as it has loaded the config.
@@ -165,7 +165,7 @@ fn the_time_to_load_a_config_is_linear_in_its_targets() {
 }
 
 #[test]
-#[ignore = "slow: make test-system"]
+#[ignore = "slow: make release-check"]
 fn a_thousand_targets_join_on_fewer_than_64_threads() {
     lab(&["consul"], |lab| {
         let _consul = listing(lab);

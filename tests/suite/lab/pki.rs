@@ -32,7 +32,7 @@ impl Lab {
         let extensions =
             format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={names}");
         let files = format!("-CA {ca}.crt -CAkey {ca}.key -keyout {name}.key -out {name}.crt");
-        self.sh(&format!("{NEW} -x509 -days 2 -subj {subject} {extensions} {files}"));
+        self.sh(&format!("{NEW} -x509 -days 90 -subj {subject} {extensions} {files}"));
     }
 
     /// A certificate as `nomad tls cert create` makes it, for a `role` such as `client.global`.

@@ -139,7 +139,7 @@ fn generated_folders_are_read_as_nomad_reads_them() {
 }
 
 #[test]
-#[ignore = "takes some minutes: make test-system"]
+#[ignore = "takes some minutes: make release-check"]
 fn many_generated_folders_are_read_as_nomad_reads_them() {
     lab(&["nomad", "ss", "openssl"], |lab| compare_generated(lab, 10..210));
 }
