@@ -1,5 +1,6 @@
 //! The opt-in leave of a dead swarm, in order to join the live one.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 use std::time::Duration;
 
@@ -60,6 +61,14 @@ pub struct Leave {
     last_look: LastLook,
     splay: Duration,
     dead_after: Duration,
+}
+
+/// A leave was in vain only if the node is back in the same swarm. The swarm that it joined instead
+/// may have been re-created since, on the same addresses.
+fn fingerprint(monitor: &NodeMonitor, view: &ServerView) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    monitor.node().map(|node| &node.cluster).hash(&mut hasher);
+    view.servers.fingerprint() ^ hasher.finish() as u32
 }
 
 impl Leave {
@@ -156,7 +165,7 @@ impl Leave {
         let is_blocked = self.blocker(situation, clock).is_some();
         let node_id = monitor.node().and_then(|node| node.id.clone());
         let leave = Action::Leave { node_id: node_id.clone() };
-        let is_open = self.gate.is_open(is_blocked, view.servers.fingerprint(), self.splay, clock)
+        let is_open = self.gate.is_open(is_blocked, fingerprint(monitor, view), self.splay, clock)
             && self.gate.allows(&leave, plan);
         match mem::take(&mut self.last_look) {
             LastLook::Asked => self.last_look = LastLook::Asked,
