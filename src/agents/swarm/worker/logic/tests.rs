@@ -1,5 +1,6 @@
 //! The rules that guard a leave, on simulated time.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -36,6 +37,9 @@ struct Case {
     new_managers_answer: bool,
     /// What the node has become just before the leave.
     last_reading: Option<Node>,
+    /// What it has become after the leave. Without it, the node never changes.
+    after_leave: Option<Node>,
+    has_left: Cell<bool>,
 }
 
 impl Case {
@@ -72,10 +76,12 @@ impl Case {
             old_managers_answer: false,
             new_managers_answer: true,
             last_reading: None,
+            after_leave: None,
+            has_left: Cell::default(),
         }
     }
 
-    /// The seconds at which it asks Docker to leave in the first hour. The node never changes.
+    /// The seconds at which it asks Docker to leave in the first hour.
     fn leaves(self) -> Vec<u64> {
         self.times_of(|action| {
             matches!(action, Action::Leave { .. } | Action::Reset(ResetAction::Leave(_)))
@@ -141,10 +147,12 @@ impl Case {
             }
             _ => ProbeResult::Silent(String::new()),
         };
-        let last_reading = reading(self.last_reading.as_ref().unwrap_or(&self.node));
+        let node = self.after_leave.as_ref().filter(|_| self.has_left.get()).unwrap_or(&self.node);
+        let last_reading = reading(self.last_reading.as_ref().unwrap_or(node));
+        self.has_left.set(self.has_left.get() || matches!(action, Action::Leave { .. }));
         match action {
             Action::Monitor(action) => Event::Monitor(match action {
-                MonitorAction::ReadNode => MonitorEvent::NodeRead(reading(&self.node)),
+                MonitorAction::ReadNode => MonitorEvent::NodeRead(reading(node)),
                 MonitorAction::SaveHistory(_) => MonitorEvent::HistorySaved(Ok(())),
                 MonitorAction::ProbeOwnManagers(probe) => {
                     MonitorEvent::OwnManagersProbed(probed(probe, self.old_managers_answer))
@@ -306,4 +314,12 @@ fn only_our_own_unfinished_join_is_cleared() {
     assert!(!is_cleared(false, None, ManagerData::None));
     assert!(!is_cleared(true, Some("me"), ManagerData::None));
     assert!(!is_cleared(true, None, ManagerData::Present));
+}
+
+#[test]
+fn a_node_that_joined_another_dead_swarm_leaves_that_one_too() {
+    let case = Case::with(|case| {
+        case.after_leave = Some(Node { cluster: Some("second".into()), ..case.node.clone() });
+    });
+    assert_eq!(case.leaves().len(), 2);
 }
