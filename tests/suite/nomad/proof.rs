@@ -29,7 +29,7 @@ fn certify(lab: &Lab, client_days: i32) {
     lab.make_nomad_cert("keys/client", "ca", "client.global", -1..client_days);
 }
 
-on_fleets!(a_cluster_that_went_back_in_time_needs_a_restart: locked);
+slowly_on_fleets!(a_cluster_that_went_back_in_time_needs_a_restart: locked);
 fn a_cluster_that_went_back_in_time_needs_a_restart(fleet: &Fleet) {
     let (lab, mut servers) = (fleet.lab, fleet.servers(SERVER, ""));
     servers.grant_only(r#"agent { policy = "write" }"#);
@@ -75,7 +75,7 @@ fn a_cluster_that_went_back_in_time_needs_a_restart(fleet: &Fleet) {
     until("the job to run", || status(&servers, "after") == "complete");
 }
 
-on_fleets!(a_revoked_token_is_called_unknown: locked);
+slowly_on_fleets!(a_revoked_token_is_called_unknown: locked);
 fn a_revoked_token_is_called_unknown(fleet: &Fleet) {
     let servers = fleet.servers(SERVER, "");
     let host = fleet.host("acl { token_ttl = \"1h\" }");
