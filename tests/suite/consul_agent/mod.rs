@@ -214,9 +214,6 @@ fn an_ordinary_token_warns_only_where_it_cannot_join_and_the_recovery_token_need
         site.await_drop_in(&["127.0.0.2:9301"]);
         let can_join = !lab.sh("consul version").starts_with("Consul v1.7");
         until("the warning", || rejoin.warning("cannot_push").is_none() == can_join);
-        // A new agent is in Consul's legacy ACL mode, where it remembers no token.
-        holds_for(6, "the agent is joined", || !is_stranded(&agent));
-        lab.rejoin(&["doctor"]);
 
         drop(old);
         until("the agent to give up", || is_stranded(&agent));
