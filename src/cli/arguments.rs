@@ -162,6 +162,19 @@ Examples:
         datacenter: Option<String>,
     },
 
+    /// Accept the cluster that is on offer now as this host's own
+    ///
+    /// Use it when a target reports unknown_cluster, and that cluster has replaced the old one. It
+    /// prints the servers that it accepted, and refuses if several clusters are on offer.
+    #[command(after_help = "\
+Examples:
+  rejoin adopt nomad
+  rejoin adopt consul_agent")]
+    Adopt {
+        /// The target's name
+        target: String,
+    },
+
     /// Stop making changes to a target, but keep reporting its state
     ///
     /// The pause lasts until `rejoin resume`, even if rejoin restarts. The command returns when any

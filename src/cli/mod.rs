@@ -1,5 +1,6 @@
 //! The commands, one to a file.
 
+mod adopt;
 mod arguments;
 mod completions;
 mod doctor;
@@ -90,6 +91,7 @@ async fn dispatch(command: Command, flags: Flags) -> Result<(), Failure> {
         Command::Fleet { json, service, datacenter } => {
             fleet::run(&Config::load(&flags).await?, &service, datacenter.as_deref(), json).await
         }
+        Command::Adopt { target } => adopt::run(&flags, &target).await,
         Command::Pause { target } => pause::pause(&flags, target.as_deref()).await,
         Command::Resume { target } => pause::resume(&flags, target.as_deref()).await,
         Command::Completions { shell } => completions::run(shell),

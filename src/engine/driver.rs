@@ -43,6 +43,8 @@ pub enum Wakeup<E> {
     /// From a further service that the reconciler has asked for.
     Service(ServiceWatch, Observation<Catalog>),
     Key(String, Observation<kv::Value>),
+    /// The operator has accepted the offer with this ID.
+    Adopt(String),
 }
 
 /// What is in the state folder at the start of a turn.
@@ -187,6 +189,7 @@ impl<R: Reconciler> Driver<R> {
                 self.reconciler.observe_service(&watch, &catalog, clock);
             }
             Wakeup::Key(name, value) => self.reconciler.observe_key(&name, &value),
+            Wakeup::Adopt(offer) => self.reconciler.adopt(&offer, clock),
         }
     }
 

@@ -7,10 +7,17 @@ use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::{FILE_WORK, StateFolder};
+use crate::model::Adoption;
 use crate::system::files::{ChangeGuard, on_state_thread};
 
-/// What is in the folder, and the lock that `rejoin pause` waits for.
-pub type Look = (StateFolder, Option<Arc<ChangeGuard>>);
+#[derive(Default)]
+pub struct Look {
+    pub folder: StateFolder,
+    /// The lock that `rejoin pause` waits for.
+    pub guard: Option<Arc<ChangeGuard>>,
+    /// It has been taken out of the folder, so no later look finds it.
+    pub adoption: Option<Adoption>,
+}
 
 pub struct FolderMonitor {
     /// It may block.
@@ -34,12 +41,15 @@ impl FolderMonitor {
             let look = self.look.clone();
             let mut look = on_state_thread(move || look()).boxed();
             match timeout(FILE_WORK, &mut look).await {
-                Ok((folder, guard)) => return (*self.last.insert(folder), guard),
+                Ok(look) => return Look { folder: *self.last.insert(look.folder), ..look },
                 Err(_) => self.overdue = Some(look),
             }
         }
         // A target that has never seen the folder may be paused.
         let unseen = StateFolder { is_paused: true, ..StateFolder::default() };
-        (StateFolder { hangs: true, ..self.last.unwrap_or(unseen) }, None)
+        Look {
+            folder: StateFolder { hangs: true, ..self.last.unwrap_or(unseen) },
+            ..Look::default()
+        }
     }
 }

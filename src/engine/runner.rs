@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use super::folder_monitor::FolderMonitor;
+use super::folder_monitor::{FolderMonitor, Look};
 use super::inspection::catalog_diagnostics;
 use super::subscriptions::Subscriptions;
 use super::{
@@ -18,6 +18,7 @@ use super::{
     Reconciler, Report, SavedList, StateFolder, TargetSettings, Wakeup,
 };
 use crate::consul::{Consul, Subscriber};
+use crate::model::Adoption;
 use crate::model::text::escaped;
 use crate::model::time::{Clock, millis};
 use crate::system::files::{
@@ -57,7 +58,7 @@ impl Runner {
             Subscriptions::new(&self.target.policy, &self.consul, &self.subscriber);
         let (mut rng, mut running, mut wakeup) = (Rng::new(), JoinSet::new(), Wakeup::Alarm);
         loop {
-            let (folder, guard) = state_folder.look().await;
+            let Look { folder, guard, adoption } = state_folder.look().await;
             let now = Instant::now();
             let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
             subscriptions.watch(turn.datacenters, turn.services, turn.keys);
@@ -72,6 +73,10 @@ impl Runner {
             }
             (self.on_report)(turn.report, now);
             let Some(alarm) = turn.alarm else { break };
+            if let Some(Adoption { offer }) = adoption {
+                wakeup = Wakeup::Adopt(offer);
+                continue;
+            }
             wakeup = tokio::select! {
                 Some(ended) = running.join_next() => {
                     ended.unwrap_or_else(|bug| std::panic::resume_unwind(bug.into_panic()))
@@ -103,6 +108,7 @@ impl Runner {
         executor: Arc<impl Executor<R>>,
     ) -> FolderMonitor {
         let pause = PauseFiles::new(&self.state_dir, &self.target.name);
+        let adoptions = StateFile::<Adoption>::new(&self.state_dir, &self.target.name);
         FolderMonitor::new(move || {
             let guard = (!is_observing).then(|| Arc::new(pause.guard()));
             let folder = StateFolder {
@@ -111,7 +117,8 @@ impl Runner {
                 has_saved_list: list_file.exists(),
                 has_state_file: executor.has_state_file(),
             };
-            (folder, guard)
+            let adoption = if is_observing { None } else { adoptions.take() };
+            Look { folder, guard, adoption }
         })
     }
 

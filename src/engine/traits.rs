@@ -55,6 +55,10 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Takes in a change to one of those services.
     fn observe_service(&mut self, _: &ServiceWatch, _: &Observation<Catalog>, _: &Clock) {}
 
+    /// Takes in the operator's word for one of the verdict's offers. If that offer still stands, it
+    /// is accepted and leaves the verdict.
+    fn adopt(&mut self, _offer: &str, _clock: &mut Clock) {}
+
     /// Starts the actions that are due. Each runs alongside the others, and ends in one event.
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Self::Action>, clock: &mut Clock);
 

@@ -2,7 +2,7 @@
 
 use super::{ServerView, TargetSettings};
 use crate::model::{
-    CertificateExpiry, Heartbeat, Problem, ServerSet, State, TargetStatus, Warning,
+    CertificateExpiry, Heartbeat, Offer, Problem, ServerSet, State, TargetStatus, Warning,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Verdict {
     pub evidence: &'static str,
     pub problems: Vec<Problem>,
     pub warnings: Vec<Warning>,
+    /// The clusters that only the operator's word can accept.
+    pub offers: Vec<Offer>,
     pub node_id: Option<String>,
     pub certificates: Vec<CertificateExpiry>,
     pub heartbeat: Option<Heartbeat>,
@@ -70,6 +72,7 @@ impl Verdict {
             state,
             servers: self.unlisted_servers.unwrap_or_else(|| view.servers.clone()),
             evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
+            offers: self.offers,
             node_id: self.node_id,
             certificates: self.certificates,
             heartbeat: self.heartbeat,

@@ -4,6 +4,7 @@ mod catalog;
 pub mod certificate;
 mod endpoint;
 pub mod health_text;
+mod offer;
 mod problem;
 mod secret;
 mod selection;
@@ -16,6 +17,7 @@ pub mod time;
 
 pub use catalog::{Address, Catalog, Details, Health, Instance, TaggedAddress};
 pub use endpoint::{AddressError, Endpoint, Host};
+pub use offer::{Adoption, Offer};
 pub use problem::{Named, Problem, Reason, Warning, WarningReason};
 pub use secret::Secret;
 pub use selection::{AddressFrom, Selection, Selector};

@@ -100,6 +100,8 @@ reasons! {
         "Restore the servers' quorum: nomad operator raft list-peers -stale",
     SeveralClusters "several_clusters"
         "Stop the servers that do not belong to your cluster, or give each cluster its own service name.",
+    UnknownCluster "unknown_cluster"
+        "Bring this host's own servers back. If the other cluster has replaced them, run `rejoin adopt` with this target's name.",
     RestartNeeded "restart_needed"
         "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.",
     ServersUnreachable "servers_unreachable"

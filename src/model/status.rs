@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Endpoint, Problem, Reason, ServerSet, Warning, WarningReason};
+use super::{Endpoint, Offer, Problem, Reason, ServerSet, Warning, WarningReason};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +92,8 @@ pub struct TargetStatus<R = Reason, W = WarningReason> {
     pub problems: Vec<Problem<R>>,
     #[serde(default = "Vec::new")]
     pub warnings: Vec<Problem<W>>,
+    #[serde(default)]
+    pub offers: Vec<Offer>,
     /// The agent's own name for this host.
     #[serde(default)]
     pub node_id: Option<String>,
@@ -115,6 +117,7 @@ impl TargetStatus {
             servers: ServerSet::default(),
             problems: Vec::new(),
             warnings: Vec::new(),
+            offers: Vec::new(),
             node_id: None,
             certificates: Vec::new(),
             evidence: None,
@@ -138,7 +141,7 @@ impl TargetStatus {
             AgentUnreachable | AgentDenied | NotAClient | WrongRegion => !self.servers.is_empty(),
             // These come from the servers themselves. With no leader, their checks fail too.
             TlsFailed | DuplicateNode | NodeRejected | NoLeader => true,
-            GossipFailed | NodeFailed | SyncFailed => true,
+            GossipFailed | NodeFailed | SyncFailed | UnknownCluster => true,
             // A manager in such a state does not pass its check either.
             SwarmLocked | NotAManager => true,
             _ => false,

@@ -91,6 +91,12 @@ impl<T: StateFormat> StateFile<T> {
         }
     }
 
+    /// Reads the file and deletes it. Of one that it cannot delete, it gives nothing.
+    pub fn take(&self) -> Option<T> {
+        let Ok(Contents::Readable(state)) = self.find() else { return None };
+        fs::remove_file(self.file.path()).ok().map(|()| state)
+    }
+
     fn find(&self) -> io::Result<Contents<T>> {
         let Some(bytes) = self.file.read()? else { return Ok(Contents::Nothing) };
         Ok(match serde_json::from_slice(&bytes) {

@@ -469,6 +469,7 @@ impl Reconciler for NomadReconciler {
                 .filter(|_| proof == Proof::Joined),
             problems,
             warnings,
+            offers: Vec::new(),
             node_id: info.map(|info| info.node.id.clone()).filter(|id| !id.is_empty()),
             certificates: self.host.certificates(&self.table),
             heartbeat: self.client.heartbeat(),
