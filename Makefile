@@ -97,7 +97,7 @@ KIND := consul_agent nomad swarm template
 
 simulate:
 	SIMULATION_FIRST=$(FIRST) SIMULATION_SCHEDULES=$(SCHEDULES) $(SIMULATION) --include-ignored \
-		$(addsuffix ::every_schedule,$(patsubst nomad,nomad::schedules,$(KIND)))
+		$(addsuffix ::every_schedule,$(patsubst nomad,nomad::schedules nomad::two_clusters,$(KIND)))
 
 # BENCH takes the names of scenarios, and --short to show only that they work. The harness is a
 # debug build, and measures the binary that the packages hold.

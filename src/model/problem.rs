@@ -97,7 +97,7 @@ reasons! {
     NodeFailed "node_failed" "Look for this node in the servers' logs.",
     SyncFailed "sync_failed" "Give the agent a valid acl.tokens.agent with node:write on its own name. Register each service with a token that has service:write.",
     NoLeader "no_leader"
-        "Restore the servers' quorum: nomad operator raft list-peers -stale",
+        "Run `nomad operator raft list-peers -stale` on each server. Those that this host reaches may be cut off from the rest.",
     SeveralClusters "several_clusters"
         "Stop the servers that do not belong to your cluster, or give each cluster its own service name.",
     UnknownCluster "unknown_cluster"

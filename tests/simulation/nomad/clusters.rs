@@ -3,8 +3,8 @@
 use rejoin::model::{Health, Reason, State};
 
 use super::model::Setup;
-use super::model::cluster::{Liveness, STRAY};
-use super::model::faults::Change;
+use super::model::cluster::{Liveness, STRAY, Side};
+use super::model::faults::{ADD_STRAY, Change};
 use super::model::world::World;
 use crate::harness::{MINUTE, Ms, SECOND};
 
@@ -41,51 +41,52 @@ fn assert_kept_out(world: &mut World, span: Ms) {
 fn a_stray_that_was_seen_beside_our_cluster_is_never_used_even_by_a_new_process() {
     for seed in 0..20 {
         let mut world = joined(1, seed);
-        world.apply(Change::AddStray);
+        world.apply(ADD_STRAY);
         assert_kept_out(&mut world, 2 * SECOND);
         assert_eq!(world.state(), State::Joined);
         set_all(&mut world, Liveness::Refusing, Health::Critical);
         assert_kept_out(&mut world, MINUTE);
         [Change::KillRejoin, Change::StartRejoin].into_iter().for_each(|it| world.apply(it));
         assert_kept_out(&mut world, 10 * MINUTE);
-        assert!(
-            world
-                .problem(Reason::ServersUnreachable)
-                .unwrap()
-                .message
-                .contains("belongs to another")
-        );
+        assert!(world.problem(Reason::UnknownCluster).unwrap().message.contains("ran beside"));
         set_all(&mut world, Liveness::Up, Health::Passing);
         world.converge().unwrap();
     }
 }
 
 #[test]
-fn a_smaller_cluster_that_appears_in_an_outage_waits_and_ours_wins_when_it_returns() {
-    for seed in 0..20 {
+fn a_smaller_cluster_that_appears_in_an_outage_waits_for_the_operator() {
+    for seed in 0..10 {
         let mut world = joined(3, seed);
         set_all(&mut world, Liveness::Refusing, Health::Critical);
         world.run_for(SECOND).unwrap();
-        world.apply(Change::AddStray);
-        assert_kept_out(&mut world, 4 * MINUTE);
-        world.run_for(2 * MINUTE).unwrap();
+        world.apply(ADD_STRAY);
+        assert_kept_out(&mut world, 20 * MINUTE);
+        assert!(world.problem(Reason::UnknownCluster).unwrap().message.contains("smaller"));
+        world.adopt().unwrap();
+        assert_eq!(world.status().unwrap().offers, []);
+        world.run_for(SECOND).unwrap();
         assert_eq!(world.agent.process.as_ref().unwrap().known, [STRAY]);
-        set_all(&mut world, Liveness::Up, Health::Passing);
-        world.run_for(2 * SECOND).unwrap();
-        assert!(world.has_converged(), "{:?}", world.status());
     }
 }
 
 #[test]
-fn a_host_with_no_memory_says_that_it_sees_two_clusters_and_takes_the_larger() {
+fn a_host_with_no_memory_takes_the_larger_of_two_clusters() {
     let mut world = World::new(Setup { first_boot: true, ..Setup::default() }, 1);
-    world.apply(Change::AddStray);
+    world.apply(ADD_STRAY);
     world.run_for(SECOND).unwrap();
     world.apply(Change::StartAgent);
     assert_kept_out(&mut world, MINUTE);
-    assert_eq!(world.state(), State::Degraded);
+    assert!(world.has_converged(), "{:?}", world.status());
+}
+
+#[test]
+fn a_larger_cluster_beside_ours_is_reported_until_it_goes() {
+    let mut world = World::new(Setup { servers: 1, second_servers: 3, ..Setup::default() }, 1);
+    world.play(vec![(2 * SECOND, ADD_STRAY)]).unwrap();
+    assert_kept_out(&mut world, MINUTE);
     assert!(world.problem(Reason::SeveralClusters).is_some());
-    world.apply(Change::Listing(STRAY, None));
+    world.apply(Change::Cluster(Side::Second, Liveness::Refusing, None));
     world.converge().unwrap();
 }
 
@@ -96,7 +97,7 @@ fn a_healthy_host_probes_each_server_once_an_hour_and_two_for_a_newcomer() {
     assert_eq!(world.log.survey_probes.len(), 3);
     world.run_for(15 * MINUTE).unwrap();
     assert_eq!(world.log.survey_probes.len(), 6);
-    world.apply(Change::AddStray);
+    world.apply(ADD_STRAY);
     world.run_for(30 * MINUTE).unwrap();
     assert_eq!((world.log.survey_probes.len(), world.log.server_probes.len()), (8, 0));
 }

@@ -9,3 +9,4 @@ mod restraint;
 mod sabotage;
 mod schedules;
 mod silent_server;
+mod two_clusters;

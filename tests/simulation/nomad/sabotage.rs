@@ -6,6 +6,7 @@ use rejoin::model::ServerSet;
 use rejoin::model::time::Clock;
 
 use super::model::world::World;
+use super::two_clusters;
 use crate::harness::sabotage::{ignore_the_pause, tamper};
 use crate::harness::{Rule, schedules};
 
@@ -19,6 +20,8 @@ pub enum Vice {
     IgnoresThePause,
     NeverPushes,
     ClosesToEveryServer,
+    AdoptsEveryOffer,
+    HidesItsOffers,
 }
 
 /// With no vice, it is the real reconciler.
@@ -49,9 +52,17 @@ impl Reconciler for Saboteur {
         self.real.observe(event, clock);
     }
 
+    fn adopt(&mut self, offer: &str, clock: &mut Clock) {
+        self.real.adopt(offer, clock);
+    }
+
     fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         if self.vice == Some(Vice::IgnoresThePause) {
             ignore_the_pause(&mut inputs, plan);
+        }
+        if self.vice == Some(Vice::AdoptsEveryOffer) {
+            let offers = self.real.verdict(inputs, clock).offers;
+            offers.iter().for_each(|offer| self.real.adopt(&offer.id, clock));
         }
         self.real.plan(inputs, plan, clock);
         let Some(vice) = self.vice else { return };
@@ -88,6 +99,9 @@ impl Reconciler for Saboteur {
         let mut verdict = self.real.verdict(inputs, clock);
         if self.vice == Some(Vice::TrustsARunningClient) && verdict.heartbeat.is_some() {
             verdict.proof = Proof::Joined;
+        }
+        if self.vice == Some(Vice::HidesItsOffers) {
+            verdict.offers.clear();
         }
         verdict
     }
@@ -131,4 +145,16 @@ fn a_close_of_a_live_connection_is_caught() {
 fn a_join_that_the_servers_dispute_is_caught() {
     assert!(is_caught(Vice::IgnoresTheNodesStatus, Rule::ClusterAgrees));
     assert!(is_caught(Vice::IgnoresTheIndex, Rule::ClusterAgrees));
+}
+
+#[test]
+fn among_two_clusters_a_guess_a_move_and_a_silent_wait_are_caught() {
+    for (vice, rule) in [
+        (Vice::AdoptsEveryOffer, Rule::JoinsOnlyItsCluster),
+        (Vice::PushesEveryChange, Rule::LeaveHealthyAlone),
+        (Vice::HidesItsOffers, Rule::Converges),
+    ] {
+        let run = |seed| two_clusters::run_seed(seed, Some(vice), false);
+        assert!(schedules::is_caught(rule, run), "{rule:?}");
+    }
 }

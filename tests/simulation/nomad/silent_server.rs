@@ -1,10 +1,8 @@
 //! One server vanishes, and the others go on counting the client's heartbeats.
 
-use rejoin::model::Health;
-
 use super::model::Setup;
-use super::model::cluster::{Liveness, STRAY};
-use super::model::faults::Change;
+use super::model::cluster::Liveness;
+use super::model::faults::{ADD_STRAY, Change};
 use super::model::fleet::nomad_ttl;
 use super::model::world::World;
 use crate::harness::consul::Behaviour;
@@ -70,7 +68,7 @@ fn without_the_right_to_close_or_while_paused_the_node_is_lost() {
 #[test]
 fn a_live_server_of_another_cluster_is_no_reason_to_close() {
     let setup = Setup { servers: 1, ..Setup::default() };
-    let stray = [Change::AddStray, Change::Listing(STRAY, Some(Health::Passing))];
+    let stray = [ADD_STRAY];
     assert!(silence_the_server_in_use(&setup, 1, &stray).log.closes.is_empty());
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::servers::{Clusters, Suspicion};
+use super::servers::Suspicion;
 use super::{AgentSelf, ClientMonitor, HealthCheck, ServerTable};
 use crate::model::Problem;
 use crate::model::time::Clock;
@@ -45,8 +45,6 @@ pub enum Loss {
     /// Its last heartbeat is in time, but none of its servers has answered since. Ends with an
     /// answer or a heartbeat.
     SilentServers,
-    /// It heartbeats to a cluster that is not its own. Ends when it has other servers.
-    OtherCluster,
 }
 
 #[derive(Clone, Copy)]
@@ -54,14 +52,13 @@ pub struct Facts<'a> {
     pub client: &'a ClientMonitor,
     pub servers: &'a ServerTable,
     pub suspicion: &'a Suspicion,
-    pub clusters: &'a Clusters,
     /// When the client last accepted a push in the rescue that is under way.
     pub pushed_at: Option<Instant>,
 }
 
 pub fn assess(facts: Facts, clock: &mut Clock) -> Condition {
     use Condition::*;
-    let Facts { client, servers, suspicion, clusters, pushed_at } = facts;
+    let Facts { client, servers, suspicion, pushed_at } = facts;
     match client.health() {
         None => return Unknown,
         Some(HealthCheck::Absent(problem)) => return Absent(problem.clone()),
@@ -79,8 +76,6 @@ pub fn assess(facts: Facts, clock: &mut Clock) -> Condition {
     }
     if suspicion.is_confirmed(client, servers) {
         Stranded(Loss::SilentServers)
-    } else if clusters.is_client_astray() {
-        Stranded(Loss::OtherCluster)
     } else if client.is_late() && servers.dead().next().is_some() {
         Suspect(Doubt::DeadServer)
     } else if pushed_at.is_some_and(|moment| !client.has_heartbeat_after(moment)) {
@@ -192,13 +187,7 @@ mod tests {
             let clock = &mut Clock::new(self.now, &mut self.rng);
             self.client.note_lateness(clock);
             let Self { client, servers, suspicion, .. } = &*self;
-            let facts = Facts {
-                client,
-                servers,
-                suspicion,
-                clusters: &Clusters::default(),
-                pushed_at: self.pushed_at,
-            };
+            let facts = Facts { client, servers, suspicion, pushed_at: self.pushed_at };
             assess(facts, &mut Clock::new(self.now, &mut Rng::with_seed(1)))
         }
     }

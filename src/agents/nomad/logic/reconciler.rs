@@ -9,7 +9,7 @@ use super::files::Files;
 use super::pace::{ask_period, default_splay};
 use super::repair::{Closer, Rescue, Restart, Situation};
 use super::report::{Evidence, HostMonitor, Misadvertised};
-use super::servers::{Clusters, Prober, RoundOutcome};
+use super::servers::{Clusters, Prober, RoundOutcome, Sighting};
 use super::{
     Acls, Action, AgentSelf, ClientMonitor, ClientProfile, Closing, ClusterRecord, Condition,
     Event, HealthCheck, HostFacts, Liveness, Refusal, ServerTable, ServersAnswer, WantedDropIn,
@@ -17,6 +17,7 @@ use super::{
 use crate::engine::{
     Budget, Gate, Inputs, Persisted, Plan, Proof, Reconciler, ServerView, Verdict,
 };
+use crate::model::text::some_of;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, ServerSet};
 
@@ -130,13 +131,13 @@ impl NomadReconciler {
     /// Takes in the round of probes, if it has just ended.
     fn finish_round(&mut self, view: &ServerView, clock: &mut Clock) {
         let (splay, rescue_splay) = (self.splay(), self.rescue_splay(clock.now));
-        let Self { client, table, prober, clusters, rescue, host, .. } = self;
+        let Self { client, table, prober, clusters, rescue, .. } = self;
         let Some((mut results, is_whole)) = prober.take_results(table, clock) else { return };
         let is_settled = !rescue.is_under_way() && !prober.suspicion.is_confirmed(client, table);
         let joined = client.on_time(clock).filter(|_| is_settled);
-        clusters.learn(&results, joined, &view.servers, clock.now);
-        if let Some((cluster, client)) = clusters.current().zip(joined) {
-            self.allocations.cluster_was_found(cluster, client);
+        clusters.learn(&results, joined, view, clock.now);
+        if let Some((current, client)) = clusters.current().zip(joined) {
+            self.allocations.cluster_was_found(&current.cluster, client);
         }
         clusters.disregard_refusals_by_others(&mut results);
         let is_in_use = |server: &Endpoint| {
@@ -157,21 +158,19 @@ impl NomadReconciler {
                 clock,
             );
         } else {
-            let is_reported = (!client.has_proof(clock) && table.refusal().is_some())
-                || table.certificates().any(|(_, end)| host.is_soon(end))
-                || joined.is_some_and(|client| clusters.wrong_cluster(client).is_some());
-            let recheck_in = is_reported.then(|| ask_period(client.last_ttl));
-            prober.survey_ended(&results, recheck_in, splay, clock);
+            let recheck_in = ask_period(client.last_ttl);
+            let is_reported = self.evidence(view).rests_on_a_survey(clock);
+            let recheck_in = is_reported.then_some(recheck_in);
+            self.prober.survey_ended(&results, recheck_in, splay, clock);
         }
     }
 
     /// Finds the client's condition, and begins or ends the rescue to fit it.
     fn update_condition(&mut self, view: &ServerView, clock: &mut Clock) {
         let splay = self.rescue_splay(clock.now);
-        let Self { client, table, prober, clusters, rescue, .. } = self;
+        let Self { client, table, prober, rescue, .. } = self;
         let (suspicion, pushed_at) = (&prober.suspicion, rescue.pushed_at());
-        let condition =
-            assess(Facts { client, servers: table, suspicion, clusters, pushed_at }, clock);
+        let condition = assess(Facts { client, servers: table, suspicion, pushed_at }, clock);
         if mem::replace(&mut self.condition, condition) != self.condition {
             tracing::debug!(condition = ?self.condition, "the client's condition has changed");
         }
@@ -222,7 +221,7 @@ impl NomadReconciler {
         let joined = client.on_time(clock);
         if joined.is_some() || matches!(condition, Condition::Absent(_) | Condition::Unreadable(_))
         {
-            let is_identified = clusters.has_identified_the_client();
+            let is_identified = clusters.current().is_some();
             prober.plan_survey((view, client, condition), is_identified, splay, plan, clock);
         }
         if let Some(client) = joined {
@@ -419,6 +418,15 @@ impl Reconciler for NomadReconciler {
         }
     }
 
+    fn adopt(&mut self, offer: &str, clock: &mut Clock) {
+        let offers = self.evidence(&ServerView::default()).offers();
+        let Some(chosen) = offers.iter().find(|it| it.cluster.name() == offer) else { return };
+        tracing::info!("the operator adopted the cluster of {}", some_of(&chosen.servers));
+        self.clusters.record.adopt(chosen);
+        self.rescue.reconsider(&self.table, &self.clusters);
+        self.prober.repeat(self.splay(), clock);
+    }
+
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         let view = inputs.view;
         let is_retrying =
@@ -469,7 +477,7 @@ impl Reconciler for NomadReconciler {
                 .filter(|_| proof == Proof::Joined),
             problems,
             warnings,
-            offers: Vec::new(),
+            offers: self.evidence(inputs.view).offers().iter().map(Sighting::to_offer).collect(),
             node_id: info.map(|info| info.node.id.clone()).filter(|id| !id.is_empty()),
             certificates: self.host.certificates(&self.table),
             heartbeat: self.client.heartbeat(),

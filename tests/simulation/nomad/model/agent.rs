@@ -6,7 +6,7 @@ use fastrand::Rng;
 use rejoin::agents::nomad::logic::{ClientInfo, NodeFacts};
 
 use super::Setup;
-use super::cluster::{Cluster, Liveness, STRAY, ServerId, id_of};
+use super::cluster::{Cluster, Liveness, ServerId, Side, id_of};
 use super::host::Disk;
 use crate::harness::{Ms, NEVER, SECOND};
 
@@ -84,8 +84,7 @@ impl Process {
     pub fn route(&mut self, cluster: &Cluster) -> Route {
         for _ in 0..self.known.len() {
             match cluster.life(self.known[0]) {
-                Liveness::Up if self.known[0] == STRAY => return Route::Fails,
-                Liveness::Up if cluster.has_leader => return Route::Leader,
+                Liveness::Up if cluster.serves(self.known[0]) => return Route::Leader,
                 Liveness::Up => return Route::Fails,
                 Liveness::Refusing => self.known.rotate_left(1),
                 Liveness::BlackHole => {
@@ -223,7 +222,7 @@ impl Agent {
                 process.in_time_since = now;
             }
             let in_use = process.known[0];
-            let before = std::mem::replace(&mut process.known, cluster.live());
+            let before = std::mem::replace(&mut process.known, cluster.live_of(Side::of(in_use)));
             if process.known.iter().any(|server| !before.contains(server)) {
                 process.given_list_at = now;
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::Range;
 
 use rejoin::agents::nomad::logic::ClusterId;
 use rejoin::model::{Endpoint, ServerSet};
@@ -12,6 +13,7 @@ use crate::harness::Ms;
 /// The last byte of a server's address.
 pub type ServerId = u8;
 
+/// The first server of the second cluster.
 pub const STRAY: ServerId = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,9 +24,22 @@ pub enum Liveness {
     BlackHole,
 }
 
+/// Which of the two clusters a server is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    First,
+    Second,
+}
+
+impl Side {
+    pub fn of(server: ServerId) -> Self {
+        if server < STRAY { Self::First } else { Self::Second }
+    }
+}
+
 pub struct Cluster {
     /// Each server's state, and when that began.
-    servers: Vec<(Liveness, Ms)>,
+    servers: BTreeMap<ServerId, (Liveness, Ms)>,
     /// When each last stopped being up.
     last_up: BTreeMap<ServerId, Ms>,
     rpc_port: u16,
@@ -32,8 +47,9 @@ pub struct Cluster {
     /// Each wipe gives the cluster another key.
     pub wipes: u32,
     pub wiped_at: Ms,
-    /// A one-node cluster of its own, which answers and refuses the client.
-    pub has_stray: bool,
+    second: Range<ServerId>,
+    /// Otherwise the second cluster answers, and refuses the client.
+    pub second_takes_clients: bool,
     /// The servers hold the node as down, although they take its heartbeats.
     pub holds_node_down: bool,
     /// Of the latest change to an allocation.
@@ -42,7 +58,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(setup: &Setup) -> Self {
-        let servers = vec![(Liveness::Up, 0); setup.servers];
+        let servers = (0..).take(setup.servers).map(|server| (server, (Liveness::Up, 0))).collect();
         Self {
             servers,
             last_up: BTreeMap::new(),
@@ -50,31 +66,26 @@ impl Cluster {
             has_leader: true,
             wipes: 0,
             wiped_at: 0,
-            has_stray: false,
+            second: STRAY..STRAY + setup.second_servers,
+            second_takes_clients: setup.second_takes_clients,
             holds_node_down: false,
             allocation_index: 1000,
         }
     }
 
     pub fn set(&mut self, server: ServerId, life: Liveness, now: Ms) {
-        let place = usize::from(server);
-        if place >= self.servers.len() {
-            self.servers.resize(place + 1, (Liveness::Refusing, 0));
-        }
         if self.is_up(server) {
             self.last_up.insert(server, now);
         }
-        if self.servers[place].0 != life {
-            self.servers[place] = (life, now);
+        let state = self.servers.entry(server).or_insert((Liveness::Refusing, 0));
+        if state.0 != life {
+            *state = (life, now);
         }
     }
 
     /// An address that was never used refuses connections.
     fn state(&self, server: ServerId) -> (Liveness, Ms) {
-        if server == STRAY && self.has_stray {
-            return (Liveness::Up, 0);
-        }
-        self.servers.get(usize::from(server)).copied().unwrap_or((Liveness::Refusing, 0))
+        self.servers.get(&server).copied().unwrap_or((Liveness::Refusing, 0))
     }
 
     pub fn life(&self, server: ServerId) -> Liveness {
@@ -94,23 +105,42 @@ impl Cluster {
         matches!(self.life(server), Liveness::Up)
     }
 
+    pub fn servers_of(&self, side: Side) -> Range<ServerId> {
+        match side {
+            Side::First => 0..self.unused_id(),
+            Side::Second => self.second.clone(),
+        }
+    }
+
+    pub fn live_of(&self, side: Side) -> Vec<ServerId> {
+        self.servers_of(side).filter(|server| self.is_up(*server)).collect()
+    }
+
     pub fn live(&self) -> Vec<ServerId> {
-        (0..self.unused_id()).filter(|server| self.is_up(*server)).collect()
+        self.live_of(Side::First)
     }
 
     pub fn live_set(&self) -> ServerSet {
         self.live().into_iter().map(|server| self.address(server)).collect()
     }
 
+    /// Whether a client's call to this server reaches a leader that takes it.
+    pub fn serves(&self, server: ServerId) -> bool {
+        self.is_up(server)
+            && match Side::of(server) {
+                Side::First => self.has_leader,
+                Side::Second => self.second_takes_clients,
+            }
+    }
+
     pub fn id_behind(&self, server: ServerId) -> ClusterId {
-        match server {
-            STRAY => ClusterId::new(vec!["stray".into()], [self.address(STRAY)]),
-            _ => ClusterId::new(vec![self.wipes.to_string()], self.live_set().addresses().cloned()),
-        }
+        let side = Side::of(server);
+        let key = if side == Side::First { self.wipes.to_string() } else { "second".into() };
+        ClusterId::new(vec![key], self.live_of(side).into_iter().map(|one| self.address(one)))
     }
 
     pub fn unused_id(&self) -> ServerId {
-        self.servers.len().try_into().unwrap()
+        self.servers.range(..STRAY).next_back().map_or(0, |(last, _)| last + 1)
     }
 
     pub fn address(&self, server: ServerId) -> Endpoint {

@@ -9,7 +9,7 @@ use rejoin::engine::{ActionId, Attempt};
 use rejoin::model::{Endpoint, Problem, Reason, ServerSet};
 
 use super::agent::{DIAL_TIMEOUT, REGION, Route};
-use super::cluster::{Liveness, STRAY, ServerId, id_of};
+use super::cluster::{Liveness, ServerId, Side, id_of};
 use super::faults::Change;
 use super::host::Disk;
 use super::rules::LATENCY;
@@ -144,8 +144,7 @@ impl World {
 
     fn servers_answer(&self) -> ServersAnswer {
         let mut known = self.agent.process.iter().flat_map(|process| &process.known);
-        let has_leader =
-            self.cluster.has_leader && known.any(|it| *it != STRAY && self.cluster.is_up(*it));
+        let has_leader = known.any(|server| self.cluster.serves(*server));
         let record = NodeRecord {
             node: NodeFacts::default(),
             status: if self.cluster.holds_node_down { "down" } else { "ready" }.into(),
@@ -296,7 +295,7 @@ impl World {
             Liveness::Refusing => (ProbeResult::Silent(String::new()), 0, 3),
             Liveness::BlackHole => (ProbeResult::Silent(String::new()), 0, PROBE_TIMEOUT),
             Liveness::Up if candidate.http_port.is_none() => (ProbeResult::PortOpen, 1, 3),
-            Liveness::Up if is_electing && server != STRAY => {
+            Liveness::Up if is_electing && Side::of(server) == Side::First => {
                 (ProbeResult::Leaderless, 12, PROBE_TIMEOUT)
             }
             Liveness::Up => {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rejoin::model::Health;
 
 use super::Setup;
-use super::cluster::{Liveness, ServerId};
+use super::cluster::{Liveness, ServerId, Side};
 use crate::harness::consul::Behaviour;
 use crate::harness::{MINUTE, Ms, SECOND};
 
@@ -18,7 +18,8 @@ pub enum Change {
     NodeDown(bool),
     /// The servers come back from an older copy of their disks.
     RollBack,
-    AddStray,
+    /// All servers of a cluster start or stop together, and Consul lists them so at once.
+    Cluster(Side, Liveness, Option<Health>),
     Consul(Behaviour),
     LoseConsulState,
     Reregister,
@@ -40,6 +41,8 @@ pub enum Change {
     /// Every fault ends, enough servers run, and the catalog is true.
     EndFaults,
 }
+
+pub const ADD_STRAY: Change = Change::Cluster(Side::Second, Liveness::Up, Some(Health::Passing));
 
 #[derive(Debug)]
 pub struct Schedule {

@@ -6,6 +6,7 @@ mod executor;
 pub mod faults;
 pub mod fleet;
 pub mod host;
+mod moves;
 pub mod rules;
 pub mod world;
 
@@ -18,6 +19,9 @@ use crate::harness::{Ms, SECOND};
 pub struct Setup {
     /// How many servers run at the start.
     pub servers: usize,
+    /// How many the second cluster has, whenever it runs.
+    pub second_servers: u8,
+    pub second_takes_clients: bool,
     pub rpc_port: u16,
     pub ttl: RangeInclusive<Ms>,
     pub acls: bool,
@@ -46,6 +50,8 @@ impl Default for Setup {
     fn default() -> Self {
         Self {
             servers: 3,
+            second_servers: 1,
+            second_takes_clients: false,
             rpc_port: 4647,
             ttl: 10 * SECOND..=20 * SECOND,
             acls: false,

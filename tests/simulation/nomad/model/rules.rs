@@ -4,7 +4,7 @@ use rejoin::agents::nomad::logic::Action;
 use rejoin::model::{Reason, State};
 
 use super::agent::SLACK;
-use super::cluster::id_of;
+use super::cluster::{Side, id_of};
 use super::executor::PROBE_TIMEOUT;
 use super::world::World;
 use crate::harness::{Checked, MINUTE, Ms, Rule, SECOND, require};
@@ -36,8 +36,8 @@ const TO_CONVERGE: Ms = 2 * MINUTE;
 /// Adds the wait for `restart_needed` and the restart's splay.
 const TO_CONVERGE_BY_RESTART: Ms = TO_CONVERGE + 3 * MINUTE;
 
-/// A wiped cluster that is smaller than before, and elsewhere, is first taken for a stray.
-const SMALLER_CLUSTER_WAITS: Ms = 5 * MINUTE;
+/// An operator adopts a cluster only once rejoin has had the time to take it by itself.
+const OPERATOR_WAITS: Ms = MINUTE;
 
 /// What the rules remember.
 #[derive(Default)]
@@ -125,7 +125,8 @@ impl World {
                     !self.is_plainly_healthy() || self.is_hidden_by_a_black_hole(),
                     LeaveHealthyAlone,
                     "pushed to a healthy client",
-                )
+                )?;
+                self.check_move(servers)
             }
             Action::Restart => {
                 let is_allowed = self.setup.restart_min_interval.is_some_and(|interval| {
@@ -151,7 +152,8 @@ impl World {
                     ClosesOnlyTheDead,
                     "closed a connection to a live server",
                 )?;
-                let mut others = (0..cluster.unused_id()).filter(|server| !dead.contains(server));
+                let all = [Side::First, Side::Second].map(|side| cluster.servers_of(side));
+                let mut others = all.into_iter().flatten().filter(|server| !dead.contains(server));
                 self.require(
                     others.any(|server| cluster.was_up_since(server, lately)),
                     ClosesOnlyTheDead,
@@ -209,7 +211,11 @@ impl World {
                     break;
                 }
             }
-            let wait = if self.cluster.wipes > 0 { SMALLER_CLUSTER_WAITS } else { 0 };
+            // Only a wipe can make the first cluster into another one.
+            let wait = if self.cluster.wipes > 0 { OPERATOR_WAITS } else { 0 };
+            if wait > 0 && self.now >= began + wait {
+                self.adopt()?;
+            }
             self.require(self.now < began + limit + wait, Rule::Converges, "did not converge")?;
             self.run_for(SECOND)?;
         }

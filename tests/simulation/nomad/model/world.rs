@@ -3,14 +3,15 @@
 use fastrand::Rng;
 use rejoin::agents::nomad::logic::{Action, AgentSelf, Event};
 use rejoin::engine::Wakeup;
-use rejoin::model::{Health, Problem, Reason, State, TargetStatus};
+use rejoin::model::{Problem, Reason, State, TargetStatus};
 
 use super::Setup;
 use super::agent::{Agent, Route};
-use super::cluster::{Cluster, Liveness, STRAY};
+use super::cluster::{Cluster, Liveness, Side, id_of};
 use super::executor::Call;
 use super::faults::{Change, Schedule};
 use super::host::{Disk, Rejoin};
+use super::moves::Moves;
 use super::rules::{History, LATENCY};
 use crate::harness::consul::{Behaviour, Consul, instance};
 use crate::harness::daemon::ProductRng;
@@ -32,6 +33,7 @@ pub struct Log {
     /// Of the servers that the client knows.
     pub probes: Vec<Ms>,
     pub restarts: Vec<Ms>,
+    pub adoptions: Vec<Ms>,
     /// One for each socket.
     pub closes: Vec<Ms>,
     /// Each with the number of requests that reached a live server.
@@ -52,6 +54,7 @@ pub struct World {
     pub is_traced: bool,
     pub(super) rejoin: Option<Rejoin>,
     pub(super) history: History,
+    pub(super) moves: Moves,
     consul: Consul,
     changes: Timeline<Change>,
     vice: Option<Vice>,
@@ -67,7 +70,7 @@ impl World {
         Self::with_vice(setup, seed, None)
     }
 
-    fn with_vice(setup: Setup, seed: u64, vice: Option<Vice>) -> Self {
+    pub fn with_vice(setup: Setup, seed: u64, vice: Option<Vice>) -> Self {
         let (now, mut rng) = (BEGINNING, Rng::with_seed(seed).fork());
         let cluster = Cluster::new(&setup);
         let disk = Disk::new(&setup, &cluster);
@@ -91,6 +94,7 @@ impl World {
             agent,
             disk,
             history,
+            moves: Moves::default(),
             vice,
             latency_rng: rng.fork(),
             product_rng: ProductRng::of_seed(seed),
@@ -210,12 +214,22 @@ impl World {
             let due = self.now + self.latency_rng.u64(1..LATENCY / 2);
             self.open(Call::new(id, action, self.now, due));
         }
+        self.watch_clusters();
         self.check_status()?;
         if self.rejoin.as_ref().is_some_and(|rejoin| rejoin.daemon.has_stopped()) {
             self.apply(Change::KillRejoin);
             self.apply(Change::StartRejoin);
         }
         Ok(())
+    }
+
+    /// Runs `rejoin adopt`, which needs exactly one offer.
+    pub fn adopt(&mut self) -> Checked {
+        let [offer] = &self.status().unwrap().offers.clone()[..] else { return Ok(()) };
+        self.trace(offer);
+        self.moves.allow(Side::of(id_of(&offer.servers[0])));
+        self.log.adoptions.push(self.now);
+        self.turn(Wakeup::Adopt(offer.id.clone()))
     }
 
     fn open(&mut self, call: Call) {
@@ -251,6 +265,7 @@ impl World {
         if self.agent.step(&self.cluster, &self.disk, self.now, &mut self.rng) {
             self.trace(&format_args!("the client heartbeats"));
             self.history.heartbeat(self.now, self.agent.process.as_ref().unwrap().ttl);
+            self.moves.allow(Side::of(self.agent.process.as_ref().unwrap().known[0]));
             if !was_registered {
                 self.release_calls(false);
             }
@@ -274,9 +289,11 @@ impl World {
                 self.consul
                     .list(&address.to_string(), health.map(|health| instance(address, health)));
             }
-            Change::AddStray => {
-                self.cluster.has_stray = true;
-                self.apply(Change::Listing(STRAY, Some(Health::Passing)));
+            Change::Cluster(side, life, health) => {
+                for server in self.cluster.servers_of(side) {
+                    self.apply(Change::Server(server, life));
+                    self.apply(Change::Listing(server, health));
+                }
             }
             Change::Leader(has_one) => self.cluster.has_leader = has_one,
             Change::WipeServers => {
@@ -299,6 +316,7 @@ impl World {
             Change::LoseSavedList => self.disk.state.saved_list = None,
             Change::KillRejoin => {
                 self.rejoin = None;
+                self.moves.interrupt();
                 self.calls.retain(Call::is_inside_nomad);
                 self.calls.iter_mut().for_each(|call| call.is_abandoned = true);
             }

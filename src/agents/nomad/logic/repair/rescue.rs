@@ -185,7 +185,7 @@ impl Rescue {
                 && !clusters.is_kept_out(server)
         };
         let known = client.known_servers().iter().filter(|server| is_own(server));
-        let wanted = if clusters.has_own() { Standing::Own } else { Standing::Unproven };
+        let wanted = if clusters.record.own.is_some() { Standing::Own } else { Standing::Unproven };
         let probed =
             table.probes().filter(|(server, it)| clusters.standing(server, it) == Some(wanted));
         let mut servers = known.chain(probed.map(|(server, _)| &server.address));

@@ -1,5 +1,6 @@
 //! What the operator is told.
 
+mod clusters;
 mod host;
 mod problems;
 

@@ -39,14 +39,14 @@ impl Evidence<'_> {
             }
         };
         if !problems.iter().any(|problem| problem.reason == Reason::WrongCluster) {
-            problems.extend(self.clusters.several_clusters(self.list));
+            problems.extend(self.several_clusters());
         }
         (proof, problems)
     }
 
     fn judge_heartbeating(&self) -> (Proof, Vec<Problem>) {
         let info = self.client.info();
-        let wrong_cluster = info.and_then(|client| self.clusters.wrong_cluster(client));
+        let wrong_cluster = info.and_then(|client| self.wrong_cluster(client));
         let mut problems = Vec::from_iter(wrong_cluster);
         problems.extend(self.node.objection());
         problems.extend(self.restart.problems());
@@ -56,6 +56,7 @@ impl Evidence<'_> {
         if *self.condition == Condition::Stranded(Loss::SilentServers) {
             let message = "none of the client's servers answers, so its next heartbeat will fail";
             problems.push(Problem::new(Reason::ServersUnreachable, message));
+            problems.extend(self.unknown_cluster().filter(|_| self.rescue.eligible().is_empty()));
             problems.extend(self.rescue.push_error().cloned());
         }
         (proof, problems)
@@ -103,6 +104,14 @@ impl Evidence<'_> {
         problems
     }
 
+    /// Whether a problem or a warning comes from the last survey, which must then be repeated soon.
+    pub fn rests_on_a_survey(&self, clock: &mut Clock) -> bool {
+        (!self.client.has_proof(clock) && self.table.refusal().is_some())
+            || self.table.certificates().any(|(_, end)| self.host.is_soon(end))
+            || self.client.on_time(clock).is_some_and(|it| self.wrong_cluster(it).is_some())
+            || self.several_clusters().is_some()
+    }
+
     /// Whether the stranded client would meet the same obstacle after a restart.
     pub fn has_lasting_cause(&self, clock: &mut Clock) -> bool {
         self.rescue.is_under_way()
@@ -132,6 +141,7 @@ impl Evidence<'_> {
             let silent = self.table.probes().filter(|(_, result)| result.is_silent());
             let own = silent.map(|(it, _)| &it.address).find(|it| self.host.is_own_address(it));
             causes.extend(own.map(advertises_own_address));
+            causes.extend(self.unknown_cluster());
             causes.extend(choice::why_none_eligible(self.table, self.clusters));
         }
         causes

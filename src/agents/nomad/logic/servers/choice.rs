@@ -2,8 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use super::clusters::FORGET_HINT;
-use super::{ClusterId, Clusters, ProbeResult, ServerTable};
+use super::{Clusters, ProbeResult, ServerTable};
 use crate::agents::nomad::logic::RPC_PORT;
 use crate::engine::ServerView;
 use crate::model::text::some_of;
@@ -121,34 +120,22 @@ pub fn why_none_eligible(table: &ServerTable, clusters: &Clusters) -> Vec<Proble
     });
     let silences = some_of(silences);
     let unreachable = |message| Problem::new(Reason::ServersUnreachable, message).detail(&silences);
-    let others = table.probes().filter(|(server, result)| {
-        result.info().is_some()
-            || (**result == ProbeResult::PortOpen && clusters.is_kept_out(&server.address))
-    });
-    let others = some_of(others.map(|(server, _)| &server.address));
+    let has_others =
+        table.probes().any(|(server, it)| !it.is_silent() && clusters.is_kept_out(&server.address));
     let wrong_region = wrong_region(table, clusters.region());
-    let is_own_among_them = table.ready().any(|info| clusters.is_own(&info.cluster));
+    let is_own_among_them = table.ready().any(|info| clusters.record.is_own(&info.cluster));
     if table.probes().next().is_none() {
         Vec::new()
     } else if table.any_leaderless() {
-        let message = "the servers answer, but have no leader";
+        let message = "the servers that answer have no leader";
         vec![Problem::new(Reason::NoLeader, message), unreachable(message)]
-    } else if let Some(problem) = wrong_region.filter(|_| !clusters.has_own() || is_own_among_them)
+    } else if let Some(problem) =
+        wrong_region.filter(|_| clusters.record.own.is_none() || is_own_among_them)
     {
         vec![problem]
-    } else if !others.is_empty() {
-        let has_no_keys = |cluster: &ClusterId| !cluster.has_keys();
-        let is_unsure = clusters.record.own.as_ref().is_some_and(has_no_keys)
-            || table.ready().any(|info| has_no_keys(&info.cluster));
-        let message = match is_unsure {
-            true => format!(
-                "none of this client's servers answers, and rejoin cannot tell whether {others} is of the same cluster, because Nomad before 1.7 shows no identity"
-            ),
-            false => format!(
-                "no server of this client's cluster answers, and {others} belongs to another cluster"
-            ),
-        };
-        vec![unreachable(&message).hint(FORGET_HINT)]
+    } else if has_others {
+        let problem = unreachable("no server of the client's own cluster answers");
+        Vec::from_iter(clusters.record.own.is_some().then_some(problem))
     } else if table.any_answered() {
         vec![unreachable(
             "the only servers that answer fail their health checks, and rejoin cannot ask \

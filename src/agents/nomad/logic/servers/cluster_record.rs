@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Sighting;
 use crate::agents::nomad::logic::client::Rewind;
 use crate::model::{Endpoint, StateFormat};
 
 /// Bounds what a server's reply can make us store.
 const MAX_MARKS: usize = 64;
+const MAX_OTHERS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,10 +21,6 @@ pub struct ClusterRecord {
     pub own: Option<ClusterId>,
     /// The servers that the client last knew in `own`.
     pub own_servers: BTreeSet<Endpoint>,
-    /// `own` was chosen for its size, from several.
-    pub was_chosen_by_size: bool,
-    /// The cluster that died before `own` appeared. It wins if it returns.
-    pub previous: Option<ClusterId>,
     /// Clusters that were alive at the same time as `own`.
     pub others: Vec<ClusterId>,
     /// Listed servers that are neither written nor pushed.
@@ -38,6 +36,60 @@ pub struct ClusterRecord {
 impl StateFormat for ClusterRecord {
     const KIND: &str = "cluster";
     const VERSION: u64 = 1;
+}
+
+impl ClusterRecord {
+    pub fn is_own(&self, cluster: &ClusterId) -> bool {
+        self.own.as_ref().is_some_and(|own| own.is_same(cluster))
+    }
+
+    /// Whether it has run beside the client's own, and so cannot have replaced it.
+    pub fn is_other(&self, cluster: &ClusterId) -> bool {
+        !self.is_own(cluster) && self.others.iter().any(|other| other.is_same(cluster))
+    }
+
+    pub fn make_own(&mut self, Sighting { cluster, servers }: &Sighting) {
+        if !self.is_own(cluster) {
+            self.own = Some(cluster.clone());
+        }
+        self.own_servers = servers.iter().cloned().collect();
+        self.others.retain(|other| !other.is_same(cluster));
+        self.excluded.retain(|server, _| !servers.contains(server));
+    }
+
+    /// The operator has turned the old cluster down, so it cannot come back as a successor.
+    pub fn adopt(&mut self, offer: &Sighting) {
+        self.others.splice(..0, self.own.take());
+        self.make_own(offer);
+    }
+
+    pub fn note_alive_together(&mut self, seen: &[Sighting]) {
+        let Some(own) = seen.iter().find(|it| self.is_own(&it.cluster)) else { return };
+        self.own.iter_mut().for_each(|known| known.update(&own.cluster));
+        for other in seen.iter().filter(|it| !it.cluster.is_same(&own.cluster)) {
+            self.others.retain(|known| !known.is_same(&other.cluster));
+            self.others.insert(0, other.cluster.clone());
+        }
+        self.others.truncate(MAX_OTHERS);
+    }
+
+    pub fn set_exclusion(&mut self, server: &Endpoint, exclusion: Option<Exclusion>) {
+        match exclusion {
+            Some(why) => {
+                self.excluded.insert(server.clone(), why);
+                self.own_servers.remove(server);
+            }
+            None => drop(self.excluded.remove(server)),
+        }
+    }
+
+    /// Forgets each cluster that `keep` turns down, even the client's own.
+    pub fn retain(&mut self, mut keep: impl FnMut(&ClusterId) -> bool) {
+        self.others.retain(&mut keep);
+        if self.own.take_if(|own| !keep(own)).is_some() {
+            self.own_servers.clear();
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,15 +137,21 @@ impl ClusterId {
         self.has_keys() && other.has_keys() && !self.is_same(other)
     }
 
-    /// A cluster that is smaller than ours, and at none of its addresses, is more likely a stray
-    /// than its replacement.
-    pub fn looks_stray_beside(&self, own: &Self) -> bool {
-        !self.is_same(own) && self.size() < own.size() && self.peers.is_disjoint(&own.peers)
+    /// It stays the same while the cluster's keys do, or else its peers.
+    pub fn name(&self) -> String {
+        let peer = || self.peers.first().map(ToString::to_string);
+        self.keys.first().cloned().or_else(peer).unwrap_or_default()
     }
 
-    /// Keeps the old keys if the server did not give any in time.
+    pub fn has_peer(&self, server: &Endpoint) -> bool {
+        self.peers.contains(server)
+    }
+
+    /// Keeps the old keys or peers if the server did not give any in time.
     pub fn update(&mut self, seen: &Self) {
-        self.peers.clone_from(&seen.peers);
+        if !seen.peers.is_empty() {
+            self.peers.clone_from(&seen.peers);
+        }
         if !seen.keys.is_empty() {
             self.keys.clone_from(&seen.keys);
         }

@@ -1,52 +1,45 @@
 //! Knows which cluster is this client's, and keeps other clusters' servers away from it.
+//!
+//! A cluster becomes the client's own when the client heartbeats to it, or on `rejoin adopt`. After
+//! each round of probes, every server that is neither of that cluster nor of its plain successor is
+//! excluded. Nothing here moves a client: only one that is stranded gets a push.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::cluster_record::Exclusion;
-use super::{Candidate, ClusterId, ClusterRecord, ProbeResult, Rank};
+use super::{Candidate, ClusterId, ClusterRecord, ProbeResult, Rank, Sighting};
 use crate::agents::nomad::logic::ClientInfo;
-use crate::model::text::some_of;
+use crate::engine::ServerView;
 use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason, ServerSet};
+use crate::model::{Endpoint, ServerSet};
 
-pub const FORGET_HINT: &str = "Bring this client's servers back. To move it to the other cluster, stop rejoin, delete nomad.cluster.json from its state folder, and start it.";
+/// A cluster that no probe has found for this long is forgotten. By then, a node's identity has
+/// expired too.
+const FORGET_AFTER: Duration = secs(24 * 60 * 60);
 
-/// How long our own cluster gets to return, before one that looks like a stray is offered.
-const SMALLER_WAITS: Duration = secs(5 * 60);
-const MAX_OTHERS: usize = 16;
+type Results = [(Candidate, ProbeResult)];
 
 /// How far a server that answers is trusted, from most to least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Own,
-    /// We have no cluster yet, or it is of a new one, or it cannot be asked.
+    /// We have no cluster yet, or it is of the successor, or it cannot be asked.
     Unproven,
     /// It turned our probe away. The client's own certificate may still be better than ours.
     LastResort,
-}
-
-/// The cluster behind the servers that the client is heartbeating to.
-#[derive(Debug)]
-struct Current {
-    servers: Vec<Endpoint>,
-    cluster: ClusterId,
-    is_listed: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Clusters {
     pub record: ClusterRecord,
     region: Option<String>,
-    current: Option<Current>,
-    /// With no cluster of our own, the largest of several.
-    largest: Option<ClusterId>,
-    /// Listed servers that have a leader, of a cluster that the client is not in.
-    elsewhere: BTreeSet<Endpoint>,
-    /// Servers of a new cluster that looks like a stray, and since when there have been any.
-    waiting: BTreeSet<Endpoint>,
-    smaller_since: Option<Instant>,
-    has_smaller_waited: bool,
+    /// The cluster that the client heartbeats to, with the servers that it names.
+    current: Option<Sighting>,
+    /// What the last round found.
+    seen: Vec<Sighting>,
+    /// By the name of each remembered cluster. It is not saved, so only time that we watched counts.
+    missing_since: BTreeMap<String, Instant>,
 }
 
 impl Clusters {
@@ -60,215 +53,171 @@ impl Clusters {
         self.region.as_deref()
     }
 
-    pub fn has_own(&self) -> bool {
-        self.record.own.is_some()
+    pub fn current(&self) -> Option<&Sighting> {
+        self.current.as_ref()
+    }
+
+    pub fn seen(&self) -> &[Sighting] {
+        &self.seen
     }
 
     /// Says whether the region has changed.
     pub fn client_was_read(&mut self, client: &ClientInfo) -> bool {
-        let is_still_there = |current: &mut Current| {
-            current.servers.iter().any(|one| client.known_servers.contains(one))
-        };
-        if self.current.take_if(|current| !is_still_there(current)).is_some() {
-            self.elsewhere.clear();
-        }
+        let known = &client.known_servers;
+        self.current.take_if(|current| !current.servers.iter().any(|one| known.contains(one)));
+        // Each heartbeat names the cluster's servers, and that needs no probe.
         if let Some(current) = &mut self.current {
-            current.servers.clone_from(&client.known_servers);
+            current.servers.clone_from(known);
+            if self.record.is_own(&current.cluster) {
+                self.record.make_own(current);
+            }
         }
-        self.note_own_servers();
         self.region.replace(client.region.clone()).as_ref() != Some(&client.region)
-    }
-
-    /// Each heartbeat names the cluster's servers, and that needs no probe.
-    fn note_own_servers(&mut self) {
-        let Some(current) = self.current.as_ref().filter(|it| self.is_own(&it.cluster)) else {
-            return;
-        };
-        self.record.own_servers = current.servers.iter().cloned().collect();
-        self.record.excluded.retain(|server, _| !current.servers.contains(server));
-    }
-
-    pub fn has_identified_the_client(&self) -> bool {
-        self.current.is_some()
-    }
-
-    /// The cluster that the client heartbeats to.
-    pub fn current(&self) -> Option<&ClusterId> {
-        self.current.as_ref().map(|current| &current.cluster)
-    }
-
-    pub fn is_own(&self, cluster: &ClusterId) -> bool {
-        self.record.own.as_ref().is_some_and(|own| own.is_same(cluster))
-    }
-
-    fn is_other(&self, cluster: &ClusterId) -> bool {
-        let is_smaller_of_several =
-            cluster.is_known() && self.largest.as_ref().is_some_and(|it| !it.is_same(cluster));
-        !self.is_own(cluster)
-            && (is_smaller_of_several || self.record.others.iter().any(|it| it.is_same(cluster)))
     }
 
     /// `None` for a server that the client must not be given.
     pub fn standing(&self, server: &Candidate, result: &ProbeResult) -> Option<Standing> {
-        let is_doubtful = server.rank == Rank::Failing || self.is_kept_out(&server.address);
         match result {
             ProbeResult::Silent(_) | ProbeResult::Leaderless => None,
-            ProbeResult::PortOpen => (!is_doubtful).then_some(Standing::Unproven),
-            ProbeResult::Refuses(_) => (!is_doubtful).then_some(Standing::LastResort),
             ProbeResult::Ready(info) if !info.serves(self.region()) => None,
-            ProbeResult::Ready(info) if self.is_own(&info.cluster) => Some(Standing::Own),
-            ProbeResult::Ready(info) => {
-                let may_use = !self.is_other(&info.cluster) && !self.must_wait(&server.address);
-                may_use.then_some(Standing::Unproven)
-            }
+            ProbeResult::Ready(info) if self.record.is_own(&info.cluster) => Some(Standing::Own),
+            _ if self.is_kept_out(&server.address) => None,
+            ProbeResult::Ready(_) => Some(Standing::Unproven),
+            _ if server.rank == Rank::Failing => None,
+            ProbeResult::PortOpen => Some(Standing::Unproven),
+            ProbeResult::Refuses(_) => Some(Standing::LastResort),
         }
     }
 
     pub fn is_kept_out(&self, server: &Endpoint) -> bool {
-        self.record.excluded.contains_key(server) || self.must_wait(server)
-    }
-
-    fn must_wait(&self, server: &Endpoint) -> bool {
-        !self.has_smaller_waited && self.waiting.contains(server)
+        self.record.excluded.contains_key(server)
     }
 
     /// Takes in one round of probes. `joined` is the client, if it heartbeats on time to the servers
     /// that it names.
     pub fn learn(
         &mut self,
-        results: &[(Candidate, ProbeResult)],
+        results: &Results,
         joined: Option<&ClientInfo>,
-        list: &ServerSet,
+        view: &ServerView,
         now: Instant,
     ) {
-        let mut alive = Vec::new();
-        for (Candidate { address, .. }, result) in results {
-            match result.info() {
-                Some(info) if !info.serves(self.region()) => {
-                    self.record.excluded.insert(address.clone(), Exclusion::OtherRegion);
-                }
-                Some(info) if info.cluster.is_known() => alive.push((address, &info.cluster)),
-                Some(_) => drop(self.record.excluded.remove(address)),
-                None => {}
-            }
-        }
-        self.find_largest(&alive, list);
+        self.seen = Sighting::of_round(results, self.region());
+        self.forget_the_gone(now);
         if let Some(client) = joined {
-            self.identify(client, &alive, list);
+            self.identify(client, &view.servers);
         }
-        self.take_back_previous(&alive);
-        self.note_others(&alive);
-        self.waiting.retain(|server| list.contains(server));
-        self.sort_servers(&alive, now);
-        self.exclude_refusers(results, &alive);
+        self.record.note_alive_together(&self.seen);
+        let successor = match &self.record.own {
+            Some(own) => self.successor_of(own, results, view),
+            None => self.largest(results, joined),
+        };
+        self.exclude_others(results, successor.cloned());
         self.record.excluded.retain(|server, _| {
-            list.contains(server) || results.iter().any(|(it, _)| it.address == *server)
+            view.servers.contains(server) || results.iter().any(|(it, _)| it.address == *server)
         });
     }
 
-    fn find_largest(&mut self, alive: &[(&Endpoint, &ClusterId)], list: &ServerSet) {
-        let listed = || {
-            alive.iter().filter(|(server, _)| list.contains(server)).map(|(_, cluster)| *cluster)
-        };
-        // Of equal ones it takes the last by address, so that all hosts choose the same.
-        let largest = listed().max_by_key(|cluster| cluster.size());
-        let is_one_of_several =
-            |largest: &&ClusterId| listed().any(|other| !other.is_same(largest));
-        self.largest = largest.filter(is_one_of_several).filter(|_| !self.has_own()).cloned();
-        self.record.was_chosen_by_size |= self.largest.is_some();
+    fn forget_the_gone(&mut self, now: Instant) {
+        let before = std::mem::take(&mut self.missing_since);
+        self.record.retain(|cluster| {
+            if self.seen.iter().any(|it| it.cluster.is_same(cluster)) {
+                return true;
+            }
+            let since = before.get(&cluster.name()).copied().unwrap_or(now);
+            self.missing_since.insert(cluster.name(), since);
+            now < since + FORGET_AFTER
+        });
     }
 
-    fn identify(
-        &mut self,
-        client: &ClientInfo,
-        alive: &[(&Endpoint, &ClusterId)],
-        list: &ServerSet,
-    ) {
+    fn identify(&mut self, client: &ClientInfo, list: &ServerSet) {
         let known = &client.known_servers;
-        let found =
-            alive.iter().find(|(server, _)| known.contains(server)).map(|(_, it)| (*it).clone());
-        // A server in the client's own agent may not be probed.
-        let own_agent =
-            client.is_own_only_server.then(|| ClusterId::new(Vec::new(), known.iter().cloned()));
-        let Some(cluster) = found.or(own_agent) else { return };
-        let listed = || alive.iter().filter(|(server, _)| list.contains(server));
-        self.elsewhere =
-            listed().filter(|(_, it)| !it.is_same(&cluster)).map(|(it, _)| (*it).clone()).collect();
-        let is_listed = known.iter().any(|one| list.contains(one))
-            || listed().any(|(_, it)| it.is_same(&cluster));
-        if client.is_own_only_server && self.largest.as_ref().is_some_and(|it| it.is_same(&cluster))
+        let seen = self.seen.iter().find(|it| it.servers.iter().any(|one| known.contains(one)));
+        let cluster = match seen {
+            Some(seen) => seen.cluster.clone(),
+            // A server in the client's own agent may not be probed.
+            None if client.is_own_only_server => ClusterId::new(Vec::new(), known.iter().cloned()),
+            None => return,
+        };
+        let mut servers = known.iter().chain(seen.iter().flat_map(|it| &it.servers));
+        // Nomad's own discovery can lead a client to a stray, so a heartbeat there proves nothing.
+        let is_stray = client.is_own_only_server
+            || (self.record.own.is_some() && self.record.is_other(&cluster));
+        let current = self.current.insert(Sighting { cluster, servers: known.clone() });
+        if self.record.is_own(&current.cluster)
+            || (!is_stray && servers.any(|it| list.contains(it)))
         {
-            // It won a tie, but any other cluster is likelier to be the real one.
-            self.largest = listed().map(|(_, it)| *it).find(|it| !it.is_same(&cluster)).cloned();
-        }
-        if !self.is_own(&cluster)
-            && !self.is_other(&cluster)
-            && is_listed
-            && !client.is_own_only_server
-        {
-            self.record.previous = self.record.own.replace(cluster.clone());
-            self.record.own_servers.clear();
-            self.largest = None;
-        }
-        self.current = Some(Current { servers: known.clone(), cluster, is_listed });
-        self.note_own_servers();
-    }
-
-    fn take_back_previous(&mut self, alive: &[(&Endpoint, &ClusterId)]) {
-        let others: Vec<_> = alive.iter().filter(|(_, cluster)| !self.is_own(cluster)).collect();
-        let has_returned =
-            |previous: &mut ClusterId| others.iter().any(|(_, it)| it.is_same(previous));
-        if let Some(previous) = self.record.previous.take_if(has_returned) {
-            self.record.others.extend(self.record.own.replace(previous));
-            self.record.own_servers.clear();
+            self.record.make_own(current);
         }
     }
 
-    fn note_others(&mut self, alive: &[(&Endpoint, &ClusterId)]) {
-        let Some((_, own)) = alive.iter().find(|(_, cluster)| self.is_own(cluster)) else { return };
-        self.record.own.iter_mut().for_each(|known| known.update(own));
-        for (_, cluster) in alive.iter().filter(|(_, cluster)| !cluster.is_same(own)) {
-            self.record.others.retain(|known| !known.is_same(cluster));
-            self.record.others.insert(0, (*cluster).clone());
-        }
-        self.record.others.truncate(MAX_OTHERS);
+    /// The cluster that has replaced ours: the only one there is, new, and not smaller.
+    fn successor_of(
+        &self,
+        own: &ClusterId,
+        results: &Results,
+        view: &ServerView,
+    ) -> Option<&Sighting> {
+        let [only] = &self.seen[..] else { return None };
+        let is_of_region = |it: &ProbeResult| it.info().is_none_or(|it| it.serves(self.region()));
+        let answering = results.iter().filter(|(_, it)| !it.is_silent() && is_of_region(it));
+        // If Consul finds our servers healthy, it may be only this host that cannot reach them.
+        let is_passing =
+            |one: &&_| view.current.as_ref().is_some_and(|it| it.healthy.contains(one));
+        let passing = self.record.own_servers.iter().filter(is_passing);
+        let is_alone = answering.map(|(it, _)| &it.address).chain(passing).all(|it| only.has(it));
+        let is_new = !self.record.is_other(&only.cluster);
+        (is_alone && is_new && only.cluster.size() >= own.size()).then_some(only)
     }
 
-    fn sort_servers(&mut self, alive: &[(&Endpoint, &ClusterId)], now: Instant) {
-        for (server, cluster) in alive {
-            self.waiting.remove(server);
-            self.record.excluded.remove(server);
-            if self.is_other(cluster) {
-                self.record.excluded.insert((*server).clone(), Exclusion::OtherCluster);
-                self.record.own_servers.remove(server);
-            } else if self.record.own.as_ref().is_some_and(|own| cluster.looks_stray_beside(own)) {
-                self.waiting.insert((*server).clone());
-            }
-        }
-        self.smaller_since = (!self.waiting.is_empty()).then(|| self.smaller_since.unwrap_or(now));
-        self.has_smaller_waited =
-            self.smaller_since.is_some_and(|since| now >= since + SMALLER_WAITS);
+    /// For a host with no cluster. The servers without a leader count as one more cluster.
+    fn largest(&self, results: &Results, joined: Option<&ClientInfo>) -> Option<&Sighting> {
+        let is_own_agent = |seen: &Sighting| {
+            joined.is_some_and(|it| {
+                it.is_own_only_server && it.known_servers.iter().any(|one| seen.has(one))
+            })
+        };
+        let mut choices: Vec<_> =
+            self.seen.iter().filter(|it| !self.record.is_other(&it.cluster)).collect();
+        let merit = |it: &Sighting| (it.cluster.size().max(1), !is_own_agent(it));
+        choices.sort_by_key(|it| merit(it));
+        let largest = choices.pop()?;
+        let leaderless = results
+            .iter()
+            .filter(|(server, it)| *it == ProbeResult::Leaderless && !largest.has(&server.address));
+        let is_clear = choices.iter().all(|it| merit(it) < merit(largest));
+        (is_clear && leaderless.count() < merit(largest).0).then_some(largest)
     }
 
-    /// A server whose TLS differs, while ours take us, cannot be asked for its cluster.
-    fn exclude_refusers(
-        &mut self,
-        results: &[(Candidate, ProbeResult)],
-        alive: &[(&Endpoint, &ClusterId)],
-    ) {
-        if !alive.iter().any(|(_, cluster)| self.is_own(cluster)) {
-            return;
-        }
+    fn exclude_others(&mut self, results: &Results, successor: Option<Sighting>) {
+        let record = &mut self.record;
+        let is_own_alive = self.seen.iter().any(|it| record.is_own(&it.cluster));
         for (Candidate { address, .. }, result) in results {
-            let refuses_tls = matches!(result, ProbeResult::Refuses(why) if why.is_about_tls());
-            if refuses_tls && !self.record.own_servers.contains(address) {
-                self.record.excluded.insert(address.clone(), Exclusion::OtherCluster);
-            }
+            let is_stranger = record.own.is_some() && !record.own_servers.contains(address);
+            let exclusion = match result {
+                _ if successor.as_ref().is_some_and(|it| it.has(address)) => None,
+                ProbeResult::Ready(info) if !info.serves(self.region.as_deref()) => {
+                    Some(Exclusion::OtherRegion)
+                }
+                ProbeResult::Ready(info) if record.is_own(&info.cluster) => None,
+                ProbeResult::Ready(info) if info.cluster.is_known() => {
+                    Some(Exclusion::OtherCluster)
+                }
+                // These cannot be asked for their cluster, while ours could.
+                ProbeResult::Ready(_) | ProbeResult::PortOpen => {
+                    is_stranger.then_some(Exclusion::OtherCluster)
+                }
+                ProbeResult::Refuses(why) if why.is_about_tls() && is_stranger && is_own_alive => {
+                    Some(Exclusion::OtherCluster)
+                }
+                _ => continue,
+            };
+            record.set_exclusion(address, exclusion);
         }
     }
 
     /// That another cluster's server refuses us says nothing about this host's TLS.
-    pub fn disregard_refusals_by_others(&self, results: &mut [(Candidate, ProbeResult)]) {
+    pub fn disregard_refusals_by_others(&self, results: &mut Results) {
         for (server, result) in results {
             if matches!(result, ProbeResult::Refuses(_)) && self.is_kept_out(&server.address) {
                 *result = ProbeResult::PortOpen;
@@ -278,7 +227,7 @@ impl Clusters {
 
     /// The list for the drop-in. It is empty only if `list` is.
     pub fn servers_to_write(&self, list: &ServerSet) -> ServerSet {
-        if self.record.excluded.is_empty() && self.waiting.is_empty() {
+        if self.record.excluded.is_empty() {
             return list.clone();
         }
         let kept: Vec<_> =
@@ -288,71 +237,6 @@ impl Clusters {
             .into_iter()
             .find(|it: &ServerSet| !it.is_empty())
             .unwrap_or(list.clone())
-    }
-
-    /// The client heartbeats to a cluster that is known not to be its own.
-    pub fn is_client_astray(&self) -> bool {
-        // A cluster that Consul does not list can only be the operator's own choice.
-        self.has_own()
-            && self.current.as_ref().is_some_and(|it| it.is_listed && self.is_other(&it.cluster))
-    }
-
-    /// For a client that heartbeats.
-    pub fn wrong_cluster(&self, client: &ClientInfo) -> Option<Problem> {
-        let current = self.current.as_ref().filter(|current| !self.is_own(&current.cluster))?;
-        let (joined, listed) = (some_of(&current.servers), some_of(&self.elsewhere));
-        let problem =
-            |message: String, hint| Some(Problem::new(Reason::WrongCluster, message).hint(hint));
-        if self.is_client_astray() {
-            problem(
-                format!(
-                    "the client sends heartbeats to {joined}, which is not in the client's own \
-                     cluster"
-                ),
-                FORGET_HINT,
-            )
-        } else if self.elsewhere.is_empty() {
-            None
-        } else if client.is_own_only_server {
-            problem(
-                format!(
-                    "the client has joined its own one-node server instead of the cluster of \
-                     {listed}"
-                ),
-                "Remove the server block from this host's Nomad config, empty its data_dir, and restart it.",
-            )
-        } else {
-            problem(
-                format!(
-                    "the client sends heartbeats to {joined}, but Consul lists another cluster: \
-                     {listed}"
-                ),
-                "Correct service and tags, or remove the other cluster's servers from the client's config and restart it.",
-            )
-        }
-    }
-
-    /// A stray beside a cluster that we were already in does no harm, and is not reported. But if it
-    /// is the larger, ours may be the stray.
-    pub fn several_clusters(&self, list: &ServerSet) -> Option<Problem> {
-        let ClusterRecord { own, others, .. } = &self.record;
-        let is_outnumbered =
-            own.as_ref().is_some_and(|own| others.iter().any(|it| it.size() > own.size()));
-        let choice = if is_outnumbered {
-            "keeps the smaller one that the client is in"
-        } else {
-            "prefers the largest"
-        };
-        let excluded = self.record.excluded.iter();
-        let strays = excluded
-            .filter(|(server, why)| **why == Exclusion::OtherCluster && list.contains(server));
-        let strays = some_of(strays.map(|(server, _)| server));
-        ((self.record.was_chosen_by_size || is_outnumbered) && !strays.is_empty()).then(|| {
-            let message = format!(
-                "the service lists several clusters; rejoin {choice}, and leaves out {strays}"
-            );
-            Problem::new(Reason::SeveralClusters, message)
-        })
     }
 }
 

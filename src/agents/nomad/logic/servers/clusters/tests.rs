@@ -4,8 +4,9 @@ use super::{Clusters, Standing};
 use crate::agents::nomad::logic::{
     Candidate, ClientInfo, ClusterId, ProbeResult, Rank, Refusal, ServerInfo,
 };
+use crate::engine::ServerView;
 use crate::model::time::secs;
-use crate::model::{Endpoint, Reason, ServerSet};
+use crate::model::{Endpoint, Selection, ServerSet};
 
 type Probed = (Candidate, ProbeResult);
 
@@ -45,11 +46,17 @@ fn blank() -> Clusters {
     Clusters::new(None, "nomad".into(), Some("global".into()))
 }
 
-/// Consul lists exactly the servers that were probed.
+/// Consul lists exactly the servers that were probed, and finds those that answer healthy.
 fn learn(clusters: &mut Clusters, round: &[&[Probed]], joined: Option<&ClientInfo>, now: Instant) {
     let results = round.concat();
-    let listed = results.iter().map(|(server, _)| server.address.clone()).collect();
-    clusters.learn(&results, joined, &listed, now);
+    let answering = results.iter().filter(|(_, result)| !result.is_silent());
+    let view = listing(answering.map(|(server, _)| server.address.clone()).collect());
+    clusters.learn(&results, joined, &view, now);
+}
+
+fn listing(servers: ServerSet) -> ServerView {
+    let current = Some(Selection { healthy: servers.clone(), ..Selection::default() });
+    ServerView { servers, current, ..ServerView::default() }
 }
 
 /// The client is in its own cluster, and these are listed beside it.
@@ -69,12 +76,11 @@ fn a_cluster_becomes_our_own_only_when_the_client_heartbeats_to_it() {
     let mut clusters = blank();
     learn(&mut clusters, &[&own()], None, Instant::now());
     assert_eq!(standing(&clusters, &own()), Some(Standing::Unproven));
-    assert!(!clusters.has_own() && !clusters.has_identified_the_client());
+    assert!(clusters.record.own.is_none() && clusters.current().is_none());
     learn(&mut clusters, &[&own()], Some(&client(&[1])), Instant::now());
     assert_eq!(standing(&clusters, &own()), Some(Standing::Own));
     assert_eq!(standing(&clusters, &cluster("own", &[7])), Some(Standing::Own));
-    assert!(clusters.has_identified_the_client());
-    assert_eq!(clusters.wrong_cluster(&client(&[1])), None);
+    assert!(clusters.current().is_some());
 }
 
 #[test]
@@ -102,70 +108,108 @@ fn another_regions_server_is_left_out_unless_the_list_would_be_empty() {
 }
 
 #[test]
-fn a_new_host_prefers_the_largest_of_several_clusters_and_says_so() {
-    let (mut clusters, stray, all) = (blank(), cluster("stray", &[9]), list(&[1, 2, 3, 9]));
-    learn(&mut clusters, &[&own(), &stray], None, Instant::now());
-    assert_eq!(standing(&clusters, &stray), None);
-    assert_eq!(clusters.servers_to_write(&all), list(&[1, 2, 3]));
-    assert!(clusters.several_clusters(&all).unwrap().message.contains("prefers the largest"));
-}
-
-#[test]
-fn a_stray_beside_our_cluster_stays_out_even_after_ours_has_died() {
-    let stray = cluster("stray", &[9]);
-    let mut clusters = joined_beside(&stray);
-    assert_eq!(clusters.several_clusters(&list(&[1, 2, 3, 9])), None);
-    for later in [0, 3600] {
-        learn(&mut clusters, &[&stray], None, Instant::now() + secs(later));
+fn a_new_host_takes_only_a_cluster_that_is_larger_than_any_other() {
+    let (stray, twin) = (cluster("stray", &[9]), cluster("twin", &[8]));
+    let electing = [1, 2].map(|server| probed(server, ProbeResult::Leaderless));
+    for (rest, written) in [(&own()[..], &[1, 2, 3][..]), (&electing, &[1, 2]), (&twin, &[8, 9])] {
+        let mut clusters = blank();
+        learn(&mut clusters, &[rest, &stray], None, Instant::now());
         assert_eq!(standing(&clusters, &stray), None);
-        assert_eq!(clusters.servers_to_write(&list(&[9])), list(&[1, 2, 3]));
+        assert_eq!(standing(&clusters, rest).is_some(), rest.len() == 3);
+        let all = rest.iter().chain(&stray).map(|(it, _)| it.address.clone()).collect();
+        assert_eq!(clusters.servers_to_write(&all), list(written));
     }
 }
 
 #[test]
-fn a_larger_cluster_beside_ours_is_left_out_and_reported() {
-    let larger = cluster("larger", &[6, 7, 8, 9]);
-    let clusters = joined_beside(&larger);
-    assert_eq!(standing(&clusters, &larger), None);
-    let problem = clusters.several_clusters(&list(&[1, 6])).unwrap();
-    assert!(problem.message.contains("keeps the smaller one"), "{problem:?}");
-}
-
-#[test]
-fn a_replacement_is_offered_at_once_unless_it_is_smaller_and_elsewhere() {
-    for (servers, wait) in [(&[4, 5, 6][..], 0), (&[1], 0), (&[4], 300)] {
-        let (mut clusters, new, start) =
-            (joined_beside(&[]), cluster("new", servers), Instant::now());
-        for after in [0, 299, 300] {
-            learn(&mut clusters, &[&new], None, start + secs(after));
-            let expected = (after >= wait).then_some(Standing::Unproven);
-            assert_eq!(standing(&clusters, &new), expected, "{servers:?} after {after} s");
-        }
+fn a_cluster_that_ran_beside_ours_stays_out_for_as_long_as_it_runs() {
+    let other = cluster("other", &[6, 7, 8, 9]);
+    let mut clusters = joined_beside(&other);
+    for hours in [0, 23, 25, 100] {
+        learn(&mut clusters, &[&other], None, Instant::now() + secs(hours * 3600));
+        assert_eq!(standing(&clusters, &other), None, "after {hours} h");
     }
 }
 
 #[test]
-fn the_previous_cluster_wins_if_it_returns() {
+fn a_successor_is_the_only_cluster_and_is_not_smaller() {
+    let silent = |server| probed(server, ProbeResult::Silent(String::new()));
+    let leaderless = |server| probed(server, ProbeResult::Leaderless);
+    for (servers, beside, is_taken) in [
+        (&[4, 5, 6][..], vec![silent(1)], true),
+        (&[1, 2, 3], vec![], true),
+        (&[4, 5, 6], cluster_in("asia", "abroad", &[9]), true),
+        (&[1], vec![], false),
+        (&[4, 5], vec![], false),
+        (&[4, 5, 6], cluster("stray", &[9]), false),
+        (&[4, 5, 6], vec![leaderless(1)], false),
+    ] {
+        let (mut clusters, new) = (joined_beside(&[]), cluster("new", servers));
+        learn(&mut clusters, &[&new, &beside], None, Instant::now());
+        assert_eq!(standing(&clusters, &new).is_some(), is_taken, "{servers:?}, {beside:?}");
+    }
+}
+
+#[test]
+fn there_is_no_successor_while_consul_finds_our_own_servers_healthy() {
+    let (mut clusters, new) = (joined_beside(&[]), cluster("new", &[4, 5, 6]));
+    clusters.learn(&new, None, &listing(list(&[1, 4, 5, 6])), Instant::now());
+    assert_eq!(standing(&clusters, &new), None);
+    learn(&mut clusters, &[&new], None, Instant::now());
+    assert_eq!(standing(&clusters, &new), Some(Standing::Unproven));
+}
+
+#[test]
+fn a_new_server_that_cannot_be_asked_is_a_stranger_if_ours_could_be() {
+    for (server, is_taken) in [(1, true), (9, false)] {
+        let (mut clusters, unasked) = (joined_beside(&[]), [probed(server, ProbeResult::PortOpen)]);
+        learn(&mut clusters, &[&unasked], None, Instant::now());
+        assert_eq!(standing(&clusters, &unasked).is_some(), is_taken);
+    }
+}
+
+#[test]
+fn a_cluster_is_forgotten_a_day_after_it_was_first_missed() {
+    let (small, start) = (cluster("small", &[4]), Instant::now());
+    let mut clusters = joined_beside(&cluster("stray", &[9]));
+    for (seconds, is_remembered) in [(0, true), (86_399, true), (86_400, false)] {
+        learn(&mut clusters, &[&small], None, start + secs(seconds));
+        assert_eq!(clusters.record.others.len(), usize::from(is_remembered));
+        assert_eq!(standing(&clusters, &small).is_none(), is_remembered);
+    }
+}
+
+#[test]
+fn an_old_cluster_that_returns_does_not_get_its_client_back() {
     let (mut clusters, new, client) =
         (joined_beside(&[]), cluster("new", &[4, 5, 6]), client(&[4]));
     learn(&mut clusters, &[&new], Some(&client), Instant::now());
-    assert_eq!(standing(&clusters, &new), Some(Standing::Own));
-    assert!(!clusters.is_client_astray());
     learn(&mut clusters, &[&own(), &new], Some(&client), Instant::now());
-    assert_eq!(standing(&clusters, &own()), Some(Standing::Own));
-    assert_eq!(standing(&clusters, &new), None);
-    assert!(clusters.is_client_astray());
-    assert_eq!(clusters.wrong_cluster(&client).unwrap().reason, Reason::WrongCluster);
+    assert_eq!(standing(&clusters, &new), Some(Standing::Own));
+    assert_eq!(standing(&clusters, &own()), None);
 }
 
 #[test]
-fn a_client_in_an_unlisted_cluster_is_reported_and_not_moved() {
-    let (mut clusters, client) = (joined_beside(&cluster("other", &[9])), client(&[9]));
-    let results = [own(), cluster("other", &[9])].concat();
-    clusters.learn(&results, Some(&client), &list(&[1, 2, 3]), Instant::now());
-    assert!(!clusters.is_client_astray());
-    let problem = clusters.wrong_cluster(&client).unwrap();
-    assert!(problem.message.contains("Consul lists another cluster"), "{problem:?}");
+fn an_adopted_cluster_is_our_own_and_the_old_one_cannot_succeed_it() {
+    let (mut clusters, small) = (joined_beside(&[]), cluster("small", &[4]));
+    learn(&mut clusters, &[&small], None, Instant::now());
+    let offer = clusters.seen()[0].clone();
+    clusters.record.adopt(&offer);
+    assert_eq!(standing(&clusters, &small), Some(Standing::Own));
+    assert_eq!(clusters.servers_to_write(&list(&[4])), list(&[4]));
+    learn(&mut clusters, &[&own()], None, Instant::now());
+    assert_eq!(standing(&clusters, &own()), None);
+}
+
+#[test]
+fn a_heartbeat_to_a_known_stray_or_an_unlisted_cluster_does_not_make_it_our_own() {
+    let other = cluster("other", &[9]);
+    for (mut clusters, listed) in [(joined_beside(&other), &[1, 9][..]), (joined_beside(&[]), &[1])]
+    {
+        let results = [own(), other.clone()].concat();
+        clusters.learn(&results, Some(&client(&[9])), &listing(list(listed)), Instant::now());
+        assert_eq!(standing(&clusters, &own()), Some(Standing::Own));
+    }
 }
 
 #[test]
@@ -173,9 +217,8 @@ fn a_clients_own_one_node_server_is_never_taken_for_its_cluster() {
     let (mut clusters, client) = (blank(), ClientInfo { is_own_only_server: true, ..client(&[9]) });
     let (real, itself) = (cluster("real", &[1]), cluster("itself", &[9]));
     learn(&mut clusters, &[&real, &itself], Some(&client), Instant::now());
-    assert!(!clusters.has_own());
+    assert_eq!(clusters.record.own, None);
     assert_eq!(clusters.servers_to_write(&list(&[1, 9])), list(&[1]));
-    assert!(clusters.wrong_cluster(&client).unwrap().message.contains("its own one-node server"));
 }
 
 #[test]
@@ -212,9 +255,9 @@ fn an_address_is_let_in_again_once_a_heartbeat_names_it() {
 fn a_client_with_only_new_servers_must_be_identified_again() {
     let mut clusters = joined_beside(&[]);
     assert!(!clusters.client_was_read(&client(&[3, 4])));
-    assert!(clusters.has_identified_the_client());
+    assert!(clusters.current().is_some());
     assert!(clusters.client_was_read(&ClientInfo { region: "asia".into(), ..client(&[5]) }));
-    assert!(!clusters.has_identified_the_client());
+    assert!(clusters.current().is_none());
     assert_eq!(clusters.region(), Some("asia"));
 }
 
@@ -223,6 +266,9 @@ fn what_was_saved_holds_only_for_the_same_selection() {
     let saved = joined_beside(&cluster("stray", &[9])).record;
     for (selection, is_kept) in [("nomad", true), ("another", false)] {
         let clusters = Clusters::new(Some(saved.clone()), selection.into(), None);
-        assert_eq!((clusters.has_own(), clusters.is_kept_out(&address(9))), (is_kept, is_kept));
+        assert_eq!(
+            (clusters.record.own.is_some(), clusters.is_kept_out(&address(9))),
+            (is_kept, is_kept)
+        );
     }
 }
