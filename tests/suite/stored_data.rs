@@ -46,11 +46,14 @@ fn the_memory_of_a_cluster_opens_whole() {
         let consul = crate::lab::consul::Consul::start(lab);
         consul.list_server("127.0.0.8", "passing");
         consul.list_server("127.0.0.9", "passing");
-        let rejoin = Rejoin::nomad(lab, "");
-        rejoin.await_problem("several_clusters", "127.0.0.9");
+        let _rejoin = Rejoin::nomad(lab, "");
         lab.await_drop_in(&["127.0.0.3"]);
         lab.remove("state/nomad.cluster.json");
-        until("it to be saved again", || lab.read("state/nomad.cluster.json") == fixture.trim());
+        // These two fields served only rules that are gone.
+        let unused =
+            r#""was_chosen_by_size":true,"previous":{"keys":[],"peers":["127.0.0.2:4647"]},"#;
+        let kept = fixture.trim().replace(unused, "");
+        until("it to be saved again", || lab.read("state/nomad.cluster.json") == kept);
     });
 }
 

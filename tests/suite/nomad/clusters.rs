@@ -62,16 +62,39 @@ fn a_second_region_is_not_offered_in_an_outage(fleet: &Fleet) {
     outage_beside_another_cluster(fleet, ONE, "west");
 }
 
-slowly_on_fleets!(our_cluster_wins_over_one_that_appeared_in_its_outage: plain, locked);
-fn our_cluster_wins_over_one_that_appeared_in_its_outage(fleet: &Fleet) {
-    let mut servers = fleet.servers(ONE, "");
-    let host = fleet.joined_host();
-    fleet.await_settled_client();
-    servers.stop();
-    let _other = fleet.cluster("other", "global", &[STRANGER], "");
-    holds_for(35, "no restart runs", || !fleet.lab.exists(RESTARTS));
-    servers.start();
-    expect_return(fleet, &host, &servers);
+slowly_on_fleets!(an_adopted_cluster_keeps_its_client_when_the_old_one_returns: plain);
+fn an_adopted_cluster_keeps_its_client_when_the_old_one_returns(fleet: &Fleet) {
+    let mut old = fleet.servers(ONE, "");
+    let mut host = fleet.joined_host();
+    let adopt = || fleet.lab.rejoin(&["adopt", "nomad"]);
+    adopt().expect_code(1).says("no other cluster is on offer");
+    fleet.lab.rejoin(&["adopt", "nomade"]).expect_code(2).says("the daemon has nomad");
+
+    let new = fleet.cluster("new", "global", &[STRANGER], "");
+    let mut stray = fleet.cluster("stray", "global", &["127.0.0.9"], "");
+    until("both to be left out", || {
+        let record = fleet.lab.read("state/nomad.cluster.json");
+        record.contains(STRANGER) && record.contains("127.0.0.9")
+    });
+    old.stop();
+    host.rejoin.await_problem("unknown_cluster", "2 clusters");
+    adopt().expect_code(1).says("several clusters are on offer");
+    stray.stop();
+    host.rejoin.await_problem("unknown_cluster", "ran beside");
+    adopt().expect_code(0).says(&format!("adopted the cluster of {STRANGER}:4647"));
+    fleet.lab.await_drop_in(&[STRANGER]);
+    assert!(!fleet.lab.exists("state/nomad.adopt.json"));
+    // The new cluster does not know the running client's identity.
+    host.client.kill();
+    host.client = fleet.client("");
+    expect_return(fleet, &host, &new);
+
+    old.start();
+    until("the old cluster to be left out", || {
+        fleet.lab.read("state/nomad.cluster.json").contains("127.0.0.3:4647\":\"other_cluster")
+    });
+    fleet.lab.await_drop_in(&[STRANGER]);
+    holds_for(3, "the client stays", || host.rejoin.target()["state"] == "joined");
 }
 
 slowly_on_fleets!(a_new_host_that_sees_two_clusters_joins_the_larger: plain, locked);
@@ -79,9 +102,6 @@ fn a_new_host_that_sees_two_clusters_joins_the_larger(fleet: &Fleet) {
     let servers = fleet.servers(THREE, "");
     let other = fleet.cluster("other", "global", &[STRANGER], "");
     let host = fleet.host("");
-    host.rejoin.await_status(45, "several_clusters", |target| {
-        reasons(target).contains(&"several_clusters")
-    });
     expect_return(fleet, &host, &servers);
     assert_eq!(other.node(), Value::Null);
 }

@@ -82,7 +82,7 @@ pub fn tls(table: &ServerTable) -> Diagnostic {
 pub fn cluster(table: &ServerTable) -> Diagnostic {
     let has_leader = table.ready().next().is_some();
     let evidence = has_leader.then(|| "the servers have a leader".to_owned());
-    Diagnostic::new("cluster", &[NoLeader, SeveralClusters, WrongCluster], evidence)
+    Diagnostic::new("cluster", &[NoLeader, SeveralClusters, UnknownCluster, WrongCluster], evidence)
 }
 
 pub fn node(client: &ClientMonitor) -> Diagnostic {
