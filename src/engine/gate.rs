@@ -97,9 +97,9 @@ impl Gate {
         matches!(self.phase, Phase::Waiting(due) if clock.reached(due))
     }
 
-    /// Ask before a step that only prepares the action. An action that is withheld gets a new delay,
-    /// so that a fleet which is resumed together does not restart together.
-    pub fn allows<A: Describe>(&mut self, action: &A, plan: &mut Plan<A>) -> bool {
+    /// An action that is withheld gets a new delay, so that a fleet which is resumed together does
+    /// not restart together.
+    fn allows<A: Describe>(&mut self, action: &A, plan: &mut Plan<A>) -> bool {
         let is_allowed = plan.allows(action);
         if !is_allowed {
             self.phase = Phase::Blocked;
@@ -113,8 +113,7 @@ impl Gate {
         }
     }
 
-    /// For when a last check has spoken against the action.
-    pub fn put_off(&mut self, clock: &mut Clock) {
+    fn put_off(&mut self, clock: &mut Clock) {
         let moment = clock.now + clock.about(RETRY);
         clock.wake_at(moment);
         (self.phase, self.retry_at) = (Phase::Blocked, Some(moment));
@@ -126,10 +125,7 @@ impl Gate {
             Attempt::NotStarted(_) => self.put_off(clock),
             _ => self.budget.not_before = self.budget.min_interval.map(|span| clock.now + span),
         }
-        self.problem = match attempt {
-            Attempt::Done => None,
-            Attempt::Failed(problem) | Attempt::NotStarted(problem) => Some(problem),
-        };
+        self.problem = attempt.into_problem();
         // An attempt that failed says nothing about whether one that works would help.
         self.tried_with.take_if(|_| self.problem.is_some());
     }
@@ -166,6 +162,15 @@ impl Gate {
     /// Why the last attempt failed.
     pub fn problem(&self) -> Option<&Problem> {
         self.problem.as_ref()
+    }
+}
+
+impl Attempt {
+    pub fn into_problem(self) -> Option<Problem> {
+        match self {
+            Self::Done => None,
+            Self::Failed(problem) | Self::NotStarted(problem) => Some(problem),
+        }
     }
 }
 

@@ -56,7 +56,7 @@ pub trait Reconciler: Send + Sync + 'static {
     fn observe_service(&mut self, _: &ServiceWatch, _: &Observation<Catalog>, _: &Clock) {}
 
     /// Takes in the operator's word for one of the verdict's offers. If that offer still stands, it
-    /// is accepted and leaves the verdict.
+    /// is accepted, and then leaves the verdict.
     fn adopt(&mut self, _offer: &str, _clock: &mut Clock) {}
 
     /// Starts the actions that are due. Each runs alongside the others, and ends in one event.

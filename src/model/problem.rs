@@ -96,6 +96,8 @@ reasons! {
     GossipFailed "gossip_failed" "Compare the agent's gossip key, datacenter and gossip port with the servers'.",
     NodeFailed "node_failed" "Look for this node in the servers' logs.",
     SyncFailed "sync_failed" "Give the agent a valid acl.tokens.agent with node:write on its own name. Register each service with a token that has service:write.",
+    ServerIsolated "server_isolated"
+        "Check the routes and firewalls between this host and the other servers. Do not change the cluster: it may be fine.",
     NoLeader "no_leader"
         "Run `nomad operator raft list-peers -stale` on each server. Those that this host reaches may be cut off from the rest.",
     SeveralClusters "several_clusters"
@@ -151,7 +153,7 @@ reasons! {
     SlowRescue "slow_rescue"
         "Give rejoin CAP_NET_ADMIN. Or, in Nomad 1.10 and later, set rpc { keep_alive_interval = \"2s\" connection_write_timeout = \"3s\" }. With ACLs, also raise token_ttl and policy_ttl in the acl block.",
     ManagerUnreachable "manager_unreachable"
-        "Bring that manager back, or demote and remove it: docker node demote NODE; docker node rm NODE",
+        "Bring that manager back, or demote and remove it.",
     NotSchedulable "not_schedulable"
         "If that is not intended, run: nomad node drain -disable -self; nomad node eligibility -enable -self",
     FileKeepsVanishing "file_keeps_vanishing"

@@ -140,7 +140,7 @@ impl TargetStatus {
             // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
             AgentUnreachable | AgentDenied | NotAClient | WrongRegion => !self.servers.is_empty(),
             // These come from the servers themselves. With no leader, their checks fail too.
-            TlsFailed | DuplicateNode | NodeRejected | NoLeader => true,
+            TlsFailed | DuplicateNode | NodeRejected | ServerIsolated | NoLeader => true,
             GossipFailed | NodeFailed | SyncFailed | UnknownCluster => true,
             // A manager in such a state does not pass its check either.
             SwarmLocked | NotAManager => true,

@@ -18,6 +18,7 @@ pub const KEYS: &[&str] = &[
     "token_file",
     "publish",
     "bootstrap",
+    "bootstrap_expect",
     "allow_public_tokens",
     "prune_after",
     "dead_after",
@@ -42,6 +43,7 @@ pub struct SwarmSettings {
     pub token_file: Option<PathBuf>,
     pub publish: bool,
     pub bootstrap: bool,
+    pub bootstrap_expect: usize,
     pub allow_public_tokens: bool,
     pub prune_after: Option<Duration>,
     pub dead_after: Duration,
@@ -77,6 +79,7 @@ pub fn read(
         token_file: section.path("token_file")?,
         publish: section.get("publish", values::flag)?.unwrap_or(false),
         bootstrap: section.get("bootstrap", values::flag)?.unwrap_or(false),
+        bootstrap_expect: section.get("bootstrap_expect", values::number(1..=99))?.unwrap_or(3),
         allow_public_tokens: section.get("allow_public_tokens", values::flag)?.unwrap_or(false),
         prune_after: section.get("prune_after", values::span_of_at_least(MIN_ABSENCE))?,
         dead_after: section
@@ -96,6 +99,9 @@ pub fn read(
         [("bootstrap", settings.bootstrap), ("prune_after", settings.prune_after.is_some())];
     if let Some((key, _)) = for_managers.iter().find(|(_, is_set)| *is_set && !settings.publish) {
         return Err(section.error(key, "this key is only for managers, and needs publish = true"));
+    }
+    if section.has("bootstrap_expect") && !settings.bootstrap {
+        return Err(section.error("bootstrap_expect", "this key needs bootstrap = true"));
     }
     if settings.publish && section.has("datacenters") {
         return Err(section.error(

@@ -4,7 +4,7 @@ use rejoin::agents::swarm::logic::records;
 use rejoin::consul::KvWrite;
 use rejoin::model::{Reason, Secret};
 
-use super::docker::{Dockerd, HostId, Membership, Removal, cluster_id, wall_time};
+use super::docker::{Dockerd, HostId, Membership, Removal, cluster_id};
 use super::host::SERVICE;
 use super::world::World;
 use crate::harness::consul::Behaviour;
@@ -36,6 +36,8 @@ pub enum Change {
     RotateToken(HostId),
     /// To this host's swarm.
     HandOver(HostId),
+    /// `rejoin adopt swarm`
+    Adopt(HostId),
     /// `docker node rm --force`, after a demotion if it needs one.
     Remove(HostId),
     /// Starts the first new manager, and retires the first old one when that is safe. Then it goes
@@ -83,10 +85,10 @@ impl World {
             Change::FreezeStream => self.consul.freeze_stream(),
             Change::BrokenDisk(host, is_broken) => self.hosts[host].disk.is_broken = is_broken,
             Change::HungDisk(host, span) => self.hosts[host].disk.hung_until = self.now + span,
-            // The turn that stops it is taken by the loop.
-            Change::Reconfigure(_) => {}
+            // The loop takes the turn that these cause.
+            Change::Reconfigure(_) | Change::Adopt(_) => {}
             Change::Paused(host, is_paused) => self.hosts[host].disk.is_paused = is_paused,
-            Change::RecreateSwarm(hosts) => drop(self.dockers.init(hosts, wall_time(self.now))),
+            Change::RecreateSwarm(hosts) => drop(self.dockers.init(hosts)),
             Change::RotateToken(host) => {
                 let swarm = machines[host].swarm().unwrap();
                 self.dockers.rotate_token(swarm)

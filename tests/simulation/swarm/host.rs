@@ -24,7 +24,6 @@ const MIN_INTERVAL: Ms = MINUTE;
 #[derive(Default)]
 pub struct Host {
     pub daemon: Option<Daemon<Saboteur>>,
-    pub started_at: Ms,
     pub disk: StateDisk,
     pub history: Option<NodeHistory>,
     pub last_leave: Option<Ms>,
@@ -63,16 +62,14 @@ impl Host {
                     role: "worker",
                     is_needed: true,
                 }],
-                dead_after,
                 prune_after: setup.prune_after.map(millis),
-                bootstrap: setup.bootstrap,
+                bootstrap_expect: setup.bootstrap_expect,
                 history,
             };
             Role::Manager(manager::ManagerReconciler::new(&target, options).into())
         };
         let leftovers = self.disk.leftovers(ServerSet::default(), None);
         self.daemon = Some(Daemon::start(target, Saboteur::new(role, vice), leftovers, now));
-        self.started_at = now;
     }
 
     /// rejoin runs, and is not paused.
@@ -92,7 +89,8 @@ impl Host {
         self.problems().iter().any(|problem| problem.reason == reason)
     }
 
-    pub fn hints_at(&self, words: &str) -> bool {
-        self.problems().iter().any(|problem| problem.hint.contains(words))
+    /// Whether `rejoin adopt` would find something to accept.
+    pub fn offer(&self) -> Option<String> {
+        Some(self.daemon.as_ref()?.status.offers.first()?.id.clone())
     }
 }

@@ -22,16 +22,16 @@ fn run(story: Story, count: u64) -> Vec<Log> {
     run_all(count, |seed, is_traced| World::run(story, seed, None, is_traced))
 }
 
-/// Formation must end in one whole swarm. The one exception is a known fault: Consul loses its keys
-/// while the first swarm has a single manager, which is new or away, and a host that never read the
-/// keys founds a second swarm.
+/// These stories must end with one swarm, whatever Consul has lost.
+fn run_to_one_swarm(story: Story, seed: u64, is_traced: bool) -> Result<Log, Violation> {
+    let log = World::run(story, seed, None, is_traced)?;
+    assert_eq!(log.swarms, [0].into(), "the swarms that hosts are in");
+    Ok(log)
+}
+
 fn form(seed: u64, is_traced: bool) -> Result<Log, Violation> {
-    let log = World::run(schedules::formation, seed, None, is_traced)?;
-    if log.split_foundings.iter().any(|pair| log.swarms == (*pair).into()) {
-        eprintln!("Consul lost its keys, and seed {seed} ended with two swarms");
-    } else {
-        assert_eq!((log.swarms.len(), log.members), (1, (3, 2)), "swarms, managers and workers");
-    }
+    let log = run_to_one_swarm(schedules::formation, seed, is_traced)?;
+    assert_eq!(log.members, (3, 2), "managers and workers");
     Ok(log)
 }
 
@@ -41,13 +41,14 @@ fn form(seed: u64, is_traced: bool) -> Result<Log, Violation> {
 fn every_schedule_keeps_every_rule() {
     run_all(1000, |seed, is_traced| {
         let story = match seed % 50 {
-            0..25 => return form(seed, is_traced),
+            0..20 => return form(seed, is_traced),
+            20..25 => return run_to_one_swarm(schedules::amnesia, seed, is_traced),
             25..37 => schedules::rivals,
             37..41 => schedules::outages,
             41..43 => schedules::removal,
             43..45 => schedules::replacement,
             45..48 => schedules::split,
-            48 => schedules::comeback,
+            48 => return run_to_one_swarm(schedules::crowd, seed, is_traced),
             _ => schedules::clone,
         };
         World::run(story, seed, None, is_traced)
@@ -57,32 +58,30 @@ fn every_schedule_keeps_every_rule() {
 /// A debug build needs minutes for 10,000 of these, so that takes `SIMULATION_SCHEDULES`.
 #[test]
 fn hosts_that_boot_from_nothing_make_one_swarm() {
-    let logs = run_all(1000, form);
-    let splits = logs.iter().filter(|log| log.swarms.len() > 1).count();
-    eprintln!("{splits} of {} schedules ended with two swarms", logs.len());
-    assert!(splits <= logs.len().div_ceil(500), "two swarms are no longer rare");
-    assert_share(logs.iter().map(|log| log.crashes > 0), 2, "a crash");
-    assert_share(logs.iter().map(|log| log.expired_locks > 0), 10, "a lock that expired");
-    assert_share(
-        logs.iter().map(|log| log.discarded_swarms > 0),
-        100,
-        "a swarm that lost the race",
-    );
+    let logs = run_all(600, form);
+    assert_share(logs.iter().map(|log| log.crashes > 0), 3, "a crash");
+    assert_share(logs.iter().map(|log| log.expired_turns > 0), 20, "a turn that expired");
+}
+
+#[test]
+fn too_few_new_managers_wait_for_a_swarm_that_consul_has_forgotten() {
+    let logs = run_all(40, |seed, is_traced| run_to_one_swarm(schedules::amnesia, seed, is_traced));
+    assert_share(logs.iter().map(|log| !log.reported_too_few.is_empty()), 2, "a host that said so");
+    assert!(logs.iter().all(|log| log.leaves == 0));
+}
+
+#[test]
+fn enough_new_managers_wait_for_a_swarm_that_consul_knows() {
+    let logs = run_all(10, |seed, is_traced| run_to_one_swarm(schedules::crowd, seed, is_traced));
+    assert!(logs.iter().all(|log| log.members == (4, 0)));
 }
 
 #[test]
 fn the_name_and_the_workers_stay_with_a_swarm_while_it_lives() {
     let logs = run(schedules::rivals, 150);
     assert_share(logs.iter().map(|log| log.leaves > 0), 10, "a leave");
-    assert_share(logs.iter().map(|log| log.takeovers > 0), 10, "a takeover");
     assert_share(logs.iter().map(|log| log.handovers > 0), 10, "a handover");
     assert_share(logs.iter().map(|log| log.cleared_joins > 0), 50, "a stuck join to clear");
-}
-
-#[test]
-fn a_successor_loses_its_claim_when_the_owner_comes_back() {
-    let logs = run(schedules::comeback, 15);
-    assert_share(logs.iter().map(|log| !log.lost_its_claim.is_empty()), 4, "a lost claim");
 }
 
 #[test]

@@ -1,38 +1,35 @@
 //! Races that random schedules seldom reach. Each story holds back a call or a reply to bring its
 //! race about, and asserts that it occurred.
 
-use rejoin::agents::swarm::logic::ResetAction;
-use rejoin::agents::swarm::logic::records::{self, Alive, Lock, VERSION};
+use rejoin::agents::swarm::logic::records;
 use rejoin::consul::KvWrite;
-use rejoin::model::time::millis;
 use rejoin::model::{Health, Reason};
 
 use super::changes::Change::{self, *};
-use super::docker::{Dockerd, Dockers, HostId, SwarmId, cluster_id, wall_time};
+use super::docker::{Dockerd, Dockers, HostId, SwarmId};
 use super::executor::Step;
 use super::host::SERVICE;
-use super::saboteur::{Action, Event, ManagerAction, ManagerEvent, WorkerAction};
+use super::saboteur::{Action, Event, ManagerAction, ManagerEvent};
 use super::schedules::{Schedule, Setup};
 use super::world::{Message, World};
 use crate::harness::timeline::Timeline;
 use crate::harness::{MINUTE, Ms, SECOND};
 
 const WORKER: HostId = 3;
-const NEVER_BY_ITSELF: &str = "will not take the name automatically";
 
 /// Three hosts for managers and two for workers, all off. Each of `swarms` has the managers of a
-/// swarm that is an hour old.
+/// swarm.
 fn world(bootstrap: bool, swarms: &[&[HostId]]) -> World {
     let setup = Setup {
         first_worker: WORKER,
-        bootstrap,
+        bootstrap_expect: bootstrap.then_some(3),
         dead_after: 10 * SECOND,
         allow_leave: true,
         ..Setup::default()
     };
     let mut dockers = Dockers::new(5);
     for managers in swarms {
-        dockers.init(managers, wall_time(0) - millis(60 * MINUTE));
+        dockers.init(managers);
     }
     let schedule = Schedule { setup, dockers, changes: Timeline::default(), traps: Vec::new() };
     World::new(|_| schedule, 1, std::env::var_os("SIMULATION_SEED").is_some())
@@ -69,24 +66,6 @@ impl World {
         self.facts.owner == Some(swarm) && self.has_key(&records::cluster_key(SERVICE))
     }
 
-    /// The lock's index and its holder.
-    fn lock(&self) -> (i64, Option<String>) {
-        let entry = &self.consul.data().keys[&records::lock_key(SERVICE)];
-        (entry.index, records::decode::<Lock>(&entry.value).unwrap().holder)
-    }
-
-    /// Consul loses its state, and host 2 then gets the lock at this index.
-    fn lose_state_and_lock(&mut self, index: i64, holder: &str) {
-        self.apply(LoseConsulState);
-        while self.consul.index() + 1 < index.unsigned_abs() {
-            self.consul.write(KvWrite::Delete { key: "other".into() });
-        }
-        let value = records::encode(&Lock { version: VERSION, holder: Some(holder.into()) });
-        self.consul.write(KvWrite::Overwrite { key: records::lock_key(SERVICE), value, flags: 0 });
-        self.facts.lock = Some((2, self.now));
-        assert_eq!(self.lock().0, index);
-    }
-
     fn assert_one_whole_swarm(mut self) {
         (0..5).for_each(|host| self.apply(Power(host, true)));
         let log = self.finish().unwrap();
@@ -117,35 +96,23 @@ fn an_owner_that_was_read_while_docker_hung_is_remembered() {
 }
 
 #[test]
-fn a_lock_whose_index_is_used_again_does_not_expire_early() {
+fn a_write_to_the_roster_that_crosses_a_loss_of_consuls_state_gives_nobody_a_second_turn() {
     let mut world = world(true, &[]);
-    world.lose_state_and_lock(2, "first");
-    world.play(&[Power(0, true)], 25 * SECOND);
-    assert_eq!(world.lock(), (2, Some("first".into())));
-    world.lose_state_and_lock(2, "second");
-    world.play(&[], 29 * SECOND);
-    assert_eq!(world.lock(), (2, Some("second".into())));
-    world.wait_until(|world| world.is_named(0));
-    world.assert_one_whole_swarm();
-}
-
-#[test]
-fn a_release_that_crosses_a_loss_of_consuls_state_does_no_further_harm() {
-    let mut world = world(true, &[]);
-    world.apply(Power(0, true));
-    world.hold(10, |message| match call(message) {
-        Some(Action::Manager(ManagerAction::WriteBootstrapKey(KvWrite::Set { value, .. }))) => {
-            records::decode::<Lock>(value).is_some_and(|lock| lock.holder.is_none())
+    world.play(&[Power(0, true), Power(1, true), Power(2, true)], 0);
+    world.hold(2 * SECOND, |message| match call(message) {
+        Some(Action::Manager(ManagerAction::WriteBootstrapKey(KvWrite::Overwrite {
+            value,
+            ..
+        }))) => {
+            records::decode::<records::RosterEntry>(value).is_some_and(|it| it.holder.is_some())
         }
         _ => false,
     });
-    world.lose_state_and_lock(world.lock().0, "another");
-    world.play(&[], 10);
-    assert_eq!((world.log.late_releases, world.lock().1), (1, None));
+    world.apply(LoseConsulState);
     world.assert_one_whole_swarm();
 }
 
-/// A known fault: the removed node comes back under a new ID.
+/// No manager ever published the removal, so nothing can tell the node of it.
 #[test]
 fn a_leave_may_cross_a_handover_to_the_swarm_that_removed_the_node() {
     let mut world = world(false, &[&[0], &[1]]);
@@ -153,39 +120,12 @@ fn a_leave_may_cross_a_handover_to_the_swarm_that_removed_the_node() {
     world.play(&[Power(0, true), Rejoin(0, false), Remove(WORKER), Power(0, false)], 0);
     assert_eq!(world.dockers.removed.len(), 1);
     world.play(&[Power(1, true), Power(WORKER, true)], 0);
-    world.hold(3 * SECOND, |it| {
-        matches!(call(it), Some(Action::Worker(WorkerAction::Leave { .. })))
-    });
+    world.hold(3 * SECOND, |it| matches!(it, Message::Call(_, Step::Leave(_))));
     world.play(&[Power(0, true), HandOver(0)], 3 * SECOND);
     assert_eq!((world.log.leaves, world.log.leaves_across_a_handover), (1, 1));
     assert_eq!(world.finish().unwrap().members, (1, 1));
 }
 
-/// A known fault: a swarm that ran beside the owner takes the name.
-#[test]
-fn a_late_sign_of_life_may_hide_a_swarm_that_was_created_just_after_it() {
-    let mut world = world(false, &[&[0, 1]]);
-    let key = records::alive_key(SERVICE, &cluster_id(0));
-    world.play(&[Power(0, true), Power(1, true), Rejoin(1, false)], 0);
-    world.hold(3 * SECOND, |message| match call(message) {
-        Some(Action::Manager(ManagerAction::WriteKeys(writes))) => {
-            matches!(&writes[0], KvWrite::Overwrite { key: written, .. } if *written == key)
-        }
-        _ => false,
-    });
-    world.play(&[RecreateSwarm(&[2]), Rejoin(1, true)], 0);
-    let shows_both_alive = |world: &World| {
-        let alive = world.consul.data().value(&key).and_then(|it| records::decode::<Alive>(&it));
-        alive.is_some_and(|it| it.is_later_than(world.dockers.swarms[1].created_at))
-    };
-    world.wait_until(shows_both_alive);
-    world.wait_until(|world| !shows_both_alive(world));
-    world.play(&[Power(0, false), Power(1, false), Power(2, true)], 0);
-    world.wait_until(|world| world.is_named(1));
-    assert_eq!(world.finish().unwrap().takeovers, 1);
-}
-
-/// A known fault: until the operator acts, no swarm has the name.
 #[test]
 fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
     let mut world = world(false, &[&[0], &[1]]);
@@ -196,27 +136,24 @@ fn a_handover_ends_the_wait_of_two_swarms_that_yield_to_each_other() {
     assert!(world.is_named(0));
     world.play(&[Rejoin(0, false), Rejoin(1, false), LoseConsulState, BrokenDisk(0, false)], 0);
     world.play(&[Rejoin(0, true), Rejoin(1, true)], MINUTE);
-    assert!(world.hosts[..2].iter().all(|host| host.hints_at(NEVER_BY_ITSELF)));
+    assert!(world.hosts[..2].iter().all(|host| host.offer().is_some()));
     assert!(!world.has_key(&records::cluster_key(SERVICE)));
     world.play(&[HandOver(0)], 10 * SECOND);
     assert!(world.is_named(0));
     world.finish().unwrap();
 }
 
-/// A known fault: the old order takes the name from a swarm that lives.
 #[test]
-fn a_handover_that_a_crash_left_in_consul_still_counts() {
+fn a_handover_counts_only_once_even_if_the_host_crashes_as_it_takes_the_name() {
     let mut world = world(false, &[&[0], &[1]]);
     world.play(&[Power(0, true)], 10 * SECOND);
     world.play(&[Power(1, true), HandOver(1)], 0);
     world.wait_until(|world| world.is_named(1));
     world.play(&[Power(1, false)], 15 * SECOND);
-    world.apply(RecreateSwarm(&[0]));
-    world.wait_until(|world| world.is_named(2));
-    assert!(world.has_key(&records::handover_key(SERVICE)));
+    world.adopt(0).unwrap();
+    world.wait_until(|world| world.is_named(0));
     world.play(&[Power(1, true)], 15 * SECOND);
-    assert!(world.is_named(1) && !world.has_key(&records::handover_key(SERVICE)));
-    assert_eq!(world.finish().unwrap().repeated_handovers, 1);
+    assert!(world.is_named(0) && world.hosts[1].reports(Reason::WrongCluster));
 }
 
 /// Their watches still show a removed manager, which looks like a second leader.
@@ -241,25 +178,23 @@ fn a_worker_joins_again_if_its_join_finishes_as_it_is_cleared() {
     world.play(&[Power(0, true), Power(WORKER, true)], 0);
     world.hold(MINUTE, ends_the_join);
     world.play(&[Rejoin(WORKER, false), Rejoin(WORKER, true)], 0);
-    world.hold(100, |message| {
-        matches!(call(message), Some(Action::Worker(WorkerAction::Reset(ResetAction::Leave(_)))))
-    });
+    world.hold(100, |message| matches!(message, Message::Call(_, Step::Leave(_))));
     world.hold(0, ends_the_join);
     world.play(&[], 100);
     let log = world.finish().unwrap();
     assert_eq!((log.cleared_finished_joins, log.members), (1, (1, 1)));
 }
 
-/// A known fault, and the only way in which a formation may end with two swarms.
 #[test]
-fn a_second_swarm_is_founded_if_consul_loses_its_keys_while_the_only_manager_is_away() {
+fn two_hosts_create_no_swarm_if_consul_loses_its_keys_while_the_founder_is_away() {
     let mut world = world(true, &[]);
-    world.apply(Power(0, true));
-    world.wait_until(|world| world.hosts[0].state().is_ready());
-    world.play(&[], 5 * SECOND);
-    world.play(&[Power(0, false), LoseConsulState, Power(1, true)], 0);
-    world.wait_until(|world| world.is_named(1));
-    world.apply(Power(0, true));
-    let log = world.finish().unwrap();
-    assert_eq!((log.split_foundings, log.swarms.len()), (vec![[0, 1]], 2));
+    world.play(&[Power(0, true), Power(1, true), Power(2, true)], 0);
+    world.wait_until(|world| world.is_named(0));
+    let founder = world.dockers.raft_members(0).next().unwrap();
+    world.play(&[Power(founder, false), LoseConsulState], 2 * MINUTE);
+    assert_eq!(
+        (world.dockers.swarms.len(), world.log.reported_too_few.contains(&((founder + 1) % 3))),
+        (1, true)
+    );
+    world.assert_one_whole_swarm();
 }

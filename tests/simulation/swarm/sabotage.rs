@@ -1,6 +1,8 @@
 //! The proof that the rules can fail: each catches the real reconciler with a single vice.
 
-use super::schedules::{Story, formation, outages, removal, replacement, rivals, split};
+use super::schedules::{
+    Story, amnesia, crowd, formation, outages, removal, replacement, rivals, split,
+};
 use super::vices::Vice;
 use super::world::World;
 use crate::harness::{Rule, schedules};
@@ -25,8 +27,8 @@ fn a_leave_of_a_live_swarm_is_caught() {
 }
 
 #[test]
-fn a_leave_of_a_locked_swarm_is_caught() {
-    assert!(is_caught(rivals, Vice::IgnoresSignsOfLife, Rule::NoLeaveOfALockedSwarm));
+fn a_join_of_a_docker_that_is_stopping_is_caught() {
+    assert!(is_caught(rivals, Vice::TakesStoppingForBlank, Rule::KeepsItsId));
 }
 
 #[test]
@@ -50,13 +52,13 @@ fn a_restart_of_a_healthy_worker_is_caught() {
 }
 
 #[test]
-fn a_takeover_from_a_live_swarm_is_caught() {
-    assert!(is_caught(rivals, Vice::IgnoresTheOwner, Rule::OneOwner));
+fn a_takeover_without_the_operators_word_is_caught() {
+    assert!(is_caught(rivals, Vice::AdoptsItself, Rule::OneOwner));
 }
 
 #[test]
-fn a_takeover_by_a_stray_is_caught() {
-    assert!(is_caught(rivals, Vice::ForgetsTheOwner, Rule::NoStrayTakesTheName));
+fn a_swarm_that_too_few_hosts_create_is_caught() {
+    assert!(is_caught(amnesia, Vice::FoundsAlone, Rule::FoundsTogether));
 }
 
 #[test]
@@ -95,21 +97,21 @@ fn a_forced_leave_of_a_published_swarm_is_caught() {
 }
 
 #[test]
-fn a_broken_lock_is_caught() {
-    assert!(is_caught(formation, Vice::IgnoresTheLock, Rule::OneManagerAtATime));
+fn a_host_that_does_not_wait_its_turn_is_caught() {
+    assert!(is_caught(formation, Vice::IgnoresTheTurn, Rule::OneManagerAtATime));
 }
 
 #[test]
-fn a_lock_that_never_expires_is_caught() {
+fn a_turn_that_never_expires_is_caught() {
     assert!(is_caught(formation, Vice::WaitsForEver, Rule::Converges));
 }
 
 #[test]
 fn a_second_init_is_caught() {
-    assert!(is_caught(replacement, Vice::IgnoresTraces, Rule::InitsOnce));
+    assert!(is_caught(crowd, Vice::IgnoresTraces, Rule::InitsOnce));
 }
 
 #[test]
 fn a_second_published_swarm_is_caught() {
-    assert!(is_caught(formation, Vice::OverwritesTheClaim, Rule::PublishesOneSwarm));
+    assert!(is_caught(rivals, Vice::OverwritesTheClaim, Rule::OneOwner));
 }

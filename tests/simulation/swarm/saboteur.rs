@@ -4,7 +4,7 @@ use std::fmt;
 use std::vec::IntoIter;
 
 pub use manager::{Action as ManagerAction, Event as ManagerEvent};
-use rejoin::agents::swarm::logic::{JoinAction, LocalState, MonitorAction, ResetAction};
+use rejoin::agents::swarm::logic::{JoinAction, LocalState, MonitorAction};
 use rejoin::agents::swarm::manager::logic as manager;
 use rejoin::agents::swarm::worker::logic as worker;
 use rejoin::consul::{Observation, kv};
@@ -47,17 +47,13 @@ impl Action {
             Self::Worker(W::Join(action)) | Self::Manager(M::Join(action)) => {
                 matches!(action, JoinAction::Join { .. })
             }
-            Self::Worker(W::Reset(action)) | Self::Manager(M::Reset(action)) => {
-                matches!(action, ResetAction::Leave(_))
-            }
             Self::Worker(action) => {
-                matches!(action, W::Leave { .. } | W::RestartDocker { .. })
+                matches!(action, W::Reset(_) | W::Leave(_) | W::RestartDocker { .. })
             }
             Self::Manager(action) => !matches!(
                 action,
                 M::Monitor(_)
                     | M::ReadSwarm
-                    | M::ProbeOwner(_)
                     | M::ReadHosts
                     | M::CheckTokenKeys(_)
                     | M::ReadBootstrapKeys { .. }
@@ -78,7 +74,7 @@ impl Action {
     pub fn moment(&self) -> Option<Moment> {
         use {ManagerAction as M, WorkerAction as W};
         match self {
-            Self::Manager(M::WriteBootstrapKey(_)) => Some(Moment::Lock),
+            Self::Manager(M::WriteBootstrapKey(_)) => Some(Moment::Roster),
             Self::Manager(M::Monitor(MonitorAction::SaveHistory(_))) => Some(Moment::Intent),
             Self::Manager(M::Init) => Some(Moment::Init),
             Self::Manager(M::WriteKeys(_)) => Some(Moment::Publish),
@@ -138,6 +134,12 @@ impl Reconciler for Saboteur {
         }
     }
 
+    fn adopt(&mut self, offer: &str, clock: &mut Clock) {
+        if let Role::Manager(real) = &mut self.role {
+            real.adopt(offer, clock);
+        }
+    }
+
     fn keys(&self, view: &ServerView) -> Vec<kv::Key> {
         match &self.role {
             Role::Worker(real) => real.keys(view),
@@ -158,6 +160,9 @@ impl Reconciler for Saboteur {
     fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         if self.vice == Some(Vice::IgnoresAPause) {
             ignore_the_pause(&mut inputs, plan);
+        }
+        if self.vice == Some(Vice::AdoptsItself) {
+            self.verdict(inputs, clock).offers.iter().for_each(|it| self.adopt(&it.id, clock));
         }
         let view = self.vice.and_then(Vice::misread_view);
         let inputs = Inputs { view: view.as_ref().unwrap_or(inputs.view), ..inputs };

@@ -1,14 +1,13 @@
 //! The ways in which a sabotaged reconciler goes wrong.
 
-use rejoin::agents::swarm::logic::records::{self, NodeRecord, NodeState, VERSION};
-use rejoin::agents::swarm::logic::reset::Cause;
+use rejoin::agents::swarm::logic::records::{self, NodeRecord, NodeState, RosterEntry, VERSION};
 use rejoin::agents::swarm::logic::{
-    ListedManager, MonitorAction, MonitorEvent, Node, ProbeResult, ResetAction,
+    Cause, Departure, ListedManager, ManagerData, MonitorAction, MonitorEvent, Node, NodeReading,
+    ProbeResult,
 };
 use rejoin::agents::swarm::manager::logic::{BootstrapSnapshot, SwarmSnapshot};
 use rejoin::consul::{KvWrite, kv};
 use rejoin::engine::ServerView;
-use rejoin::model::time::secs;
 use rejoin::model::{Secret, Selection};
 
 use super::docker::cluster_id;
@@ -22,16 +21,16 @@ pub enum Vice {
     IgnoresAPause,
     /// A worker takes its own managers for dead without asking them.
     IgnoresItsOwnManagers,
-    IgnoresSignsOfLife,
     IgnoresDeadAfter,
     LeavesUnasked,
     NeverRepairs,
     /// A worker restarts Docker where it should only ask its managers.
     RestartsInDoubt,
-    /// A manager takes the name's owner for dead, and itself for new.
-    IgnoresTheOwner,
-    /// A manager takes itself for new, and forgets that the owner answered or passed.
-    ForgetsTheOwner,
+    /// A manager takes the name without the operator's word.
+    AdoptsItself,
+    /// A worker believes a Docker that is stopping.
+    TakesStoppingForBlank,
+    FoundsAlone,
     TakesMissingForRemoved,
     TakesDownForRemoved,
     TakesRemovedForPruned,
@@ -41,8 +40,8 @@ pub enum Vice {
     IgnoresRivals,
     /// A manager without quorum starts afresh.
     ForcesItsWayOut,
-    IgnoresTheLock,
-    /// A lock never looks old.
+    IgnoresTheTurn,
+    /// A turn never looks old.
     WaitsForEver,
     IgnoresTraces,
     /// A manager claims the name without check-and-set.
@@ -51,9 +50,9 @@ pub enum Vice {
 
 #[derive(Default)]
 pub struct Memory {
-    /// The value that this process last wrote to a key of the managers.
-    written: Option<Secret>,
-    reads: i64,
+    /// The key of the roster that this process writes.
+    own_key: String,
+    reads: usize,
 }
 
 fn removal(pruned: bool) -> Secret {
@@ -67,6 +66,9 @@ impl Vice {
             Self::IgnoresDeadAfter => Setup { dead_after: 0, ..setup },
             Self::LeavesUnasked => Setup { allow_leave: true, ..setup },
             Self::NeverRepairs => Setup { restart: false, ..setup },
+            Self::FoundsAlone => {
+                Setup { bootstrap_expect: setup.bootstrap_expect.and(Some(1)), ..setup }
+            }
             _ => setup,
         }
     }
@@ -74,13 +76,12 @@ impl Vice {
     /// A view with no manager in it.
     pub fn misread_view(self) -> Option<ServerView> {
         use Vice::*;
-        matches!(self, IgnoresTraces | OverwritesTheClaim | ForgetsTheOwner)
+        matches!(self, IgnoresTraces | OverwritesTheClaim)
             .then(|| ServerView { current: Some(Selection::default()), ..ServerView::default() })
     }
 
     pub fn misread_key(self, key: &str, value: &kv::Value) -> Option<kv::Value> {
         match self {
-            Self::IgnoresSignsOfLife if key.contains("/alive/") => Some(None),
             Self::TakesMissingForRemoved if key.contains("/nodes/") && value.is_none() => {
                 Some(Some(removal(false)))
             }
@@ -97,11 +98,16 @@ impl Vice {
             (
                 Self::IgnoresItsOwnManagers,
                 Worker(WorkerEvent::Monitor(MonitorEvent::OwnManagersProbed(result))),
-            )
-            | (
-                Self::IgnoresTheOwner | Self::ForgetsTheOwner,
-                Manager(ManagerEvent::OwnerProbed(result)),
             ) => *result = ProbeResult::Silent(String::new()),
+            (
+                Self::TakesStoppingForBlank,
+                Worker(WorkerEvent::Monitor(MonitorEvent::NodeRead(
+                    reading @ NodeReading::Unreachable(_),
+                ))),
+            ) => {
+                *reading =
+                    NodeReading::of(Node { manager_data: ManagerData::None, ..Node::default() })
+            }
             (Self::IgnoresLiveHosts, Manager(ManagerEvent::HostsRead(hosts))) => {
                 *hosts = Ok(vec!["another".into()])
             }
@@ -114,9 +120,8 @@ impl Vice {
     }
 
     fn misread_swarm(self, snapshot: &mut SwarmSnapshot) {
-        let SwarmSnapshot { entries, swarm, nodes, read_at } = snapshot;
+        let SwarmSnapshot { entries, swarm, nodes } = snapshot;
         match self {
-            Self::IgnoresTheOwner | Self::ForgetsTheOwner => swarm.created_at = *read_at + secs(1),
             Self::TakesDownForRemoved => nodes.retain(|node| node.is_ready == Some(true)),
             Self::IgnoresRivals => {
                 let peer = ListedManager { address: None, is_reachable: true, is_leader: false };
@@ -130,29 +135,36 @@ impl Vice {
     }
 
     fn misread_bootstrap(self, snapshot: &mut BootstrapSnapshot, memory: &mut Memory) {
-        let lock_key = records::lock_key(SERVICE);
-        let is_foreign = |value: &Secret| memory.written.as_ref() != Some(value);
-        let mut entries = snapshot.entries.iter_mut();
-        match (self, entries.find(|it| it.key == lock_key && is_foreign(&it.value))) {
-            (Self::IgnoresTheLock, Some(lock)) => lock.value = Secret::new(""),
-            (Self::WaitsForEver, Some(lock)) if !lock.value.expose().contains("null") => {
-                memory.reads += 1;
-                lock.index += memory.reads;
+        let is_roster = |key: &str| key.starts_with(&records::roster_prefix(SERVICE));
+        if self == Self::IgnoresTraces {
+            snapshot.entries.retain(|entry| is_roster(&entry.key));
+            snapshot.has_public_keys = Some(false);
+        }
+        memory.reads += 1;
+        for entry in
+            snapshot.entries.iter_mut().filter(|it| is_roster(&it.key) && it.key != memory.own_key)
+        {
+            let mut other: RosterEntry = records::decode(&entry.value).unwrap();
+            match self {
+                Self::IgnoresTheTurn => other.holder = None,
+                Self::WaitsForEver if other.holder.is_some() => {
+                    other.beat = memory.reads.to_string()
+                }
+                _ => {}
             }
-            (Self::IgnoresTraces, _) => {
-                snapshot.entries.retain(|entry| entry.key == lock_key);
-                snapshot.has_public_keys = Some(false);
-            }
-            _ => {}
+            entry.value = records::encode(&other);
         }
     }
 
     pub fn misdo(self, action: &mut Action, node: &Node, memory: &mut Memory) {
         use MonitorAction::ProbeOwnManagers;
         match (self, action) {
-            (_, Action::Manager(ManagerAction::WriteBootstrapKey(KvWrite::Set { value, .. }))) => {
-                memory.written = Some(value.clone())
-            }
+            (
+                _,
+                Action::Manager(ManagerAction::WriteBootstrapKey(KvWrite::Overwrite {
+                    key, ..
+                })),
+            ) => memory.own_key = key.clone(),
             (
                 Self::RestartsInDoubt,
                 Action::Worker(it @ WorkerAction::Monitor(ProbeOwnManagers(_))),
@@ -163,8 +175,13 @@ impl Vice {
             (Self::DemotesItself, Action::Manager(ManagerAction::Demote(id))) => {
                 *id = node.id.clone().unwrap()
             }
-            (Self::ForcesItsWayOut, Action::Manager(it @ ManagerAction::ShowLife(..))) => {
-                *it = ManagerAction::Reset(ResetAction::Leave(Cause::PrunedManager))
+            (Self::ForcesItsWayOut, Action::Manager(it @ ManagerAction::Register { .. }))
+                if node.swarm().is_none() =>
+            {
+                *it = ManagerAction::Reset(Departure {
+                    cause: Cause::PrunedManager,
+                    node_id: node.id.clone(),
+                })
             }
             (Self::OverwritesTheClaim, Action::Manager(ManagerAction::WriteKeys(writes))) => {
                 if let KvWrite::Set { key, value, flags, .. } = writes[0].clone() {

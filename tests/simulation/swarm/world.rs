@@ -8,7 +8,7 @@ use rejoin::engine::{ActionId, Wakeup};
 use rejoin::model::Reason;
 
 use super::changes::Change;
-use super::docker::{Dockers, HostId, SwarmId};
+use super::docker::{Dockers, HostId, SwarmId, number};
 use super::executor::{Progress, Step};
 use super::host::Host;
 use super::rules::Facts;
@@ -20,7 +20,7 @@ use crate::harness::daemon::{Daemon, ProductRng};
 use crate::harness::timeline::{Timeline, delay};
 use crate::harness::{Checked, MINUTE, Ms, NEVER, Rule, SECOND, Violation, require};
 
-/// Covers the faults, a slept-through long poll, a takeover, and a leave that waits for its budget.
+/// Covers the faults, a slept-through long poll, a handover, and a leave that waits for its budget.
 const MAX_LENGTH: Ms = 5 * MINUTE;
 
 /// A call takes effect when it arrives, and its reply takes time too.
@@ -36,31 +36,23 @@ pub struct Log {
     pub leaves: usize,
     pub cleared_joins: usize,
     pub repairs: usize,
-    pub takeovers: usize,
     pub handovers: usize,
     pub prunes: usize,
     pub returns_after_a_prune: usize,
     pub crashes: usize,
-    pub expired_locks: usize,
-    pub discarded_swarms: usize,
-    /// A second swarm got the name, because nothing was left to tell it of the first.
+    pub expired_turns: usize,
+    /// A swarm that an operator had created got the name, which Consul showed as unused.
     pub forgotten_owners: usize,
     /// The races that the rules allow, each described where it is counted.
-    pub late_releases: usize,
     pub leaves_across_a_handover: usize,
-    pub repeated_handovers: usize,
     pub cleared_finished_joins: usize,
     /// The hosts that did so at any time.
     pub reported_removal: BTreeSet<HostId>,
     pub reported_two_leaders: BTreeSet<HostId>,
+    pub reported_too_few: BTreeSet<HostId>,
     pub reported_a_clone: BTreeSet<HostId>,
-    pub had_a_claim: BTreeSet<HostId>,
-    pub lost_its_claim: BTreeSet<HostId>,
     /// The swarms that hosts are in at the end.
     pub swarms: BTreeSet<SwarmId>,
-    /// Each pair has a swarm that lost the name with Consul's keys while its only manager was new or
-    /// away, and the swarm that then took it.
-    pub split_foundings: Vec<[SwarmId; 2]>,
     /// The managers and the workers that the name's owner has at the end.
     pub members: (usize, usize),
 }
@@ -117,7 +109,9 @@ impl World {
                 require(false, Rule::Converges, "did not converge", self.now)?;
             }
             if let Some(host) = self.awaits_a_handover() {
-                self.apply(Change::HandOver(host));
+                let word =
+                    if self.rng.bool() { Change::HandOver(host) } else { Change::Adopt(host) };
+                self.changes.add(self.now, word);
             }
             self.run_until(self.now + SECOND / 2)?;
         }
@@ -159,6 +153,9 @@ impl World {
                 {
                     self.turn(host, Wakeup::Stop)?;
                 }
+                if let Change::Adopt(host) = change {
+                    self.adopt(host)?;
+                }
             } else if next == message_due {
                 let (host, message) = self.messages.pop();
                 self.deliver(host, message)?;
@@ -176,6 +173,12 @@ impl World {
                 self.expire_checks(host);
             }
         }
+    }
+
+    pub(super) fn adopt(&mut self, host: HostId) -> Checked {
+        let Some(offer) = self.hosts[host].offer() else { return Ok(()) };
+        self.facts.handed_to.push(number(&offer));
+        self.turn(host, Wakeup::Adopt(offer))
     }
 
     fn deliver(&mut self, host: HostId, message: Message) -> Checked {
@@ -235,10 +238,9 @@ impl World {
                 Reason::NodeRemoved => &mut log.reported_removal,
                 Reason::SeveralClusters => &mut log.reported_two_leaders,
                 Reason::DuplicateNode => &mut log.reported_a_clone,
-                Reason::WrongCluster if host.hints_at("takes the name when") => {
-                    &mut log.had_a_claim
+                Reason::NotAManager if problem.message.contains("still missing") => {
+                    &mut log.reported_too_few
                 }
-                Reason::WrongCluster if log.had_a_claim.contains(&id) => &mut log.lost_its_claim,
                 _ => continue,
             };
             hosts.insert(id);

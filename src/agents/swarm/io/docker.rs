@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Method;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::activation::{ActivationGuard, STOPPED};
 use super::docker_replies::{ErrorReply, Info, NodeEntry, SwarmEntry};
+use super::handshake::handshake;
 use super::identity;
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::logic::{
@@ -53,30 +54,55 @@ impl Docker {
 
     pub async fn read_node(&self) -> NodeReading {
         // A manager without quorum is slow to answer even this.
-        let Info { swarm: info, docker_root_dir } = match self.get("/info", secs(15)).await {
+        let info: Info = match self.get("/info", secs(15)).await {
             Ok(info) => info,
             Err(why) => return self.unreachable(&why),
         };
+        let (hostname, Info { swarm: info, docker_root_dir, .. }) = (info.hostname(), info);
         let data_folder = docker_root_dir.clone();
-        let (identity, manager_data) =
+        let (identity, certificate, manager_data) =
             off_thread(move || identity::on_disk(&docker_root_dir)).await;
         let (certified_id, cluster) =
             identity.map(|identity| (identity.node, identity.cluster)).unzip();
-        let known_managers = info.known_managers();
         let control = match info.control_available {
-            true => Some(Control { advertised: info.advertised(), swarm: self.swarm().await }),
+            true => Some(self.control(info.advertised()).await),
             false => None,
         };
-        NodeReading::Read(Box::new(Node {
+        NodeReading::of(Node {
             state: info.local_node_state,
+            known_managers: info.known_managers(),
             error: info.error,
             id: Some(info.node_id).filter(|id| identity::is_id(id)).or(certified_id),
             cluster,
-            known_managers,
+            hostname,
+            certificate,
             data_folder,
             manager_data: if control.is_some() { ManagerData::Present } else { manager_data },
             control,
-        }))
+        })
+    }
+
+    async fn control(&self, advertised: Option<Endpoint>) -> Control {
+        let path = format!("/nodes?filters={}", url_part(r#"{"role":{"manager":true}}"#));
+        let (swarm, mut managers) = match tokio::try_join!(self.swarm(), self.list(&path, secs(3)))
+        {
+            Ok((swarm, managers)) => (Ok(swarm), managers),
+            Err(why) => (Err(why), Vec::new()),
+        };
+        managers.retain(|node| node.manager.is_some());
+        let is_unreached = match (&swarm, &advertised, &managers[..]) {
+            (Ok(swarm), Some(address), [only]) => !self.is_reached(address, swarm, only).await,
+            _ => false,
+        };
+        Control { advertised, swarm, managers, is_unreached }
+    }
+
+    /// For a manager that has no peer to vouch for its address. Behind NAT it may not reach itself,
+    /// and then a worker's session is the proof.
+    async fn is_reached(&self, address: &Endpoint, swarm: &Swarm, own: &ListedNode) -> bool {
+        let is_connected = |node: &ListedNode| node.id != own.id && node.is_ready == Some(true);
+        handshake(address).await.is_ok_and(|(_, cluster)| cluster == swarm.id)
+            || self.list("/nodes", secs(3)).await.is_ok_and(|nodes| nodes.iter().any(is_connected))
     }
 
     fn unreachable(&self, why: &str) -> NodeReading {
@@ -106,18 +132,12 @@ impl Docker {
     }
 
     pub async fn nodes(&self) -> Result<Vec<ListedNode>, String> {
-        let entries: Vec<NodeEntry> = self.get("/nodes", secs(20)).await?;
-        Ok(entries.into_iter().map(ListedNode::from).collect())
+        self.list("/nodes", secs(20)).await
     }
 
-    /// Whether the swarm holds nothing but this node. `None` if Docker does not say.
-    pub async fn is_swarm_unused(&self) -> Option<bool> {
-        for (path, most) in [("/nodes", 1), ("/services", 0), ("/secrets", 0), ("/configs", 0)] {
-            if self.get::<Vec<IgnoredAny>>(path, secs(3)).await.ok()?.len() > most {
-                return Some(false);
-            }
-        }
-        Some(true)
+    async fn list(&self, path: &str, deadline: Duration) -> Result<Vec<ListedNode>, String> {
+        let entries: Vec<NodeEntry> = self.get(path, deadline).await?;
+        Ok(entries.into_iter().map(ListedNode::from).collect())
     }
 
     async fn change(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(), String> {
@@ -204,6 +224,10 @@ fn explain_join(why: &str) -> Problem {
             Reason::TokenRejected,
             "the managers refuse the token; it may have been rotated",
         )
+    } else if mentions(&["using its advertised address"]) {
+        let message = "the managers cannot connect to this host's advertised address, so it cannot become a manager";
+        Problem::new(Reason::ServerIsolated, message)
+            .hint("Open the managers' port on this host, or correct advertise_addr.")
     } else if mentions(&["rpc error", "Timeout was reached"]) {
         Problem::new(
             Reason::ServersUnreachable,

@@ -18,6 +18,8 @@ const MAX_NAME_CHARS: usize = 255;
 #[serde(rename_all = "PascalCase")]
 pub struct Info {
     pub swarm: SwarmInfo,
+    #[serde(default)]
+    name: String,
     pub docker_root_dir: PathBuf,
 }
 
@@ -42,6 +44,12 @@ struct Peer {
     address: String,
 }
 
+impl Info {
+    pub fn hostname(&self) -> String {
+        one_line(&self.name, MAX_NAME_CHARS)
+    }
+}
+
 impl SwarmInfo {
     pub fn advertised(&self) -> Option<Endpoint> {
         let own = self.remote_managers.iter().find(|peer| peer.node_id == self.node_id);
@@ -62,7 +70,6 @@ impl SwarmInfo {
 pub struct SwarmEntry {
     #[serde(rename = "ID")]
     pub id: String,
-    created_at: String,
     join_tokens: Tokens,
 }
 
@@ -80,9 +87,7 @@ fn token(text: &str) -> Result<JoinToken, String> {
 impl SwarmEntry {
     /// It leaves the manager token out.
     pub fn into_swarm(self) -> Result<Swarm, String> {
-        let created_at =
-            humantime::parse_rfc3339(&self.created_at).map_err(|why| why.to_string())?;
-        Ok(Swarm { id: self.id, created_at, worker_token: token(&self.join_tokens.worker)? })
+        Ok(Swarm { id: self.id, worker_token: token(&self.join_tokens.worker)? })
     }
 
     pub fn manager_token(&self) -> Result<JoinToken, String> {
@@ -107,6 +112,7 @@ pub struct NodeEntry {
 #[serde(default, rename_all = "PascalCase")]
 struct NodeSpec {
     role: String,
+    availability: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -142,6 +148,7 @@ impl From<NodeEntry> for ListedNode {
             hostname: one_line(&entry.description.hostname, MAX_NAME_CHARS),
             address: one_line(&entry.status.addr, MAX_NAME_CHARS),
             is_promoted: entry.spec.role == "manager",
+            is_drained: entry.spec.availability == "drain",
             manager: entry.manager_status.map(|status| ListedManager {
                 address: status.addr.parse().ok(),
                 is_reachable: status.reachability == "reachable",

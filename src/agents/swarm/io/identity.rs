@@ -2,12 +2,13 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::SystemTime;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use x509_cert::ext::pkix::name::DirectoryString;
 
-use crate::agents::swarm::logic::ManagerData;
+use crate::agents::swarm::logic::{ManagerData, NodeCertificate};
 use crate::model::certificate::Certificate;
 use crate::system::files::read_bytes;
 
@@ -15,16 +16,18 @@ pub struct Identity {
     pub node: String,
     pub cluster: String,
     is_manager: bool,
+    not_after: SystemTime,
 }
 
 impl Identity {
     pub fn of(certificate: &CertificateDer) -> Option<Self> {
-        let subject = Certificate::parse(certificate)?.subject;
+        let Certificate { subject, not_after, .. } = Certificate::parse(certificate)?;
         let id = |field: DirectoryString| Some(field.value().into_owned()).filter(|id| is_id(id));
         Some(Self {
             node: id(subject.common_name().ok()??)?,
             cluster: id(subject.organization().ok()??)?,
             is_manager: subject.organization_unit().ok()??.value() == "swarm-manager",
+            not_after,
         })
     }
 }
@@ -34,10 +37,16 @@ pub fn is_id(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }
 
-pub fn on_disk(docker_root: &Path) -> (Option<Identity>, ManagerData) {
+pub fn on_disk(docker_root: &Path) -> (Option<Identity>, NodeCertificate, ManagerData) {
     let swarm = docker_root.join("swarm");
-    let pem = read_bytes(&swarm.join("certificates/swarm-node.crt"), 1 << 20).ok();
+    let file = swarm.join("certificates/swarm-node.crt");
+    let pem = read_bytes(&file, 1 << 20).ok();
     let identity = pem.and_then(|pem| Identity::of(&CertificateDer::from_pem_slice(&pem).ok()?));
+    let certificate = match &identity {
+        Some(identity) if identity.not_after < SystemTime::now() => NodeCertificate::Expired,
+        _ if file.exists() => NodeCertificate::Present,
+        _ => NodeCertificate::None,
+    };
     let data = match swarm.join("raft").symlink_metadata() {
         _ if identity.as_ref().is_some_and(|identity| identity.is_manager) => ManagerData::Present,
         Ok(_) => ManagerData::Present,
@@ -51,5 +60,5 @@ pub fn on_disk(docker_root: &Path) -> (Option<Identity>, ManagerData) {
         }
         Err(_) => ManagerData::Unknown,
     };
-    (identity, data)
+    (identity, certificate, data)
 }

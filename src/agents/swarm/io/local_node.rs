@@ -1,22 +1,27 @@
 //! Carries out the actions that workers and managers share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::timeout;
 
 use super::docker::Docker;
-use super::{handshake, probe_managers};
+use super::handshake::{self, probe_managers};
 use crate::agents::swarm::config::SwarmSettings;
-use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
-    JoinAction, JoinEvent, ManagerData, MonitorAction, MonitorEvent, Node, NodeHistory,
-    NodeReading, ResetAction, ResetEvent,
+    Cause, Departure, JoinAction, JoinEvent, ManagerData, MonitorAction, MonitorEvent, Node,
+    NodeHistory, NodeReading,
 };
 use crate::agents::target::Context;
-use crate::engine::{Diagnostic, Inspection, ServerView};
-use crate::model::Reason;
+use crate::engine::{Attempt, Diagnostic, Inspection, ServerView};
+use crate::model::time::secs;
+use crate::model::{Problem, Reason};
 use crate::system::files::{StateFile, write_state};
 use crate::telemetry::Metrics;
+
+/// A manager without quorum takes seconds to answer. Much later, the reasons for a leave are old.
+const LAST_LOOK: Duration = secs(20);
 
 pub struct LocalNode {
     pub docker: Docker,
@@ -41,7 +46,7 @@ impl LocalNode {
         self.history.load().or_else(|| self.history.exists().then_some(unreadable))
     }
 
-    pub async fn read(&self) -> NodeReading {
+    async fn read(&self) -> NodeReading {
         let mut reading = self.docker.read_node().await;
         if let NodeReading::Read(node) = &mut reading
             && node.manager_data == ManagerData::Unknown
@@ -67,24 +72,21 @@ impl LocalNode {
         }
     }
 
-    pub async fn reset(&self, action: ResetAction) -> ResetEvent {
-        match action {
-            ResetAction::Confirm(cause) => {
-                let is_unused = match cause {
-                    Cause::UnpublishedSwarm => self.docker.is_swarm_unused().await,
-                    _ => None,
-                };
-                ResetEvent::Confirmed { reading: self.read().await, is_unused }
-            }
-            ResetAction::Leave(cause) => {
-                let outcome = self.docker.leave(cause.needs_force()).await;
-                if cause != Cause::FailedJoin {
-                    tracing::warn!("leaving in order to join again, because {cause}");
-                    self.metrics.restart(outcome.is_ok());
-                }
-                ResetEvent::Left(outcome)
-            }
+    /// A leave that Docker refuses has changed nothing.
+    pub async fn leave(&self, departure: Departure) -> Attempt {
+        let reading = timeout(LAST_LOOK, self.read()).await;
+        if !reading.is_ok_and(|reading| departure.is_still_right(&reading)) {
+            let message =
+                "Docker was slow or had changed just before the leave, so it did not leave";
+            return Attempt::NotStarted(Problem::new(Reason::ReloadFailed, message));
         }
+        let Departure { cause, node_id } = departure;
+        let outcome = self.docker.leave(cause.needs_force()).await;
+        if cause != Cause::FailedJoin {
+            tracing::warn!(node_id, "leaving in order to join again, because {cause}");
+            self.metrics.restart(outcome.is_ok());
+        }
+        outcome.map_or_else(Attempt::NotStarted, |()| Attempt::Done)
     }
 
     pub async fn monitor(self: Arc<Self>, action: MonitorAction) -> MonitorEvent {
@@ -123,12 +125,20 @@ impl LocalNode {
             ),
             Diagnostic::new(
                 "cluster",
-                &[WrongCluster, NoLeader, SeveralClusters],
+                &[WrongCluster, ServerIsolated, NoLeader, SeveralClusters],
                 node.and_then(|node| node.cluster.clone()),
             ),
             Diagnostic::new(
                 "membership",
-                &[WriteFailed, ReloadFailed, NeverRegistered, NodeDown, NodeRemoved, DuplicateNode],
+                &[
+                    WriteFailed,
+                    TlsFailed,
+                    ReloadFailed,
+                    NeverRegistered,
+                    NodeDown,
+                    NodeRemoved,
+                    DuplicateNode,
+                ],
                 node.and_then(|node| node.id.as_ref()).map(|id| format!("node {id}")),
             ),
         ];

@@ -7,5 +7,4 @@ mod handshake;
 mod identity;
 mod local_node;
 
-pub use handshake::probe_managers;
 pub use local_node::LocalNode;

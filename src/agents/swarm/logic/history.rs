@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::records::Cluster;
 use super::{LocalState, ManagerData, Node};
-use crate::model::StateFormat;
+use crate::model::{Endpoint, StateFormat};
 
 /// The hint for a stuck node of which [`NodeHistory::may_be_manager`] is true.
 pub const MANAGER_NEVER_LEAVES: &str = "This host is, was or may be a manager, so rejoin never \
@@ -19,20 +19,22 @@ pub struct NodeHistory {
     pub removed_as: Option<String>,
     /// Our ID when a token that we used made us a manager.
     pub made_manager_as: Option<String>,
-    /// We asked Docker to create a swarm, and that swarm has never had the name.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub started_init: bool,
     /// What this manager is, for when Docker cannot say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<ManagerIdentity>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<NameHistory>,
+    /// The fingerprint of the list at the last repair, until the node has joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_with: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ManagerIdentity {
     pub node: String,
     pub cluster: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Endpoint>,
 }
 
 /// Who had the service's name when a manager last looked. It outlives a loss of Consul's keys.
@@ -40,18 +42,6 @@ pub struct ManagerIdentity {
 pub struct NameHistory {
     pub service: String,
     pub owner: Cluster,
-    /// Our swarm's ID and its standing, if it is not the owner.
-    pub ours: Option<(String, Standing)>,
-}
-
-/// How a swarm stands to the one that has the name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Standing {
-    /// It was created after the owner had died, so it may take the name.
-    Successor,
-    /// It existed, or may have, while the owner was alive. Only an operator can give it the name.
-    Stray,
 }
 
 impl StateFormat for NodeHistory {
@@ -68,7 +58,7 @@ impl NodeHistory {
         self.name.as_ref().filter(|name| name.service == service)
     }
 
-    /// `change_may_run` says that a join or an init of ours began, or may begin, after `node` was
+    /// `change_may_run` says that a join of ours began, or may begin, after `node` was
     /// read. `joins_as_manager` says that a manager token is no mistake on this host.
     pub fn learn(&mut self, node: &Node, change_may_run: bool, joins_as_manager: bool) {
         let has_manager_data = node.manager_data == ManagerData::Present;
@@ -81,9 +71,7 @@ impl NodeHistory {
                 }
                 self.started_join = false;
             }
-            LocalState::Inactive if !change_may_run => {
-                (self.started_join, self.started_init) = (false, false)
-            }
+            LocalState::Inactive if !change_may_run => self.started_join = false,
             _ => {}
         }
         let is_no_manager = node.state == LocalState::Inactive
@@ -92,8 +80,11 @@ impl NodeHistory {
         let cluster = node.swarm().map(|swarm| &swarm.id).or(node.cluster.as_ref());
         if is_no_manager {
             self.manager = None;
-        } else if let (Some(node), Some(cluster), true) = (&node.id, cluster, has_manager_data) {
-            self.manager = Some(ManagerIdentity { node: node.clone(), cluster: cluster.clone() });
+        } else if let (Some(id), Some(cluster), true) = (&node.id, cluster, has_manager_data) {
+            let advertised = node.control.as_ref().and_then(|it| it.advertised.clone());
+            let address = advertised.or(self.manager.take().and_then(|before| before.address));
+            self.manager =
+                Some(ManagerIdentity { node: id.clone(), cluster: cluster.clone(), address });
         }
     }
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::{JoinToken, LocalState, ManagerPicker, ManagerProbe, NodeMonitor, ProbeResult};
 use crate::engine::{ActionInfo, Describe, Effect, Job, ServerView, write_outcome};
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Endpoint, Problem};
+use crate::model::{Endpoint, Problem, Reason};
 
-const RETRY: Backoff = Backoff { first: millis(250), max: secs(30) };
+const RETRY: Backoff = Backoff { first: millis(250), max: secs(60) };
+/// Each join of a manager that its peers cannot reach leaves a dead node in the swarm.
+const MAX_UNREACHED_JOINS: u8 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum JoinAction {
@@ -56,6 +58,7 @@ pub struct Join {
     /// The token and the view's revision at the last attempt. Something new is tried at once.
     tried: Option<(JoinToken, u64)>,
     last_failure: Option<Problem>,
+    unreached_joins: u8,
 }
 
 impl Join {
@@ -80,7 +83,13 @@ impl Join {
     }
 
     pub fn problem(&self) -> Option<Problem> {
-        self.last_failure.clone().or(self.picker.problem())
+        let problem = self.last_failure.clone().or(self.picker.problem())?;
+        let hint = format!("{} rejoin has stopped trying, so restart it afterwards.", problem.hint);
+        Some(if self.has_given_up() { problem.hint(hint) } else { problem })
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.unreached_joins >= MAX_UNREACHED_JOINS
     }
 
     pub fn plan(&mut self, situation: Situation, clock: &mut Clock) -> Option<JoinAction> {
@@ -91,13 +100,11 @@ impl Join {
         self.phase = Phase::Idle;
         let node = monitor.node()?;
         let can_join = node.state == LocalState::Inactive && node.why_untouchable().is_none();
-        let Some(token) = token.filter(|_| may_act && can_join) else {
-            // The failure still explains a join that is stuck, and is tried again once it is cleared.
-            if !node.is_unfinished_join() {
-                (self.tried, self.last_failure) = (None, None);
-            }
-            return None;
-        };
+        // A join that fails passes through other states, so only success ends the backoff.
+        if node.state == LocalState::Active {
+            (self.tried, self.last_failure, self.unreached_joins) = (None, None, 0);
+        }
+        let token = token.filter(|_| may_act && can_join && !self.has_given_up())?;
         self.notice_news(token, view, clock);
         if !self.job.is_due(clock) {
             return None;
@@ -139,6 +146,8 @@ impl Join {
                 self.phase = Phase::Idle;
                 self.job.retry(RETRY, Duration::ZERO, clock);
                 self.last_failure = outcome.err();
+                let reason = self.last_failure.as_ref().map(|problem| problem.reason);
+                self.unreached_joins += u8::from(reason == Some(Reason::ServerIsolated));
             }
         }
     }

@@ -12,18 +12,30 @@ const META_NODE: &str = "swarm_node";
 const META_CA: &str = "swarm_ca";
 /// Present only while the manager keeps the keys up to date.
 const META_TOKEN: &str = "swarm_token_sha256";
+/// Absent while Docker does not run the swarm.
 const META_QUORUM: &str = "swarm_quorum";
+const META_LOCKED: &str = "swarm_locked";
 /// Present only while the swarm has two leaders.
 const META_SPLIT: &str = "swarm_split";
 /// Present only while the manager withholds the worker token, because anyone could read its key.
 const META_WITHHELD: &str = "swarm_token_withheld";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ManagerState {
+    #[default]
+    Quorum,
+    NoQuorum,
+    Locked,
+    /// Docker is stopped, starting or broken.
+    Unavailable,
+}
 
 /// What a manager says of itself.
 #[derive(Default)]
 pub struct Meta<'a> {
     pub cluster: &'a str,
     pub node: &'a str,
-    pub has_quorum: bool,
+    pub state: ManagerState,
     /// Given while it keeps the keys up to date.
     pub token: Option<&'a JoinToken>,
     pub has_two_leaders: bool,
@@ -32,11 +44,14 @@ pub struct Meta<'a> {
 
 impl Meta<'_> {
     pub fn pairs(&self) -> BTreeMap<String, String> {
-        let mut pairs = vec![
-            (META_CLUSTER, self.cluster.to_owned()),
-            (META_NODE, self.node.to_owned()),
-            (META_QUORUM, self.has_quorum.to_string()),
-        ];
+        let mut pairs =
+            vec![(META_CLUSTER, self.cluster.to_owned()), (META_NODE, self.node.to_owned())];
+        pairs.extend(match self.state {
+            ManagerState::Quorum => Some((META_QUORUM, "true".to_owned())),
+            ManagerState::NoQuorum => Some((META_QUORUM, "false".to_owned())),
+            ManagerState::Locked => Some((META_LOCKED, "true".to_owned())),
+            ManagerState::Unavailable => None,
+        });
         if let Some(token) = self.token {
             pairs.extend([(META_CA, token.ca.clone()), (META_TOKEN, token.fingerprint())]);
         }
@@ -68,13 +83,6 @@ fn has(server: &Server, name: &str, value: &str) -> bool {
     server.meta.get(name).is_some_and(|found| found == value)
 }
 
-pub fn has_passing_manager(view: &ServerView, cluster: &str) -> bool {
-    view.current
-        .iter()
-        .flat_map(|found| found.healthy.iter())
-        .any(|server| has(server, META_CLUSTER, cluster))
-}
-
 pub fn other_passing_swarm(view: &ServerView, own: &str) -> Option<Cluster> {
     let passing = || view.current.iter().flat_map(|found| found.healthy.iter());
     let id = passing().filter_map(|server| server.meta.get(META_CLUSTER)).find(|id| *id != own)?;
@@ -86,11 +94,23 @@ pub fn other_passing_swarm(view: &ServerView, own: &str) -> Option<Cluster> {
     })
 }
 
+fn failing<'a>(view: &'a ServerView, cluster: &'a str) -> impl Iterator<Item = &'a Server> {
+    let failing = view.current.iter().flat_map(|found| found.failing.iter());
+    failing.map(AsRef::as_ref).filter(move |server| has(server, META_CLUSTER, cluster))
+}
+
+pub fn locked_managers<'a>(
+    view: &'a ServerView,
+    cluster: &'a str,
+) -> impl Iterator<Item = &'a Endpoint> {
+    failing(view, cluster).filter(|it| has(it, META_LOCKED, "true")).map(|it| &it.address)
+}
+
 /// Whether this swarm's managers say that they have no quorum.
 pub fn has_lost_quorum(view: &ServerView, cluster: &str) -> bool {
-    let mut failing = view.current.iter().flat_map(|found| found.failing.iter());
-    !has_passing_manager(view, cluster)
-        && failing.any(|one| has(one, META_CLUSTER, cluster) && has(one, META_QUORUM, "false"))
+    passing_nodes(view, cluster).next().is_none()
+        && failing(view, cluster)
+            .any(|it| has(it, META_QUORUM, "false") || has(it, META_LOCKED, "true"))
 }
 
 /// The passing managers that keep the keys up to date, according to a fresh answer from Consul.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::listing::{self, Publishers};
 use super::records::{NodeRecord, NodeState};
-use super::{LivenessWatch, LocalState, ManagerProbe, Node, ProbeResult};
+use super::{LocalState, ManagerProbe, Node, ProbeResult, quorum};
 use crate::engine::{Job, Proof, ServerView, Verdict};
 use crate::model::text::some_of;
 use crate::model::time::{Clock, secs};
@@ -34,8 +34,6 @@ pub struct MembershipMonitor {
     probe_job: Job,
     unlisted_since: Option<Instant>,
     stuck: Option<(Stuck, Instant)>,
-    /// Of the node's own swarm. It is watched only while none of its managers answers.
-    pub liveness: LivenessWatch,
 }
 
 /// Why a node whose own managers are gone cannot reach the live swarm by itself.
@@ -113,10 +111,6 @@ impl MembershipMonitor {
         };
         let unchanged = self.stuck.filter(|(before, _)| Some(*before) == stuck);
         self.stuck = unchanged.or(stuck.map(|stuck| (stuck, clock.now)));
-        if !self.is_cut_off() {
-            self.liveness = LivenessWatch::default();
-        }
-        self.liveness.advance(clock.now);
         if matches!(
             membership,
             Membership::Recorded(NodeState::Ready | NodeState::Removed) | Membership::Unlisted
@@ -141,7 +135,7 @@ impl MembershipMonitor {
     }
 
     /// None of the managers that the node knows answers as its swarm.
-    pub fn is_cut_off(&self) -> bool {
+    fn is_cut_off(&self) -> bool {
         matches!(self.last_probe, Some(ProbeResult::OtherCluster | ProbeResult::Silent(_)))
     }
 
@@ -172,6 +166,14 @@ impl MembershipMonitor {
                 Reason::WrongCluster,
                 "this node is not in the published swarm; the swarm may have been re-created",
             ),
+            Membership::NoQuorum => {
+                let cluster = node.cluster.as_deref().unwrap_or_default();
+                Verdict::not_joined(quorum::why_no_leader(
+                    "the managers have no quorum",
+                    view,
+                    cluster,
+                ))
+            }
             _ if node.state != LocalState::Active => {
                 let problem =
                     Problem::new(Reason::NodeDown, "Docker has not connected to its swarm");
@@ -184,7 +186,6 @@ impl MembershipMonitor {
             Membership::Recorded(_) => {
                 not_joined(Reason::NodeDown, "the managers see this node as down")
             }
-            Membership::NoQuorum => no_quorum("the managers have no quorum", ""),
             Membership::Unlisted => return self.unlisted(after_leave, clock),
             Membership::Pending => return Verdict::default(),
             Membership::Unavailable => match self.last_probe {
@@ -217,17 +218,6 @@ impl MembershipMonitor {
             _ => None,
         });
         verdict.problems.extend(self.duplicate(after_leave));
-        if self.liveness.shows_a_lock(clock) {
-            // Managers that stop one by one last said that they had no quorum. The advice for that,
-            // a forced new cluster, must not come before an unlock.
-            verdict.problems.retain(|problem| problem.reason != Reason::NoLeader);
-            let problem =
-                Problem::new(Reason::SwarmLocked, "a manager of this node's swarm is locked");
-            verdict.problems.push(
-                problem
-                    .hint("Run `docker swarm unlock` on the managers. This node waits for them."),
-            );
-        }
         verdict
     }
 
@@ -249,12 +239,4 @@ impl MembershipMonitor {
         let hint = format!("Run `docker swarm leave` on the clone. {after_leave}");
         Some(Problem::new(Reason::DuplicateNode, message).hint(hint))
     }
-}
-
-pub fn no_quorum(message: &str, detail: &str) -> Verdict {
-    let problem = Problem::new(Reason::NoLeader, message).detail(detail).hint(
-        "Bring more than half of the managers back. If they are permanently lost, run \
-         `docker swarm init --force-new-cluster` on a remaining manager.",
-    );
-    Verdict::not_joined(problem)
 }

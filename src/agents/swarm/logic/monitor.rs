@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::listing::Publishers;
-use super::membership::{MembershipMonitor, OwnRecord, no_quorum};
+use super::membership::{MembershipMonitor, OwnRecord};
 use super::records::NodeState;
 use super::{
-    Control, LocalState, ManagerProbe, Node, NodeHistory, NodeReading, ProbeResult, Stuck, records,
+    LocalState, ManagerProbe, Node, NodeCertificate, NodeHistory, NodeReading, ProbeResult, Stuck,
+    quorum, records,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
@@ -20,8 +21,8 @@ use crate::model::{Problem, Reason};
 /// While the node is not active, something is about to happen to it.
 const WHILE_CHANGING: Duration = millis(500);
 /// The calls to Docker time out sooner. Reading its data folder has no time-out.
-pub const NODE_READ: Duration = secs(30);
-/// How long Docker may take to show a join or an init that an earlier process asked for.
+const NODE_READ: Duration = secs(30);
+/// How long Docker may take to show a join that an earlier process asked for.
 const CHANGE_SHOWS_WITHIN: Duration = secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,24 +88,13 @@ impl NodeMonitor {
         self.read_job.has_run_for(span, clock)
     }
 
-    /// Why, and since when, the node has had no way into the live swarm. A removed one wants none.
+    /// Why, and since when, the node has had no way into the live swarm. A removed one wants none,
+    /// and one whose certificate has expired has another cause.
     pub fn stuck(&self) -> Option<(Stuck, Instant)> {
-        let is_member = self.node().is_some_and(Node::is_plain_member) && !self.was_removed();
+        let is_member =
+            |it: &Node| it.is_plain_member() && it.certificate != NodeCertificate::Expired;
+        let is_member = self.node().is_some_and(is_member) && !self.was_removed();
         self.membership.stuck().filter(|_| is_member)
-    }
-
-    /// Since when a stuck node's own swarm has also given no sign of life.
-    pub fn dead_since(&self) -> Option<Instant> {
-        let (_, stuck_since) = self.stuck()?;
-        match self.alive_key() {
-            Some(_) => Some(stuck_since.max(self.membership.liveness.unchanged_since()?)),
-            None => Some(stuck_since),
-        }
-    }
-
-    /// Whether a manager of the node's own swarm says that it is locked or restarting.
-    pub fn hears_from_a_manager(&self, clock: &mut Clock) -> bool {
-        self.membership.liveness.shows_life(clock)
     }
 
     /// Whether the live swarm's managers say that `prune_after` removed this node.
@@ -121,26 +111,12 @@ impl NodeMonitor {
     }
 
     /// The key with the managers' record of this node. A manager with quorum needs none.
-    fn key(&self) -> Option<String> {
+    pub fn key(&self) -> Option<String> {
         let node = self.node().filter(|node| node.swarm().is_none())?;
         Some(records::node_key(&self.service, node.id.as_ref()?))
     }
 
-    fn alive_key(&self) -> Option<String> {
-        let node =
-            self.node().filter(|node| node.is_plain_member() && self.membership.is_cut_off())?;
-        Some(records::alive_key(&self.service, node.cluster.as_ref()?))
-    }
-
-    /// The keys to watch.
-    pub fn keys(&self) -> impl Iterator<Item = String> {
-        self.key().into_iter().chain(self.alive_key())
-    }
-
     pub fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
-        if self.alive_key().as_deref() == Some(key) {
-            self.membership.liveness.observe(observation.fresh());
-        }
         if self.key().as_deref() != Some(key) {
             return;
         }
@@ -261,11 +237,17 @@ impl NodeMonitor {
                     Reason::SwarmLocked,
                     "Docker's swarm is locked",
                 )),
-                (_, Some(Control { swarm: Ok(_), .. })) => {
-                    Verdict::joined("this host is a manager with quorum")
-                }
-                (_, Some(Control { swarm: Err(why), .. })) => {
-                    no_quorum("this manager has no quorum", why)
+                (_, Some(control)) => quorum::verdict(node, control, view),
+                _ if node.certificate == NodeCertificate::Expired => {
+                    let hint = match self.history.get().may_be_manager(node) {
+                        true => "Check this host's clock. Then follow \"An expired certificate\" in the runbook.".into(),
+                        false => format!("Check this host's clock. Then run `docker swarm leave`. {after_leave}"),
+                    };
+                    let problem = Problem::new(
+                        Reason::TlsFailed,
+                        "this node's swarm certificate has expired",
+                    );
+                    Verdict::not_joined(problem.hint(hint).detail(&node.error))
                 }
                 _ if node.is_outside() => not_joined(why_outside(node), view),
                 _ => self.member_verdict(node, view, after_leave, clock),

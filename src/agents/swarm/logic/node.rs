@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -23,6 +22,8 @@ pub struct Node {
     pub error: String,
     pub id: Option<String>,
     pub cluster: Option<String>,
+    pub hostname: String,
+    pub certificate: NodeCertificate,
     pub known_managers: Vec<Endpoint>,
     pub data_folder: PathBuf,
     pub manager_data: ManagerData,
@@ -42,6 +43,15 @@ pub enum LocalState {
     Error,
 }
 
+/// A host with one on its disk is in a swarm, whatever Docker says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeCertificate {
+    #[default]
+    None,
+    Present,
+    Expired,
+}
+
 /// A manager in error state looks like a worker in the API, and a leave erases its Raft data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ManagerData {
@@ -57,12 +67,15 @@ pub struct Control {
     pub advertised: Option<Endpoint>,
     /// Without quorum, Docker's reason.
     pub swarm: Result<Swarm, String>,
+    /// The Raft group. It is empty without quorum.
+    pub managers: Vec<ListedNode>,
+    /// It is the only manager, and neither we nor any node can reach it at `advertised`.
+    pub is_unreached: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Swarm {
     pub id: String,
-    pub created_at: SystemTime,
     pub worker_token: JoinToken,
 }
 
@@ -77,6 +90,7 @@ pub struct ListedNode {
     pub address: String,
     /// Its role is `manager`. It may take a moment to join or leave the Raft group.
     pub is_promoted: bool,
+    pub is_drained: bool,
     pub manager: Option<ListedManager>,
 }
 
@@ -92,9 +106,25 @@ impl ListedNode {
     pub fn is_reachable_manager(&self) -> bool {
         self.manager.as_ref().is_some_and(|manager| manager.is_reachable)
     }
+
+    /// Docker calls a dead manager reachable if a rebuilt host answers at its address.
+    pub fn is_live_manager(&self) -> bool {
+        self.is_reachable_manager() && self.is_ready != Some(false)
+    }
 }
 
 impl NodeReading {
+    /// A Docker that is stopping says `inactive`, just as a blank one does.
+    pub fn of(node: Node) -> Self {
+        if node.state != LocalState::Inactive || node.certificate == NodeCertificate::None {
+            return Self::Read(Box::new(node));
+        }
+        let message = "Docker has a node certificate on disk, but is not running its swarm";
+        let hint =
+            "If Docker is stopping or starting, wait. Otherwise restart it, and look at its log.";
+        Self::Unreachable(Problem::new(Reason::AgentUnreachable, message).hint(hint))
+    }
+
     pub fn node(&self) -> Option<&Node> {
         match self {
             Self::Read(node) => Some(node),
@@ -125,7 +155,8 @@ impl Node {
 
     /// It has no identity in any swarm.
     pub fn is_outside(&self) -> bool {
-        self.id.is_none() || self.state == LocalState::Inactive
+        self.state == LocalState::Inactive
+            || (self.id.is_none() && self.certificate == NodeCertificate::None)
     }
 
     pub fn is_surely_a_worker(&self) -> bool {
@@ -161,6 +192,6 @@ impl Node {
     /// A join that has not got as far as an identity. A stranded worker that restarts is also
     /// `pending`, but has one, which a leave would destroy.
     pub fn is_unfinished_join(&self) -> bool {
-        matches!(self.state, LocalState::Pending | LocalState::Error) && self.id.is_none()
+        matches!(self.state, LocalState::Pending | LocalState::Error) && self.is_outside()
     }
 }

@@ -1,12 +1,9 @@
 //! The keys that managers publish, and their formats.
 
-use std::time::SystemTime;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::consul::{KvEntry, KvWrite};
-use crate::model::time::millis;
 use crate::model::{Endpoint, Problem, Reason, Secret};
 
 /// Every key carries this in its flags. A token's value is bare, so that scripts can use it.
@@ -30,10 +27,6 @@ pub fn node_key(service: &str, id: &str) -> String {
     format!("{}nodes/{id}", prefix(service))
 }
 
-pub fn alive_key(service: &str, cluster: &str) -> String {
-    format!("{}alive/{cluster}", prefix(service))
-}
-
 /// The operator writes it, with the bare ID of the swarm that is to have the name.
 pub fn handover_key(service: &str) -> String {
     format!("{}handover", prefix(service))
@@ -48,7 +41,8 @@ pub fn manager_token_key(service: &str) -> String {
     format!("{}manager-token", managers_prefix(service))
 }
 
-pub fn lock_key(service: &str) -> String {
+/// Each host's key of the roster has this, a slash and its hostname.
+pub fn roster_prefix(service: &str) -> String {
     format!("{}lock", managers_prefix(service))
 }
 
@@ -82,47 +76,18 @@ pub enum NodeState {
     Removed,
 }
 
-/// A swarm's sign of life. A manager that cannot pass its check rewrites it every few seconds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Alive {
+/// A blank manager says that it is there, and perhaps that it wants the turn.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RosterEntry {
     pub version: u64,
-    pub node: String,
-    pub state: ManagerState,
-    /// By the writer's wall clock, since 1970.
-    pub at_ms: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ManagerState {
-    Running,
-    Locked,
-    /// Docker is stopped or starting, or has no quorum.
-    Unavailable,
-}
-
-impl Alive {
-    pub fn new(node: &str, state: ManagerState, at: SystemTime) -> Self {
-        let since_1970 = at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let at_ms = since_1970.as_millis().try_into().unwrap_or(u64::MAX);
-        Self { version: VERSION, node: node.to_owned(), state, at_ms }
-    }
-
-    pub fn is_later_than(&self, moment: SystemTime) -> bool {
-        moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default() < millis(self.at_ms)
-    }
-
-    pub fn write(&self, service: &str, cluster: &str) -> KvWrite {
-        KvWrite::Overwrite { key: alive_key(service, cluster), value: encode(self), flags: VERSION }
-    }
-}
-
-/// Which host may create the swarm, or join it as a manager.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lock {
-    pub version: u64,
-    /// A random text, which its holder draws anew for each attempt.
+    /// The random name of the process, while it wants or has the turn.
     pub holder: Option<String>,
+    /// It knows of no swarm, and would create one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub founder: bool,
+    /// A random text, so that each write is a change.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub beat: String,
 }
 
 /// `None` for a value that is corrupt, or from a newer release.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{JoinToken, NodeHistory, Standing, records};
+use super::{JoinToken, NodeHistory, records};
 use crate::model::Secret;
 use crate::system::files::{StateDir, StateFile};
 
@@ -32,16 +32,18 @@ fn assert_whole<T: Serialize + DeserializeOwned>(name: &str) {
 
 #[test]
 fn the_keys_and_the_history_of_a_manager_open_whole() {
-    assert_whole::<records::Alive>("alive");
-    assert_whole::<records::Lock>("lock");
+    assert_whole::<records::RosterEntry>("lock");
+    assert_whole::<records::RosterEntry>("roster-entry");
     assert_whole::<records::NodeRecord>("node-pruned");
     assert_whole::<records::NodeRecord>("node-cloned");
     let folder = StateDir::new(fixtures("state-v1-manager").into());
     let history: NodeHistory = StateFile::new(&folder, "swarm").load().unwrap();
-    assert!(history.started_init);
     assert_eq!(history.manager.as_ref().unwrap().cluster, "c2");
-    let name = history.name_of("s").unwrap();
-    assert_eq!((name.owner.id.as_str(), &name.ours), ("c1", &Some(("c2".into(), Standing::Stray))));
+    assert_eq!(history.name_of("s").unwrap().owner.id, "c1");
+    let folder = StateDir::new(fixtures("state-v1-manager-address").into());
+    let history: NodeHistory = StateFile::new(&folder, "swarm").load().unwrap();
+    assert_eq!(history.restarted_with, Some(7));
+    assert_eq!(history.manager.unwrap().address, "10.0.0.2:2377".parse().ok());
 }
 
 #[test]

@@ -1,14 +1,13 @@
 //! Carries out a manager's actions.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::logic::{
     Action, BootstrapSnapshot, Event, ManagerReconciler, SwarmSnapshot, TokenKey, tokens_public,
 };
 use crate::agents::swarm::config::SwarmSettings;
-use crate::agents::swarm::io::{LocalNode, probe_managers};
-use crate::agents::swarm::logic::records::{self, Alive};
+use crate::agents::swarm::io::LocalNode;
+use crate::agents::swarm::logic::records;
 use crate::agents::target::Context;
 use crate::consul::{Consul, KeyAccess, KvWrite, Registration};
 use crate::engine::{Executor, Inspection, ServerView, TargetSettings};
@@ -40,7 +39,7 @@ impl ManagerExecutor {
         }
         let nodes = self.local.docker.nodes().await.map_err(cannot_list)?;
         let swarm = self.local.docker.swarm().await.map_err(cannot_list)?;
-        Ok(SwarmSnapshot { entries, swarm, nodes, read_at: SystemTime::now() })
+        Ok(SwarmSnapshot { entries, swarm, nodes })
     }
 
     async fn read_bootstrap_keys(
@@ -147,7 +146,7 @@ fn cannot_list(why: String) -> Problem {
 
 fn node_changed(what: &str, node: &str, outcome: Result<(), String>) -> Event {
     if outcome.is_ok() {
-        tracing::warn!(node, "{what} a node whose host has been gone for prune_after");
+        tracing::warn!(node, "{what} a node whose host is gone or was rebuilt");
     }
     Event::NodeChanged(outcome.map_err(|why| {
         let message = format!("the node {node} is gone, and could not be {what}");
@@ -160,9 +159,8 @@ impl Executor<ManagerReconciler> for ManagerExecutor {
         match action {
             Action::Monitor(action) => Event::Monitor(self.local.clone().monitor(action).await),
             Action::Join(action) => Event::Join(self.local.join(action).await),
-            Action::Reset(action) => Event::Reset(self.local.reset(action).await),
+            Action::Reset(departure) => Event::Reset(self.local.leave(departure).await),
             Action::ReadSwarm => Event::SwarmRead(self.read_swarm().await),
-            Action::ProbeOwner(probe) => Event::OwnerProbed(probe_managers(&probe).await),
             Action::WriteKeys(writes) => Event::KeysWritten(self.write_keys(writes).await),
             Action::Register { registration, is_registered: true } => {
                 Event::Registered(self.renew(&registration).await)
@@ -173,11 +171,6 @@ impl Executor<ManagerReconciler> for ManagerExecutor {
             Action::Deregister(id) => {
                 let _ = self.consul.deregister(&id).await;
                 Event::Deregistered
-            }
-            Action::ShowLife(manager, state) => {
-                let alive = Alive::new(&manager.node, state, SystemTime::now());
-                let write = alive.write(&self.service, &manager.cluster);
-                Event::LifeShown(self.write_keys(vec![write]).await)
             }
             Action::ReadHosts => Event::HostsRead(self.consul.live_hosts().await),
             Action::Demote(id) => node_changed("demoted", &id, self.local.docker.demote(&id).await),

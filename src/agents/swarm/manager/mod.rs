@@ -17,9 +17,8 @@ pub fn start(settings: &SwarmSettings, context: Context) -> BoxFuture<'static, I
     let options = Options {
         token_key: settings.token_key.clone(),
         guarded_keys: executor.guarded_keys.clone(),
-        dead_after: settings.dead_after,
         prune_after: settings.prune_after,
-        bootstrap: settings.bootstrap,
+        bootstrap_expect: settings.bootstrap.then_some(settings.bootstrap_expect),
         history: executor.local.load_history(),
     };
     let reconciler = ManagerReconciler::new(&context.target, options);

@@ -3,20 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::json;
 use tokio::time::timeout;
 
 use super::logic::{Action, Event, WorkerReconciler};
+use super::start_files::{DAEMON_CONFIG, prepare};
 use crate::agents::restart::Restarter;
 use crate::agents::swarm::config::SwarmSettings;
 use crate::agents::swarm::io::LocalNode;
 use crate::agents::target::Context;
 use crate::engine::{
-    Attempt, BudgetFile, Executor, FILE_WORK, HANG_HINT, Inspection, SecretSource, ServerView,
+    BudgetFile, Executor, FILE_WORK, HANG_HINT, Inspection, SecretSource, ServerView,
     TargetSettings,
 };
 use crate::model::{Endpoint, Problem, Reason};
-use crate::system::files::{ManagedFile, off_thread};
+use crate::system::files::off_thread;
 
 pub struct WorkerExecutor {
     pub local: Arc<LocalNode>,
@@ -33,23 +33,13 @@ impl WorkerExecutor {
             restarter: Restarter::new(&settings.restart, &format!("{name}.docker"), context),
         }
     }
-
-    /// A leave that Docker refuses has changed nothing.
-    async fn leave(&self, node_id: Option<&str>) -> Attempt {
-        tracing::warn!(node_id, "leaving a dead swarm, to join the live one");
-        let outcome = self.local.docker.leave(false).await;
-        self.local.metrics.restart(outcome.is_ok());
-        outcome.map_or_else(Attempt::NotStarted, |()| Attempt::Done)
-    }
 }
 
-/// One manager is enough, because it tells the node of the others.
-async fn write_manager(data_folder: PathBuf, manager: Endpoint) -> Result<(), Problem> {
-    let file = ManagedFile::private(data_folder.join("swarm/state.json"), 0o600);
-    let write = off_thread(move || file.ensure(json!([{"addr": manager}]).to_string().as_bytes()));
+async fn prepare_start(data_folder: PathBuf, manager: Endpoint) -> Result<(), Problem> {
+    let write = off_thread(move || prepare(DAEMON_CONFIG.as_ref(), &data_folder, &manager));
     let hangs =
         |_| Problem::new(Reason::WriteFailed, "Docker's folder does not answer").hint(HANG_HINT);
-    Ok(timeout(FILE_WORK, write).await.map_err(hangs)?.map(drop)?)
+    timeout(FILE_WORK, write).await.map_err(hangs)?
 }
 
 impl Executor<WorkerReconciler> for WorkerExecutor {
@@ -57,16 +47,15 @@ impl Executor<WorkerReconciler> for WorkerExecutor {
         match action {
             Action::Monitor(action) => Event::Monitor(self.local.clone().monitor(action).await),
             Action::Join(action) => Event::Join(self.local.join(action).await),
-            Action::Reset(action) => Event::Reset(self.local.reset(action).await),
+            Action::Reset(departure) => Event::Reset(self.local.leave(departure).await),
             Action::ReadTokenFile(path) => {
                 Event::TokenFileRead(SecretSource::read_file(path).await)
             }
-            Action::ReadBeforeLeave => Event::ReadBeforeLeave(self.local.read().await),
-            Action::Leave { node_id } => {
-                Event::Left(self.leaves.spend(self.leave(node_id.as_deref())).await)
+            Action::Leave(departure) => {
+                Event::Left(self.leaves.spend(self.local.leave(departure)).await)
             }
             Action::RestartDocker { data_folder, manager } => {
-                let prepare = write_manager(data_folder, manager);
+                let prepare = prepare_start(data_folder, manager);
                 Event::DockerRestarted(self.restarter.run("Docker", prepare).await)
             }
         }

@@ -3,6 +3,7 @@
 
 mod io;
 pub mod logic;
+mod start_files;
 
 use futures_util::future::BoxFuture;
 use io::WorkerExecutor;

@@ -5,13 +5,11 @@ mod replies;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::LazyLock;
-use std::time::SystemTime;
 
 use rejoin::agents::swarm::logic::JoinToken;
 use rejoin::model::Endpoint;
-use rejoin::model::time::millis;
 
-use crate::harness::{MINUTE, Ms};
+use crate::harness::Ms;
 
 pub type HostId = usize;
 pub type NodeId = usize;
@@ -38,6 +36,8 @@ pub enum Membership {
 pub enum Dockerd {
     #[default]
     Running,
+    /// Its API answers, and says that it is in no swarm.
+    Stopping,
     Stopped,
     /// Its API answers, and its swarm does not run yet.
     Starting,
@@ -78,7 +78,6 @@ pub enum Removal {
 #[derive(Clone)]
 pub struct Swarm {
     pub cluster: SwarmId,
-    pub created_at: SystemTime,
     pub nodes: Vec<Entry>,
     pub worker_token: JoinToken,
     pub manager_token: JoinToken,
@@ -123,11 +122,6 @@ pub fn number(id: &str) -> usize {
     id.trim_start_matches(char::is_alphabetic).parse().unwrap()
 }
 
-/// Every host has the same wall clock.
-pub fn wall_time(now: Ms) -> SystemTime {
-    SystemTime::UNIX_EPOCH + millis(100_000 * MINUTE + now)
-}
-
 impl Machine {
     pub fn identity(&self) -> Option<Identity> {
         match self.membership {
@@ -163,11 +157,11 @@ impl Dockers {
     }
 
     /// These hosts leave whatever swarm they were in, and make a new one.
-    pub fn init(&mut self, managers: &[HostId], created_at: SystemTime) -> SwarmId {
+    pub fn init(&mut self, managers: &[HostId]) -> SwarmId {
         let cluster = self.swarms.len();
         let (worker_token, manager_token) = (self.new_token(cluster), self.new_token(cluster));
         let (nodes, quorum) = Default::default();
-        self.swarms.push(Swarm { cluster, created_at, nodes, worker_token, manager_token, quorum });
+        self.swarms.push(Swarm { cluster, nodes, worker_token, manager_token, quorum });
         managers.iter().for_each(|host| self.join(*host, cluster, true));
         cluster
     }

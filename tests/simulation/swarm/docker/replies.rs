@@ -1,7 +1,8 @@
 //! What Docker's API says about the model.
 
 use rejoin::agents::swarm::logic::{
-    Control, ListedManager, ListedNode, LocalState, ManagerData, Node, NodeReading, Swarm,
+    Control, ListedManager, ListedNode, LocalState, ManagerData, Node, NodeCertificate,
+    NodeReading, Swarm,
 };
 use rejoin::model::Reason;
 
@@ -26,7 +27,7 @@ impl Dockers {
     pub fn describe(&self, swarm: SwarmId) -> Swarm {
         let swarm = &self.swarms[swarm];
         let worker_token = swarm.worker_token.clone();
-        Swarm { id: cluster_id(swarm.cluster), created_at: swarm.created_at, worker_token }
+        Swarm { id: cluster_id(swarm.cluster), worker_token }
     }
 
     /// The hosts that have this identity on their disks.
@@ -59,6 +60,7 @@ impl Dockers {
                 hostname: hostname(host),
                 address: format!("192.0.2.{}", host + 1),
                 is_promoted: entry.is_promoted,
+                is_drained: false,
                 manager,
             }
         };
@@ -66,19 +68,22 @@ impl Dockers {
     }
 
     /// Like the real one, a worker stays `active` whatever becomes of its managers.
-    pub fn read(&self, host: HostId) -> NodeReading {
+    pub fn read(&self, host: HostId, now: Ms) -> NodeReading {
         let machine = &self.machines[host];
         if machine.dockerd == Dockerd::Stopped {
             return NodeReading::Unreachable(problem(Reason::AgentUnreachable));
         }
-        let mut node = Box::new(Node { manager_data: ManagerData::None, ..Node::default() });
+        let mut node =
+            Node { hostname: hostname(host), manager_data: ManagerData::None, ..Node::default() };
         if machine.membership == Membership::Pending {
             node.state = LocalState::Pending;
         }
-        let Some(own) = machine.identity() else { return NodeReading::Read(node) };
+        let Some(own) = machine.identity() else { return NodeReading::of(node) };
+        node.certificate = NodeCertificate::Present;
         node.id = Some(node_id(own.node));
         node.cluster = Some(cluster_id(self.swarms[own.swarm].cluster));
         node.state = match machine.dockerd {
+            Dockerd::Stopping => LocalState::Inactive,
             Dockerd::Locked => LocalState::Locked,
             _ if machine.has_connected => LocalState::Active,
             _ => LocalState::Pending,
@@ -88,11 +93,14 @@ impl Dockers {
         }
         if machine.runs() {
             node.known_managers = machine.known_managers.iter().copied().map(address).collect();
+            let listed = self.led_from(host).into_iter().flat_map(|swarm| self.nodes(swarm, now));
             node.control = own.has_raft_data.then(|| Control {
                 advertised: Some(address(host)),
                 swarm: self.led_from(host).map(|it| self.describe(it)).ok_or_else(String::new),
+                managers: listed.filter(|node| node.manager.is_some()).collect(),
+                is_unreached: false,
             });
         }
-        NodeReading::Read(node)
+        NodeReading::of(node)
     }
 }

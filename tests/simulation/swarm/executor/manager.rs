@@ -1,6 +1,6 @@
 //! Carries out the actions that only a manager has.
 
-use rejoin::agents::swarm::logic::records::{self, Alive};
+use rejoin::agents::swarm::logic::records;
 use rejoin::agents::swarm::manager::logic::{Action, BootstrapSnapshot, Event, SwarmSnapshot};
 use rejoin::consul::{KeyAccess, KvEntry, KvWrite, Registration};
 use rejoin::model::{Health, Instance, Problem, Reason};
@@ -8,7 +8,7 @@ use rejoin::model::{Health, Instance, Problem, Reason};
 use super::{Executed, Progress, Step};
 use crate::harness::consul::{Behaviour, instance};
 use crate::harness::{Ms, SECOND, Violation, problem};
-use crate::swarm::docker::{HostId, Removal, cluster_id, hostname, number, wall_time};
+use crate::swarm::docker::{HostId, Removal, cluster_id, hostname, number};
 use crate::swarm::host::SERVICE;
 use crate::swarm::saboteur;
 use crate::swarm::world::World;
@@ -29,11 +29,7 @@ impl World {
                 (Event::Monitor(event), takes)
             }
             Action::Join(action) => return self.join(host, action),
-            Action::Reset(action) => (Event::Reset(self.reset(host, action)?), 0),
-            Action::ProbeOwner(probe) => {
-                let (result, takes) = self.probe(host, &probe);
-                (Event::OwnerProbed(result), takes)
-            }
+            Action::Reset(departure) => return self.look_before_leaving(host, departure),
             Action::Demote(id) => (Event::NodeChanged(self.prune(host, &id, true)?), 0),
             Action::Remove(id) => (Event::NodeChanged(self.prune(host, &id, false)?), 0),
             Action::Init if self.become_pending(host) => {
@@ -75,11 +71,6 @@ impl World {
                     self.list(&id, None);
                 }
                 Event::Deregistered
-            }
-            Action::ShowLife(manager, state) => {
-                let alive = Alive::new(&manager.node, state, wall_time(self.now));
-                let write = alive.write(SERVICE, &manager.cluster);
-                Event::LifeShown(self.write_key(host, write)?.map(drop))
             }
             Action::ReadHosts => {
                 let live = (0..self.hosts.len()).filter(|it| self.dockers.machines[*it].is_on);
@@ -133,7 +124,6 @@ impl World {
             entries,
             swarm: self.dockers.describe(own),
             nodes: self.dockers.nodes(own, self.now),
-            read_at: wall_time(self.now),
         });
         done(Event::SwarmRead(snapshot.ok_or_else(|| problem(Reason::ServersUnreachable))))
     }
@@ -161,7 +151,7 @@ impl World {
         if !self.end_pending(host) {
             return done(Event::Initialised(Err(problem(Reason::ReloadFailed))));
         }
-        self.dockers.init(&[host], wall_time(self.now));
+        self.dockers.init(&[host]);
         self.settle();
         done(Event::Initialised(Ok(())))
     }

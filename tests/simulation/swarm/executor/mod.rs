@@ -4,12 +4,12 @@ mod manager;
 mod worker;
 
 pub use manager::CHECK_TTL;
-use rejoin::agents::swarm::logic::reset::Cause;
 use rejoin::agents::swarm::logic::{
-    JoinAction, JoinEvent, JoinToken, ManagerProbe, MonitorAction, MonitorEvent, ProbeResult,
-    ResetAction, ResetEvent,
+    Cause, Departure, JoinAction, JoinEvent, JoinToken, ManagerProbe, MonitorAction, MonitorEvent,
+    ProbeResult,
 };
 use rejoin::consul::KvEntry;
+use rejoin::engine::Attempt;
 use rejoin::model::{Endpoint, Problem, Reason};
 
 use super::docker::{Dockerd, HostId, Membership, SwarmId, cluster_id, host_at};
@@ -23,13 +23,15 @@ pub const PROBE_TIMEOUT: Ms = 2 * SECOND;
 /// Docker gives up after 20 s, and the reply may be late too.
 const SLOWEST_JOIN: Ms = 18 * SECOND;
 /// Inside the time-outs of calls to Docker and to Consul.
-const SLOWEST_READ: Ms = 9 * SECOND;
+pub const SLOWEST_READ: Ms = 9 * SECOND;
 
 /// An action of several steps can be overtaken, or cut short, between any two.
 pub enum Step {
     Begin(Action),
     /// The second half of a round's read, with the keys from the first.
     ReadDocker(Vec<KvEntry>),
+    /// The call that follows the last look at the node.
+    Leave(Departure),
     EndInit,
     EndJoin {
         swarm: SwarmId,
@@ -57,12 +59,12 @@ impl World {
         self.take_step(host, step).map(|(progress, takes)| (progress, takes + slowness))
     }
 
-    /// Hosts only wait while the name is new to them, and while a lock runs out. Each wait ends at
+    /// Hosts only wait while the name is new to them, and while a turn runs out. Each wait ends at
     /// full speed, because a race follows it.
     fn slowness(&self, step: &Step) -> Ms {
-        let (from, until) = match self.facts.lock {
-            Some((_, since)) => (since + 3 * SECOND, since + 29 * SECOND),
-            None => (SECOND / 4, 7 * SECOND),
+        let (from, until) = match self.facts.turn_taken_at {
+            Some(since) => (since + 3 * SECOND, since + 29 * SECOND),
+            None => (SECOND / 4, 5 * SECOND),
         };
         let is_slow = self.setup.has_slow_waits
             && (from..until).contains(&self.now)
@@ -75,6 +77,7 @@ impl World {
             Step::Begin(Action::Worker(action)) => self.execute_for_worker(host, action),
             Step::Begin(Action::Manager(action)) => self.execute_for_manager(host, action),
             Step::ReadDocker(entries) => Ok((self.read_docker(host, entries), 0)),
+            Step::Leave(departure) => self.leave(host, departure),
             Step::EndInit => Ok((self.end_init(host), 0)),
             Step::EndJoin { swarm, as_manager } => {
                 let outcome = self.end_join(host, swarm, as_manager);
@@ -85,16 +88,16 @@ impl World {
 
     fn monitor(&mut self, host: HostId, action: MonitorAction) -> (MonitorEvent, Ms) {
         match action {
-            MonitorAction::ReadNode => (MonitorEvent::NodeRead(self.dockers.read(host)), 0),
+            MonitorAction::ReadNode => {
+                (MonitorEvent::NodeRead(self.dockers.read(host, self.now)), 0)
+            }
             MonitorAction::ProbeOwnManagers(probe) => {
                 let (result, takes) = self.probe(host, &probe);
                 (MonitorEvent::OwnManagersProbed(result), takes)
             }
             MonitorAction::SaveHistory(new) => {
                 let Host { disk, history, .. } = &mut self.hosts[host];
-                let outcome = disk.save(history, new);
-                self.note_history(host);
-                (MonitorEvent::HistorySaved(outcome), 0)
+                (MonitorEvent::HistorySaved(disk.save(history, new)), 0)
             }
         }
     }
@@ -194,34 +197,40 @@ impl World {
         Ok(())
     }
 
-    fn reset(&mut self, host: HostId, action: ResetAction) -> Result<ResetEvent, Violation> {
-        Ok(match action {
-            ResetAction::Confirm(cause) => {
-                let is_alone = |swarm: SwarmId| self.dockers.swarms[swarm].nodes.len() == 1;
-                // One of the calls that this takes may time out.
-                let is_answered = cause == Cause::UnpublishedSwarm && self.rng.u8(..4) > 0;
-                let is_unused = self.dockers.led_from(host).filter(|_| is_answered).map(is_alone);
-                ResetEvent::Confirmed { reading: self.dockers.read(host), is_unused }
-            }
-            ResetAction::Leave(cause) => ResetEvent::Left(self.leave(host, Some(cause))?),
+    fn look_before_leaving(&mut self, host: HostId, departure: Departure) -> Executed {
+        Ok(match departure.is_still_right(&self.dockers.read(host, self.now)) {
+            true => (Progress::Next(Step::Leave(departure)), 0),
+            false => self.left(host, departure.cause, false),
         })
     }
 
-    /// `cause` is absent for the opt-in leave of a worker.
-    fn leave(
-        &mut self,
-        host: HostId,
-        cause: Option<Cause>,
-    ) -> Result<Result<(), Problem>, Violation> {
-        let force = cause.is_some_and(Cause::needs_force);
+    fn leave(&mut self, host: HostId, Departure { cause, .. }: Departure) -> Executed {
         let machine = &self.dockers.machines[host];
-        if machine.dockerd == Dockerd::Stopped || (machine.managed().is_some() && !force) {
-            return Ok(Err(problem(Reason::ReloadFailed)));
+        let is_refused = matches!(machine.dockerd, Dockerd::Stopped | Dockerd::Stopping)
+            || (machine.managed().is_some() && !cause.needs_force());
+        if !is_refused {
+            self.check_leave(host, cause)?;
+            self.dockers.machines[host].membership = Membership::None;
+            self.facts.hosts[host].is_becoming_a_manager = false;
+            self.settle();
         }
-        self.check_leave(host, cause)?;
-        self.dockers.machines[host].membership = Membership::None;
-        self.facts.hosts[host].is_becoming_a_manager = false;
-        self.settle();
-        Ok(Ok(()))
+        Ok(self.left(host, cause, !is_refused))
+    }
+
+    fn left(&mut self, host: HostId, cause: Cause, has_left: bool) -> (Progress, Ms) {
+        let attempt = if has_left {
+            Attempt::Done
+        } else {
+            Attempt::NotStarted(problem(Reason::ReloadFailed))
+        };
+        let event = if cause == Cause::DeadManagers {
+            self.hosts[host].last_leave.take_if(|_| !has_left);
+            Event::Worker(WorkerEvent::Left(attempt))
+        } else if host >= self.setup.first_worker {
+            Event::Worker(WorkerEvent::Reset(attempt))
+        } else {
+            Event::Manager(ManagerEvent::Reset(attempt))
+        };
+        (Progress::Done(event), 0)
     }
 }

@@ -27,16 +27,11 @@ impl World {
                 (Event::Monitor(event), takes)
             }
             Action::Join(action) => return self.join(host, action),
-            Action::Reset(action) => (Event::Reset(self.reset(host, action)?), 0),
-            Action::ReadBeforeLeave => (Event::ReadBeforeLeave(self.dockers.read(host)), 0),
-            Action::Leave { .. } => {
-                let mut outcome = disk.save(last_leave, self.now);
-                if outcome.is_ok() {
-                    outcome = self.leave(host, None)?;
-                    self.hosts[host].last_leave.take_if(|_| outcome.is_err());
-                }
-                (Event::Left(attempt(outcome)), 0)
-            }
+            Action::Reset(departure) => return self.look_before_leaving(host, departure),
+            Action::Leave(departure) => match disk.save(last_leave, self.now) {
+                Ok(()) => return self.look_before_leaving(host, departure),
+                refused => (Event::Left(attempt(refused)), 0),
+            },
             Action::RestartDocker { manager, .. } => {
                 let recorded = disk.save(last_restart, self.now);
                 if recorded.is_ok() {

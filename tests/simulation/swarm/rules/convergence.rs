@@ -39,10 +39,9 @@ impl World {
         if let Some(removal) = self.dockers.removed.get(&own.node) {
             self.stays_removed(id, own, *removal)
         } else if own.swarm != owner {
-            let must_stay = match own.has_raft_data {
-                true => !setup.bootstrap || self.facts.swarms[own.swarm].was_published,
-                false => !setup.allow_leave || self.dockers.answering_managers(id).next().is_some(),
-            };
+            let must_stay = own.has_raft_data
+                || !setup.allow_leave
+                || self.dockers.answering_managers(id).next().is_some();
             must_stay && host.reports(Reason::WrongCluster)
         } else if !self.dockers.is_connected(id) {
             let must_stay = id < setup.first_worker || !(setup.restart || setup.allow_leave);
@@ -64,23 +63,15 @@ impl World {
     }
 
     /// A manager to whose swarm the operator now hands the name: its owner is gone for good, and
-    /// every manager says that it will not take the name by itself.
+    /// every manager waits for that.
     pub(in crate::swarm) fn awaits_a_handover(&self) -> Option<HostId> {
         let owner = self.facts.owner.filter(|_| self.changes.due() == NEVER)?;
-        // Two swarms that have both had the name may each yield to the other. A blank host waits too.
-        let has_a_say = |host: &HostId| {
-            self.log.forgotten_owners == 0 || self.dockers.machines[*host].swarm().is_some()
-        };
-        let mut managers = self
-            .hosts_that_are_on()
-            .filter(|it| *it < self.setup.first_worker)
-            .filter(has_a_say)
-            .peekable();
+        let mut managers =
+            self.hosts_that_are_on().filter(|it| *it < self.setup.first_worker).peekable();
         let first = *managers.peek()?;
         let is_orphaned =
             self.dockers.swarms[owner].quorum.is_empty() || self.published_owner().is_none();
-        let waits =
-            |host: HostId| self.hosts[host].hints_at("will not take the name automatically");
+        let waits = |host: HostId| self.hosts[host].offer().is_some();
         (is_orphaned && managers.all(waits)).then_some(first)
     }
 

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rejoin::agents::swarm::logic::records;
 use rejoin::model::Health;
 
-use super::{LONG_POLL, LOOK, RACE, SIGN_GAP};
+use super::{LONG_POLL, LOOK, RACE};
 use crate::harness::Ms;
 use crate::harness::consul::Behaviour;
-use crate::swarm::docker::{HostId, Machine, NodeId, SwarmId, node_id, number};
+use crate::swarm::docker::{Entry, HostId, Machine, NodeId, SwarmId, node_id};
 use crate::swarm::host::SERVICE;
 use crate::swarm::world::World;
 
@@ -48,26 +48,22 @@ impl LastSeen {
     }
 }
 
-/// What a manager's rejoin has had the chance to learn of the name's present owner.
-#[derive(Clone, Copy, Default)]
-pub struct Acquaintance {
-    reads_its_name: Spell,
-    sees_it_live: Spell,
-    pub knows_its_name: bool,
-    pub saw_it_live: bool,
-}
-
 #[derive(Clone, Default)]
 pub struct HostFacts {
     swarm: Option<SwarmId>,
     pub on: LastSeen,
     /// A manager that it knows answers as its swarm.
     pub answered: LastSeen,
-    pub owner: Acquaintance,
+    /// Its rejoin has had the chance to learn which swarm has the name now.
+    pub knows_the_owner: bool,
+    reads_the_name: Spell,
+    /// It has an identity in a swarm.
+    pub member: Spell,
+    is_blank: bool,
+    /// When it last was a manager's host that is in no swarm, and runs rejoin.
+    pub blank_at: Option<Ms>,
     /// It is a working manager of the name's owner, and nothing keeps its rejoin from saying so.
     pub publishes: Spell,
-    /// The manager that its history has named. Nothing else can say so while Docker is stopped.
-    saved_as: Option<NodeId>,
     /// When a manager of its swarm last ran.
     pub proven_at: Option<Ms>,
     has_live_manager: bool,
@@ -77,13 +73,7 @@ pub struct HostFacts {
 
 #[derive(Clone, Default)]
 pub struct SwarmFacts {
-    pub answered: LastSeen,
-    /// A manager of it is locked or restarting, and nothing keeps its rejoin from saying so.
-    pub showed_life: LastSeen,
     pub passes: Spell,
-    /// Its managers had the chance to leave this time in Consul, which has not lost it since.
-    pub recorded_life_at: Option<Ms>,
-    pub was_published: bool,
 }
 
 #[derive(Default)]
@@ -102,8 +92,8 @@ pub struct Facts {
     pub published_removals: BTreeSet<NodeId>,
     /// When a leader last marked each node for a prune.
     pub marked_at: BTreeMap<NodeId, Ms>,
-    /// When the lock was last taken, and by whom, unless it has been released since.
-    pub lock: Option<(HostId, Ms)>,
+    /// When a host last asked for the turn, unless one has given it up since.
+    pub turn_taken_at: Option<Ms>,
     /// When Consul last began or ended a fault.
     pub consul_fault_at: Option<Ms>,
     /// The same, for a fault that looks like a sound answer or a quiet long poll.
@@ -125,11 +115,11 @@ impl World {
         self.update_facts();
         let facts = &mut self.facts;
         facts.is_named.update(owner.is_some(), 0, self.now);
-        if let Some(new) = owner.filter(|new| facts.owner != Some(*new)) {
-            (facts.owner, facts.swarms[new].was_published) = (owner, true);
+        if owner.is_some() && owner != facts.owner {
+            facts.owner = owner;
             facts.has_same_owner = Spell(Some(self.now));
             for host in &mut facts.hosts {
-                (host.owner, host.publishes) = Default::default();
+                (host.knows_the_owner, host.reads_the_name, host.publishes) = Default::default();
             }
         }
         self.update_facts();
@@ -138,18 +128,9 @@ impl World {
     /// Call it just before Consul loses its keys.
     pub(in crate::swarm) fn note_wipe(&mut self) {
         self.set_owner(None);
-        (self.facts.wiped_at, self.facts.lock) = (Some(self.now), None);
+        (self.facts.wiped_at, self.facts.turn_taken_at) = (Some(self.now), None);
         for swarm in &mut self.facts.swarms {
-            (swarm.recorded_life_at, swarm.passes) = Default::default();
-        }
-    }
-
-    pub(in crate::swarm) fn note_history(&mut self, host: HostId) {
-        let saved = self.hosts[host].history.as_ref().and_then(|it| it.manager.as_ref());
-        let saved_as = saved.map(|manager| number(&manager.node));
-        if saved_as.is_some() && saved_as != self.facts.hosts[host].saved_as {
-            self.facts.hosts[host].saved_as = saved_as;
-            self.update_facts();
+            swarm.passes = Spell::default();
         }
     }
 
@@ -193,27 +174,14 @@ impl World {
     }
 
     fn update_swarm(&mut self, swarm: SwarmId) {
-        let (mut answers, mut shows_life, mut passes) = (false, false, false);
-        for entry in self.dockers.swarms[swarm].nodes.iter().filter(|entry| entry.is_in_raft) {
-            let machine = &self.dockers.machines[entry.host];
-            if machine.managed() != Some(swarm) {
-                continue;
-            }
-            let knows_itself = self.facts.hosts[entry.host].saved_as == Some(entry.id);
-            answers |= machine.runs() && !machine.is_cut_off;
-            shows_life |= !machine.runs() && knows_itself && self.can_write(entry.host);
-            let id = format!("{SERVICE}-{}", node_id(entry.id));
-            let listed = self.consul.data().instances.get(&id);
-            passes |= listed.is_some_and(|it| it.health == Health::Passing);
-        }
-        let (is_kept, now) = (!self.was_wiped_since(self.now.saturating_sub(RACE)), self.now);
-        let facts = &mut self.facts.swarms[swarm];
-        facts.answered.update(answers, now);
-        facts.showed_life.update(shows_life, now);
-        facts.passes.update(passes, 0, now);
-        if facts.showed_life.at == Some(now) && is_kept {
-            facts.recorded_life_at = Some(now - SIGN_GAP);
-        }
+        let passes = |entry: &Entry| {
+            let listed =
+                self.consul.data().instances.get(&format!("{SERVICE}-{}", node_id(entry.id)));
+            self.dockers.machines[entry.host].managed() == Some(swarm)
+                && listed.is_some_and(|it| it.health == Health::Passing)
+        };
+        let passes = self.dockers.swarms[swarm].nodes.iter().filter(|it| it.is_in_raft).any(passes);
+        self.facts.swarms[swarm].passes.update(passes, 0, self.now);
     }
 
     fn update_host(&mut self, host: HostId) {
@@ -224,32 +192,27 @@ impl World {
             && self.published_owner().is_some()
             && !disk.is_broken
             && disk.hung_until <= now;
-        let owner = self.facts.owner.map(|owner| &self.facts.swarms[owner]);
-        let owner_lives =
-            owner.is_some_and(|it| it.answered.spell.0.or(it.showed_life.spell.0).is_some());
         let is_live = |it: &Machine| it.runs() && it.managed() == swarm;
         let has_live_manager = swarm.is_some() && self.dockers.machines.iter().any(is_live);
         let is_owner = swarm.is_some() && swarm == self.facts.owner;
-        let is_kept = !self.was_wiped_since(now.saturating_sub(LOOK));
+        let is_blank =
+            swarm.is_none() && host < self.setup.first_worker && self.hosts[host].daemon.is_some();
 
         let facts = &mut self.facts.hosts[host];
         if std::mem::replace(&mut facts.swarm, swarm) != swarm {
-            (facts.answered, facts.publishes) = Default::default();
-            let knows_its_name = facts.owner.knows_its_name;
-            facts.owner = Acquaintance { knows_its_name, ..Acquaintance::default() };
+            (facts.answered, facts.publishes, facts.member, facts.reads_the_name) =
+                Default::default();
         }
         if std::mem::replace(&mut facts.has_live_manager, has_live_manager) || has_live_manager {
             facts.proven_at = Some(now);
         }
         facts.on.update(machine.is_on, now);
         facts.answered.update(self.dockers.answering_managers(host).next().is_some(), now);
-        let owner = &mut facts.owner;
-        owner.knows_its_name |= owner.reads_its_name.update(can_learn, LOOK, now);
-        owner.saw_it_live |= owner.sees_it_live.update(can_learn && owner_lives, LOOK, now);
-        if facts.publishes.update(is_working && is_owner, LOOK, now) && is_kept {
-            let recorded = &mut self.facts.swarms[swarm.unwrap()].recorded_life_at;
-            // Another manager's late write can put back a slightly older time.
-            *recorded = self.hosts[host].started_at.checked_sub(RACE).max(*recorded);
+        facts.knows_the_owner |= facts.reads_the_name.update(can_learn, LOOK, now);
+        facts.publishes.update(is_working && is_owner, LOOK, now);
+        facts.member.update(swarm.is_some(), 0, now);
+        if std::mem::replace(&mut facts.is_blank, is_blank) || is_blank {
+            facts.blank_at = Some(now);
         }
     }
 }

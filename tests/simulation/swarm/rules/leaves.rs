@@ -1,8 +1,8 @@
 //! When a node may leave its swarm, or have Docker restarted.
 
-use rejoin::agents::swarm::logic::reset::Cause;
+use rejoin::agents::swarm::logic::Cause;
 
-use super::{RACE, SIGN_GAP};
+use super::RACE;
 use crate::harness::timeline::MAX_DELAY;
 use crate::harness::{Checked, Rule, require};
 use crate::swarm::docker::{HostId, Identity, Removal};
@@ -10,10 +10,10 @@ use crate::swarm::world::World;
 
 impl World {
     /// Call it just before Docker leaves.
-    pub(in crate::swarm) fn check_leave(&mut self, host: HostId, cause: Option<Cause>) -> Checked {
+    pub(in crate::swarm) fn check_leave(&mut self, host: HostId, cause: Cause) -> Checked {
         self.update_facts();
         // Docker has no conditional leave, so a stuck join may finish after the last read of it.
-        let has_crossed = cause == Some(Cause::FailedJoin)
+        let has_crossed = cause == Cause::FailedJoin
             && self.facts.hosts[host].joined_at.is_some_and(|at| self.now <= at + 2 * MAX_DELAY);
         let Some(own) = self.dockers.machines[host].identity().filter(|_| !has_crossed) else {
             self.log.cleared_joins += 1;
@@ -29,10 +29,8 @@ impl World {
             Some(Removal::ByOperator) => self.check_leave_after_removal(own)?,
             None => {}
         }
-        match own.has_raft_data {
-            true => self.check_forced_leave(own),
-            false => self.check_leave_of_a_worker(host, own),
-        }
+        require(!own.has_raft_data, Rule::NoForcedLeave, "forced a manager to leave", self.now)?;
+        self.check_leave_of_a_worker(host, own)
     }
 
     fn check_leave_after_removal(&mut self, own: Identity) -> Checked {
@@ -46,16 +44,6 @@ impl World {
         require(is_untold, Rule::RemovedStaysOut, "left after an operator removed it", self.now)
     }
 
-    fn check_forced_leave(&mut self, own: Identity) -> Checked {
-        self.log.discarded_swarms += 1;
-        // A host that dies as it claims the name cannot know that it won, if Consul then loses the key.
-        let is_unaware = self.facts.wiped_at.is_some() && self.facts.owner != Some(own.swarm);
-        let is_unused = self.dockers.swarms[own.swarm].nodes.len() == 1;
-        let is_disposable =
-            is_unused && (!self.facts.swarms[own.swarm].was_published || is_unaware);
-        require(is_disposable, Rule::NoForcedLeave, "forced a leave of a published swarm", self.now)
-    }
-
     fn check_leave_of_a_worker(&mut self, host: HostId, own: Identity) -> Checked {
         self.log.leaves += 1;
         let (now, dead_after) = (self.now, self.setup.dead_after);
@@ -64,12 +52,6 @@ impl World {
         require(!answered.is_within(0, now), Rule::NoLeaveOfALiveSwarm, "left a live swarm", now)?;
         let has_waited = !answered.is_within(dead_after - 1, now);
         require(has_waited, Rule::WaitsForDeadAfter, "left before dead_after", now)?;
-        // A watch that sleeps cannot be told from a key that stays the same. That matters only with a
-        // `dead_after` shorter than a long poll.
-        let showed_life = self.facts.swarms[own.swarm].showed_life;
-        let was_quiet = !showed_life.is_within(dead_after - SIGN_GAP, now)
-            || self.was_consul_misleading_within(dead_after);
-        require(was_quiet, Rule::NoLeaveOfALockedSwarm, "left a locked or restarting swarm", now)?;
         let is_repairable = self.setup.restart
             && self.facts.swarms[own.swarm].passes.has_lasted(RACE, now)
             && self.facts.owner == Some(own.swarm);

@@ -8,14 +8,14 @@ mod name;
 mod nodes;
 
 pub use facts::Facts;
-use rejoin::agents::swarm::logic::records;
+use rejoin::agents::swarm::logic::{JoinAction, records};
 use rejoin::consul::kv;
 use rejoin::model::Reason;
 
 use super::docker::{HostId, number};
-use super::executor::{CHECK_TTL, PROBE_TIMEOUT};
+use super::executor::{CHECK_TTL, PROBE_TIMEOUT, SLOWEST_READ};
 use super::host::SERVICE;
-use super::saboteur::{Action, ManagerAction};
+use super::saboteur::{Action, ManagerAction, WorkerAction};
 use super::world::World;
 use crate::harness::timeline::MAX_DELAY;
 use crate::harness::{Checked, Ms, Rule, SECOND, require};
@@ -27,8 +27,6 @@ use crate::harness::{Checked, Ms, Rule, SECOND, require};
 const RACE: Ms = 2 * SECOND + PROBE_TIMEOUT + 4 * MAX_DELAY;
 /// A manager that starts must also read its node first, and afterwards save what it has learnt.
 const LOOK: Ms = RACE + 2 * MAX_DELAY;
-/// Between two signs of life.
-const SIGN_GAP: Ms = 3 * SECOND + 2 * MAX_DELAY;
 /// A worker learns that its managers are gone when their check runs out, and then from a probe.
 const DEATH_UNNOTICED: Ms = CHECK_TTL + 10 * SECOND + PROBE_TIMEOUT + 4 * MAX_DELAY;
 /// A frozen Consul, or one whose index fell, shows nothing until the long poll ends.
@@ -41,18 +39,25 @@ impl World {
         require(is_still, Rule::StillWhilePaused, "acted while paused", self.now)?;
         match action {
             Action::Manager(ManagerAction::Init) => self.check_init(host),
+            Action::Manager(ManagerAction::Join(JoinAction::Join { .. }))
+            | Action::Worker(WorkerAction::Join(JoinAction::Join { .. })) => {
+                let is_member =
+                    self.facts.hosts[host].member.has_lasted(RACE + SLOWEST_READ, self.now);
+                require(!is_member, Rule::KeepsItsId, "joined a node that is in a swarm", self.now)
+            }
             _ => Ok(()),
         }
     }
 
     /// Call it after `host` has changed a key.
     pub(super) fn check_write(&mut self, host: HostId, key: &str, before: kv::Value) -> Checked {
-        if key == records::lock_key(SERVICE) {
-            return self.check_lock(host);
+        if key.starts_with(&records::roster_prefix(SERVICE)) {
+            self.note_roster(key, before);
+            return Ok(());
         }
         let name = key.strip_prefix(&records::prefix(SERVICE)).unwrap_or(key);
         let (folder, id) = name.split_once('/').unwrap_or((name, ""));
-        if folder != "alive" && before.is_some() {
+        if before.is_some() {
             self.check_overwrite(host)?;
         }
         match folder {

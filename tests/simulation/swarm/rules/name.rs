@@ -1,18 +1,12 @@
 //! Which swarm may have the service's name, and write under it.
 
-use std::time::Duration;
-
 use rejoin::agents::swarm::logic::records;
-use rejoin::model::time::secs;
 
-use super::{LOOK, RACE, SIGN_GAP};
-use crate::harness::{Checked, Ms, Rule, require};
-use crate::swarm::docker::{HostId, SwarmId, number, wall_time};
+use super::RACE;
+use crate::harness::{Checked, Rule, require};
+use crate::swarm::docker::{HostId, SwarmId, number};
 use crate::swarm::host::SERVICE;
 use crate::swarm::world::World;
-
-/// A successor's rejoin may start this long after its swarm was created.
-const SUCCESSOR_MAX_AGE: Duration = secs(120);
 
 impl World {
     /// Whether every host sees a passing manager of this swarm, or knows that it cannot see.
@@ -39,43 +33,13 @@ impl World {
             self.log.handovers += 1;
             return Ok(());
         }
-        // A host that crashed before it deleted the key leaves the operator's order standing.
-        let order = self.consul.data().value(&records::handover_key(SERVICE));
-        if order.is_some_and(|order| number(order.expose()) == new) {
-            self.log.repeated_handovers += 1;
-            return Ok(());
-        }
-        // With the key lost and no manager passing, a host that never read the key sees a free name.
-        let is_forgotten = self.published_owner().is_none() && !self.plainly_passes(old);
-        if is_forgotten && !self.facts.hosts[host].owner.knows_its_name {
-            self.log.forgotten_owners += 1;
-            let is_at_work =
-                self.facts.hosts.iter().any(|it| it.publishes.has_lasted(LOOK, self.now));
-            if self.dockers.raft_members(old).count() == 1 && !is_at_work {
-                self.log.split_foundings.push([old, new]);
-            }
-            return Ok(());
-        }
-        self.log.takeovers += 1;
-        let (now, dead_after, owner) = (self.now, self.setup.dead_after, &self.facts.swarms[old]);
-        require(!self.setup.bootstrap, Rule::PublishesOneSwarm, "published a second swarm", now)?;
-        let lives = owner.answered.is_within(0, now) || owner.showed_life.is_within(0, now);
-        require(!lives, Rule::OneOwner, "took the name of a swarm that lives", now)?;
-        let is_early = owner.answered.is_within(dead_after - 1, now)
-            || owner.showed_life.is_within(dead_after - SIGN_GAP, now);
-        require(!is_early, Rule::WaitsForDeadAfter, "took the name before dead_after", now)?;
-        let is_stray = self.is_known_stray(host, old, new);
-        require(!is_stray, Rule::NoStrayTakesTheName, "a stray swarm took the name", now)
-    }
-
-    /// Whether `new` existed while `old` was alive, and anything could show that. Nothing can if
-    /// `new` is young, its rejoin did not look in that time, and `old` had no cause to write.
-    fn is_known_stray(&self, host: HostId, old: SwarmId, new: SwarmId) -> bool {
-        let (created_at, owner) = (self.dockers.swarms[new].created_at, &self.facts.swarms[old]);
-        let is_after = |moment: Option<Ms>, other| moment.is_some_and(|at| wall_time(at) > other);
-        self.facts.hosts[host].owner.saw_it_live
-            || is_after(owner.recorded_life_at, created_at)
-            || is_after(owner.answered.at, created_at + SUCCESSOR_MAX_AGE)
+        // An operator may create a swarm by hand, and it takes a name that has no trace of an owner.
+        let is_unused = self.setup.bootstrap_expect.is_none()
+            && self.published_owner().is_none()
+            && !self.plainly_passes(old)
+            && !self.facts.hosts[host].knows_the_owner;
+        self.log.forgotten_owners += 1;
+        require(is_unused, Rule::OneOwner, "took the name without the operator's word", self.now)
     }
 
     /// Call it after `host` has replaced or deleted a key.

@@ -11,7 +11,7 @@ use crate::swarm::docker::HostId;
 /// Each lasts a few milliseconds, so a fault at a random time would seldom hit it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
-    Lock,
+    Roster,
     Intent,
     Init,
     Publish,
@@ -34,7 +34,7 @@ impl Trap {
         use Change::*;
         let rng = &mut Rng::with_seed(self.seed);
         let from = now + (0..rng.u8(..4)).map(|_| delay(rng)).sum::<Ms>();
-        // The longest outlast the lock, so that another host goes on.
+        // The longest outlast a turn, so that another host goes on.
         let longest = if rng.u8(..10) == 0 { 45 * SECOND } else { 3 * SECOND };
         let (begin, end) = match rng.u8(..16) {
             0..6 => (Rejoin(host, false), Rejoin(host, true)),
@@ -52,9 +52,9 @@ impl Trap {
 pub fn formation(rng: &mut Rng) -> Schedule {
     use Moment::*;
     let mut schedule = Schedule::new(5, 3, rng);
-    schedule.setup.bootstrap = true;
+    schedule.setup.bootstrap_expect = Some(3);
     schedule.setup.has_slow_waits = rng.u8(..20) > 0;
-    // Managers that boot together race for the lock.
+    // Managers that boot together race for the turn.
     let latest = rng.choice([1, SECOND, 12 * SECOND]).unwrap();
     for host in 0..5 {
         let is_late = host >= 3 && rng.bool();
@@ -62,8 +62,10 @@ pub fn formation(rng: &mut Rng) -> Schedule {
         schedule.changes.add(boot, Change::Power(host, true));
     }
     for _ in 0..rng.u8(1..3) {
-        let moment = rng.choice([Lock, Intent, Init, Publish, Publish, Join]).unwrap();
-        let skips = if moment == Init || rng.bool() { 0 } else { rng.u8(..4) };
+        let moment = rng.choice([Roster, Intent, Init, Publish, Publish, Join]).unwrap();
+        // Each host writes to the roster several times before it asks for the turn.
+        let most = if moment == Roster { 30 } else { 4 };
+        let skips = if moment == Init || rng.bool() { 0 } else { rng.u8(..most) };
         schedule.traps.push(Trap { moment, skips, seed: rng.u64(..) });
     }
     if rng.u8(..3) == 0 {

@@ -6,8 +6,8 @@ mod turnover;
 
 use fastrand::Rng;
 pub use formation::{Moment, Trap, formation};
-pub use rivals::{comeback, rivals};
-pub use turnover::{clone, outages, removal, replacement, split};
+pub use rivals::rivals;
+pub use turnover::{amnesia, clone, crowd, outages, removal, replacement, split};
 
 use super::changes::Change;
 use super::docker::{Dockerd, Dockers, HostId};
@@ -22,7 +22,8 @@ pub type Story = fn(&mut Rng) -> Schedule;
 pub struct Setup {
     /// The hosts before this one have `publish`.
     pub first_worker: HostId,
-    pub bootstrap: bool,
+    /// It is absent without `bootstrap`.
+    pub bootstrap_expect: Option<usize>,
     pub prune_after: Option<Ms>,
     pub dead_after: Ms,
     pub allow_leave: bool,
@@ -43,7 +44,7 @@ impl Schedule {
     fn new(hosts: usize, first_worker: HostId, rng: &mut Rng) -> Self {
         let setup = Setup {
             first_worker,
-            bootstrap: false,
+            bootstrap_expect: None,
             prune_after: None,
             dead_after: if rng.u8(..4) == 0 { 25 * SECOND } else { 10 * SECOND },
             allow_leave: rng.u8(..5) > 0,
@@ -72,7 +73,9 @@ impl Schedule {
 
     /// A manager stays on, and its Docker answers on no port.
     fn lock_or_restart(&mut self, host: HostId, span: (Ms, Ms), rng: &mut Rng) {
-        let state = rng.choice([Dockerd::Locked, Dockerd::Stopped, Dockerd::Starting]).unwrap();
+        let state = rng
+            .choice([Dockerd::Locked, Dockerd::Stopping, Dockerd::Stopped, Dockerd::Starting])
+            .unwrap();
         self.spell(span, Change::Docker(host, state), Change::Docker(host, Dockerd::Running));
     }
 
@@ -86,7 +89,14 @@ impl Schedule {
             4..6 => self.spell(span, Consul(Behaviour::any_fault(rng)), Consul(Behaviour::Sound)),
             6 => self.spell(span, BrokenDisk(host, true), BrokenDisk(host, false)),
             7 => self.spell(span, Paused(host, true), Paused(host, false)),
-            8 => self.spell(span, Docker(host, Dockerd::Stopped), Docker(host, Dockerd::Running)),
+            8 => {
+                self.changes.add(from, Docker(host, Dockerd::Stopping));
+                self.spell(
+                    (from.midpoint(until), until),
+                    Docker(host, Dockerd::Stopped),
+                    Docker(host, Dockerd::Running),
+                )
+            }
             9 => self.changes.add(from, HungDisk(host, until - from)),
             10 => self.changes.add(from, FreezeStream),
             11 => self.changes.add(from, Reconfigure(host)),

@@ -1,11 +1,10 @@
 //! Two swarms want one name, and two workers must choose between them.
 
 use fastrand::Rng;
-use rejoin::model::time::millis;
 
 use super::{Change, Schedule, random_span};
-use crate::harness::{MINUTE, Ms, SECOND};
-use crate::swarm::docker::{HostId, wall_time};
+use crate::harness::{Ms, SECOND};
+use crate::swarm::docker::HostId;
 
 const MANAGERS: [HostId; 2] = [0, 1];
 const STRAY: HostId = 2;
@@ -15,9 +14,8 @@ const LENGTH: Ms = 80 * SECOND;
 pub fn rivals(rng: &mut Rng) -> Schedule {
     use Change::*;
     let mut schedule = Schedule::new(5, WORKERS[0], rng);
-    let swarm = schedule.dockers.init(&MANAGERS, wall_time(0));
-    let stray_age = if rng.bool() { 60 * MINUTE } else { 0 };
-    schedule.dockers.init(&[STRAY], wall_time(0) - millis(stray_age));
+    let swarm = schedule.dockers.init(&MANAGERS);
+    schedule.dockers.init(&[STRAY]);
     schedule.dockers.join(WORKERS[0], swarm, false);
     MANAGERS.into_iter().chain(WORKERS).for_each(|host| schedule.start(host, SECOND, rng));
     // Now and then the stray swarm races for the name, or first looks when the owner is away.
@@ -45,31 +43,10 @@ pub fn rivals(rng: &mut Rng) -> Schedule {
             13 => schedule.changes.add(from, RecreateSwarm(&[STRAY])),
             14 => schedule.changes.add(from, RotateToken(MANAGERS[0])),
             15 => schedule.changes.add(from, HandOver(rng.usize(..=STRAY))),
+            17 => schedule.changes.add(from, Adopt(rng.usize(..=STRAY))),
             16 => schedule.changes.add(from, Remove(WORKERS[0])),
             _ => schedule.add_fault(rng.usize(..5), span, rng),
         }
     }
-    schedule
-}
-
-/// A swarm is created while the owner is off. The owner comes back while that swarm's rejoin is not
-/// looking, and then goes off again.
-pub fn comeback(rng: &mut Rng) -> Schedule {
-    use Change::*;
-    let mut schedule = Schedule::new(3, 3, rng);
-    schedule.dockers.init(&MANAGERS, wall_time(0));
-    (0..=STRAY).for_each(|host| schedule.start(host, SECOND, rng));
-    let mut now = 0;
-    let [off, created, unwatched, back, off_again, watched, end] =
-        [5, 0, 0, 0, 15, 0, 35].map(|least| {
-            now += least * SECOND + rng.u64(1..8 * SECOND);
-            now
-        });
-    for host in MANAGERS {
-        schedule.spell((off, back), Power(host, false), Power(host, true));
-        schedule.spell((off_again, end), Power(host, false), Power(host, true));
-    }
-    schedule.changes.add(created, RecreateSwarm(&[STRAY]));
-    schedule.spell((unwatched, watched), Rejoin(STRAY, false), Rejoin(STRAY, true));
     schedule
 }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::{Change, Schedule, random_span};
 use crate::harness::consul::Behaviour;
 use crate::harness::{Ms, SECOND};
-use crate::swarm::docker::{HostId, wall_time};
+use crate::swarm::docker::HostId;
 
 const MANAGERS: [HostId; 3] = [0, 1, 2];
 const NEW_MANAGERS: [HostId; 3] = [3, 4, 5];
@@ -16,9 +16,9 @@ const LENGTH: Ms = 50 * SECOND;
 
 fn running_swarm(prunes: bool, rng: &mut Rng) -> Schedule {
     let mut schedule = Schedule::new(8, WORKER, rng);
-    schedule.setup.bootstrap = true;
+    schedule.setup.bootstrap_expect = Some(3);
     schedule.setup.prune_after = prunes.then_some(10 * SECOND);
-    let swarm = schedule.dockers.init(&MANAGERS, wall_time(0));
+    let swarm = schedule.dockers.init(&MANAGERS);
     schedule.dockers.join(WORKER, swarm, false);
     HOSTS.into_iter().for_each(|host| schedule.start(host, SECOND, rng));
     for _ in 0..rng.u8(..4) {
@@ -39,6 +39,40 @@ pub fn outages(rng: &mut Rng) -> Schedule {
             _ => schedule.spell(span, Change::Power(host, false), Change::Power(host, true)),
         }
     }
+    schedule
+}
+
+/// Consul loses everything while all managers are off, and fewer new ones boot than a swarm needs.
+pub fn amnesia(rng: &mut Rng) -> Schedule {
+    let mut schedule = running_swarm(false, rng);
+    let from = rng.u64(..15 * SECOND);
+    let span = (from, from + rng.u64(20 * SECOND..70 * SECOND));
+    for host in MANAGERS {
+        schedule.spell(span, Change::Power(host, false), Change::Power(host, true));
+    }
+    let wiped_at = from + rng.u64(..5 * SECOND);
+    schedule.changes.add(wiped_at, Change::LoseConsulState);
+    for host in &NEW_MANAGERS[..rng.usize(1..=2)] {
+        let boot = wiped_at + rng.u64(1..5 * SECOND);
+        schedule.changes.add(boot, Change::Power(*host, true));
+        // A process that starts again must not count as a further host.
+        for _ in 0..rng.u8(..3) {
+            schedule.changes.add(boot + rng.u64(..15 * SECOND), Change::Reconfigure(*host));
+        }
+    }
+    schedule
+}
+
+/// Enough new managers for a swarm boot together, while Consul shows that there is one.
+pub fn crowd(rng: &mut Rng) -> Schedule {
+    let mut schedule = Schedule::new(8, WORKER, rng);
+    schedule.setup.bootstrap_expect = Some(3);
+    schedule.dockers.init(&MANAGERS[..1]);
+    schedule.start(MANAGERS[0], SECOND, rng);
+    let from = rng.u64(15 * SECOND..20 * SECOND);
+    let span = (from, from + rng.u64(1..30 * SECOND));
+    schedule.spell(span, Change::Power(MANAGERS[0], false), Change::Power(MANAGERS[0], true));
+    NEW_MANAGERS.into_iter().for_each(|host| schedule.changes.add(from, Change::Power(host, true)));
     schedule
 }
 

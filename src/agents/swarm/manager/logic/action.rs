@@ -1,27 +1,22 @@
 //! What a manager's reconciler asks of the executor, and what that reports.
 
 use std::fmt;
-use std::time::SystemTime;
 
 use super::TokenKey;
-use crate::agents::swarm::logic::records::ManagerState;
 use crate::agents::swarm::logic::{
-    JoinAction, JoinEvent, JoinToken, ListedNode, ManagerIdentity, ManagerProbe, MonitorAction,
-    MonitorEvent, ProbeResult, ResetAction, ResetEvent, Swarm,
+    Departure, JoinAction, JoinEvent, JoinToken, ListedNode, MonitorAction, MonitorEvent, Swarm,
 };
 use crate::consul::{KeyAccess, KvEntry, KvWrite, Registration};
-use crate::engine::{ActionInfo, Describe, Effect, write_outcome};
+use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Monitor(MonitorAction),
     Join(JoinAction),
-    Reset(ResetAction),
+    Reset(Departure),
     /// Read the published keys, and then Docker.
     ReadSwarm,
-    /// Find out whether the other swarm that has our name is alive.
-    ProbeOwner(ManagerProbe),
     /// In order, stopping at the first key that has changed since it was read.
     WriteKeys(Vec<KvWrite>),
     /// `is_registered` says that renewing the check should be enough.
@@ -30,8 +25,6 @@ pub enum Action {
         is_registered: bool,
     },
     Deregister(String),
-    /// Write the swarm's `alive` key, with the present time.
-    ShowLife(ManagerIdentity, ManagerState),
     /// List the hosts that are alive in Consul.
     ReadHosts,
     Demote(String),
@@ -53,13 +46,11 @@ pub enum Action {
 pub enum Event {
     Monitor(MonitorEvent),
     Join(JoinEvent),
-    Reset(ResetEvent),
+    Reset(Attempt),
     SwarmRead(Result<SwarmSnapshot, Problem>),
-    OwnerProbed(ProbeResult),
     KeysWritten(Result<(), Problem>),
     Registered(Result<(), Problem>),
     Deregistered,
-    LifeShown(Result<(), Problem>),
     /// Their names and addresses.
     HostsRead(Result<Vec<String>, Problem>),
     /// Of a demotion or a removal.
@@ -77,8 +68,6 @@ pub struct SwarmSnapshot {
     pub entries: Vec<KvEntry>,
     pub swarm: Swarm,
     pub nodes: Vec<ListedNode>,
-    /// By this host's wall clock.
-    pub read_at: SystemTime,
 }
 
 #[derive(Clone, Debug)]
@@ -95,10 +84,7 @@ impl Describe for Action {
         match self {
             Self::Monitor(action) => action.info(),
             Self::Join(action) => action.info(),
-            Self::Reset(action) => action.info(),
-            Self::ShowLife(..) => {
-                ActionInfo::call("report that this manager is alive", Effect::Changes).routine()
-            }
+            Self::Reset(_) => ActionInfo::call("reset Docker's swarm state", Effect::Changes),
             Self::ReadHosts => ActionInfo::call("list the live hosts", Effect::Reads).routine(),
             Self::Demote(_) => ActionInfo::call("demote a node that is gone", Effect::Changes),
             Self::Remove(_) => ActionInfo::call("remove a node that is gone", Effect::Changes),
@@ -106,7 +92,7 @@ impl Describe for Action {
                 ActionInfo::call("read the managers' keys", Effect::Reads).routine()
             }
             Self::WriteBootstrapKey(_) => {
-                ActionInfo::call("write a key of the managers", Effect::Changes)
+                ActionInfo::call("write a key of the managers", Effect::Changes).routine()
             }
             Self::Init => ActionInfo::call("create the swarm", Effect::Changes),
             Self::CheckTokenKeys(_) => {
@@ -117,9 +103,6 @@ impl Describe for Action {
             }
             Self::ReadSwarm => {
                 ActionInfo::call("read the keys and the swarm", Effect::Reads).routine()
-            }
-            Self::ProbeOwner(_) => {
-                ActionInfo::call("probe the swarm that has the name", Effect::Reads)
             }
             Self::WriteKeys(_) => ActionInfo::call("write the keys", Effect::Changes),
             Self::Register { is_registered: true, .. } => {
@@ -136,7 +119,6 @@ impl fmt::Display for Event {
         match self {
             Self::Monitor(event) => event.fmt(f),
             Self::SwarmRead(outcome) => write_outcome(outcome, f),
-            Self::OwnerProbed(result) => result.fmt(f),
             Self::Join(event) => event.fmt(f),
             Self::Reset(event) => event.fmt(f),
             Self::HostsRead(outcome) => write_outcome(outcome, f),
@@ -145,7 +127,6 @@ impl fmt::Display for Event {
             Self::KeysWritten(outcome)
             | Self::TokensWithdrawn(outcome)
             | Self::Registered(outcome)
-            | Self::LifeShown(outcome)
             | Self::NodeChanged(outcome)
             | Self::BootstrapKeyWritten(outcome)
             | Self::Initialised(outcome) => write_outcome(outcome, f),

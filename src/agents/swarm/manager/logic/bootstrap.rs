@@ -1,13 +1,13 @@
 //! Lets identical hosts make one swarm: one creates it, and the rest join it as managers.
 //!
-//! The lock only keeps hosts from working at once. What makes it one swarm is the check-and-set on
-//! the `cluster` key: no token is published before that, and a host that loses it starts again.
+//! As with Consul's and Nomad's servers, a new swarm needs `bootstrap_expect` blank hosts that are
+//! present together. So a replacement host can never create one, whatever Consul has forgotten.
 
 use std::time::{Duration, Instant};
 
 use super::keys::KvSnapshot;
-use super::lock::Lock;
 use super::ownership::Ownership;
+use super::roster::{Roster, Wish};
 use super::token_guard::{Blocker, TokenGuard};
 use super::{Action, BootstrapSnapshot};
 use crate::agents::swarm::logic::listing::Publishers;
@@ -22,7 +22,7 @@ const UNUSED_FOR: Duration = secs(8);
 const WHILE_OUTSIDE: Duration = millis(500);
 const WHILE_A_MANAGER: Duration = secs(2);
 const RETRY: Backoff = Backoff { first: millis(250), max: secs(3) };
-/// After an init that failed, so that another host gets the lock.
+/// After an init that failed, so that another host gets the turn.
 const INIT_RETRY: Duration = secs(10);
 
 /// Whether the service's name has ever had a swarm.
@@ -40,14 +40,11 @@ enum Name {
 /// Each turn decides again whether to init, until the call has begun.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Init {
-    /// Ends when the name has been unused for long enough.
+    /// Ends when the name has been unused for long enough, and enough hosts are present.
     #[default]
     Idle,
-    /// Ends when we hold the lock.
-    AwaitingLock,
-    /// Ends when the history says that we started an init. After a crash, that is how we know that
-    /// the swarm is ours to give up.
-    SavingIntent,
+    /// Ends when it is our turn.
+    AwaitingTurn,
     /// Ends when Docker answers.
     Running,
 }
@@ -64,10 +61,11 @@ pub struct Situation<'a> {
 #[derive(Debug)]
 pub struct Bootstrap {
     service: String,
+    expect: usize,
     round: Job,
     /// Read, and not yet acted on.
     snapshot: Option<BootstrapSnapshot>,
-    lock: Lock,
+    roster: Roster,
     name: Name,
     /// As it is published. `None` until the keys have been read.
     token: Option<Result<JoinToken, Problem>>,
@@ -83,12 +81,13 @@ fn is_blank(node: &Node) -> bool {
 }
 
 impl Bootstrap {
-    pub fn new(service: &str, splay: Duration) -> Self {
+    pub fn new(service: &str, expect: usize, splay: Duration) -> Self {
         Self {
             service: service.to_owned(),
+            expect,
             round: Job::default(),
             snapshot: None,
-            lock: Lock::new(service),
+            roster: Roster::new(service),
             name: Name::Unknown,
             token: None,
             init: Init::Idle,
@@ -101,7 +100,7 @@ impl Bootstrap {
 
     /// An init or a join of ours is under way, or about to be.
     pub fn may_change_the_node(&self) -> bool {
-        self.join.may_run() || matches!(self.init, Init::SavingIntent | Init::Running)
+        self.join.may_run() || self.init == Init::Running
     }
 
     /// The manager token, if the live swarm's managers vouch for it.
@@ -131,16 +130,20 @@ impl Bootstrap {
         let Situation { monitor, ownership, guard, view, may_act } = situation;
         let snapshot = self.snapshot.take();
         self.learn(snapshot.as_ref(), ownership, view, clock.now);
+        monitor.node().inspect(|node| self.roster.set_hostname(&node.hostname));
         // No other manager could join a swarm whose token cannot be published.
-        let may_init = may_act && self.blocker(guard).is_none();
-        let mut actions = Vec::from_iter(self.plan_init(monitor, may_init, clock));
+        let is_founder = may_act
+            && self.blocker(guard).is_none()
+            && monitor.node().is_some_and(is_blank)
+            && matches!(self.name, Name::Unused(_));
+        let mut actions = Vec::from_iter(self.plan_init(is_founder, snapshot.is_some(), clock));
         let token = self.usable_token(view).and_then(Result::ok);
         let situation = join::Situation {
             monitor,
             view,
             token: token.as_ref(),
             may_act: may_act && self.init == Init::Idle,
-            has_turn: self.lock.is_held(clock.now),
+            has_turn: self.roster.has_turn(clock.now),
         };
         actions.extend(self.join.plan(situation, clock).map(Action::Join));
 
@@ -151,7 +154,7 @@ impl Bootstrap {
             let is_arriving = !is_publisher && monitor.node().is_none_or(|node| !node.is_outside());
             let write = match may_act {
                 true => self
-                    .lock_write(is_arriving, clock)
+                    .roster_write(is_founder, is_arriving, clock)
                     .or_else(|| self.token_write(&snapshot, ownership, guard)),
                 false => None,
             };
@@ -165,8 +168,7 @@ impl Bootstrap {
             }
         }
         let may_have_to_join = monitor.node().is_some_and(is_blank) || monitor.was_pruned(view);
-        let has_use =
-            may_have_to_join || (may_act && (is_publisher || self.lock.may_name_us(clock.now)));
+        let has_use = may_have_to_join || (may_act && (is_publisher || self.roster.has_entry()));
         if !has_use && !self.round.is_running() {
             self.keys_problem = None;
         } else if self.round.is_due(clock) {
@@ -197,52 +199,56 @@ impl Bootstrap {
             unchanged => unchanged,
         };
         if let Some(snapshot) = snapshot {
-            self.lock.learn(&snapshot.entries, now);
+            self.roster.learn(&snapshot.entries, now);
             let parsed = token
                 .map(|it| JoinToken::parse(it.value.expose(), &format!("the key {token_key}")));
             self.token = Some(parsed.unwrap_or_else(|| Err(self.no_token())));
         }
     }
 
+    fn missing_hosts(&self, now: Instant) -> usize {
+        self.expect.saturating_sub(self.roster.others(now) + 1)
+    }
+
     fn plan_init(
         &mut self,
-        monitor: &mut NodeMonitor,
-        may_act: bool,
+        is_founder: bool,
+        has_just_read: bool,
         clock: &mut Clock,
     ) -> Option<Action> {
         if self.init == Init::Running {
             return None;
         }
-        let is_wanted = may_act
-            && monitor.node().is_some_and(is_blank)
+        let is_wanted = is_founder
             && matches!(self.name, Name::Unused(since) if clock.reached(since + UNUSED_FOR))
-            && self.init_not_before.is_none_or(|moment| clock.reached(moment));
-        self.init = if !is_wanted {
-            Init::Idle
-        } else if !self.lock.is_held(clock.now) {
-            Init::AwaitingLock
-        } else {
-            monitor.history.update(|history| history.started_init = true, clock);
-            match (monitor.history.is_settled(), monitor.history.problem()) {
-                (false, _) => Init::SavingIntent,
-                (true, None) => Init::Running,
-                (true, Some(_)) => {
-                    self.init_not_before = Some(clock.now + INIT_RETRY);
-                    Init::Idle
-                }
-            }
+            && self.init_not_before.is_none_or(|moment| clock.reached(moment))
+            && self.missing_hosts(clock.now) == 0;
+        self.init = match is_wanted {
+            false => Init::Idle,
+            true if has_just_read && self.roster.has_turn(clock.now) => Init::Running,
+            true => Init::AwaitingTurn,
         };
         (self.init == Init::Running).then_some(Action::Init)
     }
 
-    fn lock_write(&mut self, is_arriving: bool, clock: &mut Clock) -> Option<KvWrite> {
-        if self.init == Init::AwaitingLock || self.join.awaits_its_turn() {
-            self.lock.acquire(clock)
-        } else if self.may_change_the_node() || (is_arriving && self.lock.is_recent(clock.now)) {
-            None
+    fn roster_write(
+        &mut self,
+        is_founder: bool,
+        is_arriving: bool,
+        clock: &mut Clock,
+    ) -> Option<KvWrite> {
+        let wish = if self.init == Init::AwaitingTurn || self.join.awaits_its_turn() {
+            Wish::Turn
+        } else if self.may_change_the_node()
+            || (is_arriving && self.roster.holds_others_up(clock.now))
+        {
+            return None;
+        } else if is_founder {
+            Wish::Present
         } else {
-            self.lock.release()
-        }
+            Wish::Absent
+        };
+        self.roster.write(wish, is_founder, clock)
     }
 
     fn token_write(
@@ -290,6 +296,7 @@ impl Bootstrap {
         guard: &TokenGuard,
         view: &ServerView,
         may_act: bool,
+        now: Instant,
     ) -> Vec<Problem> {
         let has_token = self.usable_token(view).is_some_and(|token| token.is_ok());
         if let (Some(Blocker::Public(problem)), false) = (self.blocker(guard), has_token) {
@@ -302,12 +309,21 @@ impl Bootstrap {
         if !problems.is_empty() || self.keys_problem.is_some() || view.current.is_none() {
             return problems;
         }
+        let (expect, missing) = (self.expect, self.missing_hosts(now));
+        let too_few = format!(
+            "no swarm is known, and a new one needs {expect} blank managers together; still missing: {missing}"
+        );
         let (message, hint) = match self.name {
             Name::Used if Publishers::in_view(view).is_none() => (
                 "a swarm has already used this service name, and none of its managers is \
                  publishing now",
-                "Bring those managers back. rejoin never creates a second swarm. If they are \
-                 permanently lost, run `docker swarm init` on one host.",
+                "Bring those managers back. If all of them are lost for good, run `docker swarm \
+                 init` and `rejoin adopt swarm` on one host.",
+            ),
+            Name::Unused(_) if may_act && missing > 0 => (
+                too_few.as_str(),
+                "If there is a swarm, bring its managers back. Otherwise start more managers, each \
+                 with its own hostname, or lower bootstrap_expect.",
             ),
             _ if may_act => (
                 "this host has not created or joined the swarm yet",
@@ -338,6 +354,6 @@ impl Bootstrap {
         let is_blank = monitor.node().is_some_and(is_blank);
         self.round.is_running()
             || self.may_change_the_node()
-            || (may_act && !has_failed && (self.lock.names_us() || (is_blank && has_a_way)))
+            || (may_act && !has_failed && (self.roster.has_entry() || (is_blank && has_a_way)))
     }
 }

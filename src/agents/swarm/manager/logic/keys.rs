@@ -56,7 +56,7 @@ impl<'a> KvSnapshot<'a> {
         all.filter_map(|(key, entry)| Some((key.strip_prefix(folder)?, *entry))).collect()
     }
 
-    /// The claim to the name. Every other write of a round depends on it, and must follow it.
+    /// The claim to the name. Each write of what the swarm publishes depends on it, and must follow it.
     pub fn claim(&self, swarm: &Swarm, nodes: &[ListedNode]) -> Option<KvWrite> {
         let addresses = nodes.iter().filter_map(|node| node.manager.as_ref()?.address.clone());
         let mut managers: Vec<_> = addresses.collect();

@@ -4,13 +4,12 @@ mod action;
 mod bootstrap;
 mod clones;
 mod keys;
-mod lock;
 mod ownership;
 mod pruner;
 mod publisher;
 mod reconciler;
 mod registrar;
-mod sign_of_life;
+mod roster;
 #[cfg(test)]
 mod tests;
 mod token_guard;

@@ -1,4 +1,5 @@
-//! Demotes and removes nodes whose hosts are gone. Only the leader does, one step in each round.
+//! Demotes and removes nodes whose hosts are gone or were rebuilt.
+//! Only the leader does, one step in each round.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -22,6 +23,14 @@ struct DownNode {
     /// Since when Consul has not known its host either.
     gone_since: Option<Instant>,
     is_due: bool,
+    /// A live node has its hostname and address, so its host was rebuilt.
+    is_replaced: bool,
+}
+
+impl DownNode {
+    fn is_prunable(&self) -> bool {
+        self.is_due || self.is_replaced
+    }
 }
 
 #[derive(Debug, Default)]
@@ -48,15 +57,26 @@ impl Pruner {
     /// `nodes` is empty on a manager that is not the leader.
     pub fn learn(&mut self, nodes: &[ListedNode]) {
         let mut before = std::mem::take(&mut self.down);
-        for node in nodes.iter().filter(|node| node.is_ready == Some(false)) {
+        let live = nodes.iter().filter(|node| node.is_ready == Some(true));
+        let live: BTreeSet<_> = live.map(|node| (&node.hostname, &node.address)).collect();
+        // Someone drained a node on purpose, and a prune would lose that and its labels.
+        let is_down = |node: &&ListedNode| node.is_ready == Some(false) && !node.is_drained;
+        for node in nodes.iter().filter(is_down).filter(|_| self.prune_after.is_some()) {
             let raft =
                 node.manager.as_ref().and_then(|it| Some(it.address.as_ref()?.host.to_string()));
             let names =
                 [&node.hostname, &node.address].into_iter().chain(&raft).map(|it| short_name(it));
-            let first = || DownNode { names: names.collect(), gone_since: None, is_due: false };
-            self.down.insert(node.id.clone(), before.remove(&node.id).unwrap_or_else(first));
+            let first = || DownNode {
+                names: names.collect(),
+                gone_since: None,
+                is_due: false,
+                is_replaced: false,
+            };
+            let is_replaced = live.contains(&(&node.hostname, &node.address));
+            let down = DownNode { is_replaced, ..before.remove(&node.id).unwrap_or_else(first) };
+            self.down.insert(node.id.clone(), down);
         }
-        if !self.down.values().any(|node| node.is_due) {
+        if !self.down.values().any(DownNode::is_prunable) {
             self.step_problem = None;
         }
         if self.down.is_empty() {
@@ -64,13 +84,8 @@ impl Pruner {
         }
     }
 
-    /// A manager that is locked or restarting is down, but not gone.
-    pub fn heard_from(&mut self, id: &str) {
-        self.down.remove(id);
-    }
-
     pub fn plan_read(&mut self, clock: &mut Clock) -> Option<Action> {
-        if self.prune_after.is_none() || self.down.is_empty() || !self.hosts_job.is_due(clock) {
+        if self.down.is_empty() || !self.hosts_job.is_due(clock) {
             return None;
         }
         self.hosts_job.start(clock);
@@ -98,7 +113,8 @@ impl Pruner {
         keys: &KvSnapshot,
         now: Instant,
     ) -> Option<Action> {
-        let is_due = |node: &&ListedNode| self.down.get(&node.id).is_some_and(|it| it.is_due);
+        let is_due =
+            |node: &&ListedNode| self.down.get(&node.id).is_some_and(DownNode::is_prunable);
         let marker = |node: &ListedNode| records::pruning_key(keys.service, &node.id);
         // A mark that was left behind would make an operator's removal look like ours.
         if let Some(spared) =
@@ -136,6 +152,5 @@ impl Pruner {
 /// Whether the managers that answer are a majority of those that would be left.
 fn keeps_quorum(leaving: &ListedNode, nodes: &[ListedNode]) -> bool {
     let left = || nodes.iter().filter(|node| node.manager.is_some() && node.id != leaving.id);
-    !leaving.is_reachable_manager()
-        && left().filter(|node| node.is_reachable_manager()).count() * 2 > left().count()
+    left().filter(|node| node.is_live_manager()).count() * 2 > left().count()
 }

@@ -3,26 +3,24 @@
 //! Without `bootstrap` it never joins or leaves. A manager that is demoted withdraws its service,
 //! and is reported like a worker until it is promoted again.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::bootstrap::{self, Bootstrap};
 use super::ownership::Ownership;
 use super::pruner::Pruner;
 use super::publisher::Publisher;
 use super::registrar::Registrar;
-use super::sign_of_life::SignOfLife;
 use super::token_guard::TokenGuard;
 use super::{Action, Event, TokenKey};
 use crate::agents::swarm::logic::listing::Publishers;
-use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
-    LocalState, MANAGER_NEVER_LEAVES, ManagerData, Node, NodeHistory, NodeMonitor, Reset,
+    Cause, LocalState, MANAGER_NEVER_LEAVES, ManagerData, Node, NodeHistory, NodeMonitor, Reset,
     after_leave,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{Inputs, Plan, Proof, Reconciler, ServerView, TargetSettings, Verdict};
 use crate::model::time::{Clock, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Offer, Problem, Reason};
 
 const READ_PERIOD: Duration = secs(2);
 /// A Docker that hangs for this long must not go on passing for a manager with quorum.
@@ -33,9 +31,9 @@ pub struct Options {
     pub token_key: String,
     /// The keys that must be private to get a token. None with `allow_public_tokens`.
     pub guarded_keys: Vec<TokenKey>,
-    pub dead_after: Duration,
     pub prune_after: Option<Duration>,
-    pub bootstrap: bool,
+    /// It is absent without `bootstrap`.
+    pub bootstrap_expect: Option<usize>,
     pub history: Option<NodeHistory>,
 }
 
@@ -44,21 +42,20 @@ pub struct ManagerReconciler {
     pub monitor: NodeMonitor,
     publisher: Publisher,
     registrar: Registrar,
-    sign_of_life: SignOfLife,
     bootstrap: Option<Bootstrap>,
     reset: Reset,
 }
 
 impl ManagerReconciler {
     pub fn new(target: &TargetSettings, options: Options) -> Self {
-        let Options { token_key, guarded_keys, dead_after, prune_after, bootstrap, history } =
-            options;
+        let Options { token_key, guarded_keys, prune_after, bootstrap_expect, history } = options;
         let selector = &target.policy.selector;
         let service = &selector.service;
         let name = history.as_ref().and_then(|history| history.name_of(service)).cloned();
-        let ownership = Ownership::new(service, dead_after, name);
+        let ownership = Ownership::new(service, name);
         Self {
-            monitor: NodeMonitor::new(service, READ_PERIOD, history).joining_as_manager(bootstrap),
+            monitor: NodeMonitor::new(service, READ_PERIOD, history)
+                .joining_as_manager(bootstrap_expect.is_some()),
             publisher: Publisher::new(
                 service,
                 &token_key,
@@ -67,8 +64,8 @@ impl ManagerReconciler {
                 TokenGuard::new(guarded_keys),
             ),
             registrar: Registrar::new(selector.clone()),
-            sign_of_life: SignOfLife::default(),
-            bootstrap: bootstrap.then(|| Bootstrap::new(service, target.splay.unwrap_or_default())),
+            bootstrap: bootstrap_expect
+                .map(|count| Bootstrap::new(service, count, target.splay.unwrap_or_default())),
             reset: Reset::default(),
         }
     }
@@ -78,17 +75,17 @@ impl ManagerReconciler {
     }
 
     fn plan_publishing(&mut self, view: &ServerView, clock: &mut Clock) -> Vec<Action> {
-        let Self { monitor, publisher, registrar, sign_of_life, .. } = self;
+        let Self { monitor, publisher, registrar, .. } = self;
         let has_hung = monitor.has_hung_for(HUNG_AFTER, clock);
         let node = monitor.node().filter(|_| !has_hung);
         let own_id = node.filter(|node| node.swarm().is_some()).and_then(|node| node.id.as_deref());
         let is_out = monitor.was_removed() || monitor.was_pruned(view);
-        let is_unwell = own_id.is_none() && (monitor.has_reading() || has_hung) && !is_out;
+        let manager = monitor.history.get().manager.as_ref().filter(|_| !is_out);
+        let is_known = monitor.has_reading() || has_hung;
         let actions = [
             publisher.plan(own_id, view, clock),
             publisher.pruner.plan_read(clock),
-            registrar.plan(node, publisher, clock),
-            sign_of_life.plan(is_unwell, monitor, clock),
+            is_known.then(|| registrar.plan(manager, node, publisher, clock)).flatten(),
         ];
         actions.into_iter().flatten().collect()
     }
@@ -120,11 +117,7 @@ impl ManagerReconciler {
 
     fn reset_cause(&self, inputs: Inputs) -> Option<Cause> {
         self.bootstrap.as_ref().filter(|it| inputs.may_act && !it.may_change_the_node())?;
-        let has_lost_the_name =
-            self.monitor.history.get().started_init && self.publisher.ownership.other().is_some();
-        if has_lost_the_name {
-            Some(Cause::UnpublishedSwarm)
-        } else if self.monitor.was_pruned(inputs.view)
+        if self.monitor.was_pruned(inputs.view)
             && self.would_join(inputs)
             && self.has_token(inputs.view)
         {
@@ -150,17 +143,18 @@ impl ManagerReconciler {
     }
 
     fn remember_the_name(&mut self, clock: &mut Clock) {
-        let ownership = &self.publisher.ownership;
-        let own = self.monitor.node().and_then(Node::swarm);
-        let has_the_name = own.is_some_and(|own| ownership.was_with(&own.id));
-        let remember = |history: &mut NodeHistory| {
-            history.name = ownership.history.clone().or(history.name.take());
-            history.started_init &= !has_the_name;
-        };
-        self.monitor.history.update(remember, clock);
+        if let Some(name) = &self.publisher.ownership.history {
+            self.monitor.history.update(|history| history.name = Some(name.clone()), clock);
+        }
     }
 
-    fn why_outside(&self, node: &Node, inputs: Inputs) -> Vec<Problem> {
+    /// What `rejoin adopt` would give the name to: this manager's own swarm.
+    fn offer(&self) -> Option<Offer> {
+        let id = self.publisher.ownership.contender()?.to_owned();
+        Some(Offer { id, servers: self.monitor.node()?.known_managers.clone() })
+    }
+
+    fn why_outside(&self, node: &Node, inputs: Inputs, now: Instant) -> Vec<Problem> {
         match (&self.bootstrap, node.state) {
             (None, LocalState::Inactive) => {
                 vec![Problem::new(
@@ -171,16 +165,20 @@ impl ManagerReconciler {
             (Some(bootstrap), LocalState::Inactive) => match node.why_untouchable() {
                 // As `not_a_manager`, it is shown before the empty service that it causes.
                 Some(problem) => vec![problem.clone().with_reason(Reason::NotAManager), problem],
-                None => bootstrap.why_outside(&self.publisher.guard, inputs.view, inputs.may_act),
+                None => {
+                    bootstrap.why_outside(&self.publisher.guard, inputs.view, inputs.may_act, now)
+                }
             },
-            (Some(bootstrap), _) if bootstrap.may_change_the_node() => Vec::new(),
+            (Some(bootstrap), _) if bootstrap.may_change_the_node() => {
+                Vec::from_iter(bootstrap.join.problem())
+            }
             _ => Vec::from_iter(self.monitor.why_unfinished(node, self.would_join(inputs))),
         }
     }
 
     fn problems(&self) -> impl Iterator<Item = Problem> {
         let bootstrap = self.bootstrap.as_ref().and_then(|it| it.keys_problem.as_ref());
-        let others = [&self.registrar.problem, &self.sign_of_life.problem, &self.reset.problem];
+        let others = [&self.registrar.problem, &self.reset.problem];
         self.publisher.problems().chain(others.into_iter().flatten().chain(bootstrap).cloned())
     }
 
@@ -227,9 +225,8 @@ impl Reconciler for ManagerReconciler {
                     self.bootstrap.as_ref().is_some_and(Bootstrap::may_change_the_node);
                 self.monitor.observe(event, may_change, clock)
             }
-            Event::Reset(event) => self.reset.observe(event, &mut self.monitor, clock),
+            Event::Reset(attempt) => self.reset.ended(attempt, &mut self.monitor, clock),
             Event::SwarmRead(outcome) => self.publisher.swarm_read(outcome, clock),
-            Event::OwnerProbed(result) => self.publisher.owner_probed(&result, clock),
             Event::KeysWritten(outcome) => self.publisher.keys_written(outcome, clock),
             Event::HostsRead(outcome) => self.publisher.pruner.hosts_read(outcome, clock),
             Event::NodeChanged(outcome) => self.publisher.node_changed(outcome, clock),
@@ -237,7 +234,6 @@ impl Reconciler for ManagerReconciler {
             Event::TokenKeysChecked(outcome) => self.publisher.guard.checked(outcome, clock),
             Event::TokensWithdrawn(outcome) => self.publisher.guard.withdrawn(outcome, clock),
             Event::Deregistered => {}
-            Event::LifeShown(outcome) => self.sign_of_life.shown(outcome, clock),
             Event::Join(_)
             | Event::BootstrapKeysRead(_)
             | Event::BootstrapKeyWritten(_)
@@ -246,11 +242,15 @@ impl Reconciler for ManagerReconciler {
     }
 
     fn keys(&self, _: &ServerView) -> Vec<kv::Key> {
-        self.monitor.keys().map(|name| kv::Key { name, datacenter: None }).collect()
+        self.monitor.key().into_iter().map(|name| kv::Key { name, datacenter: None }).collect()
     }
 
     fn observe_key(&mut self, key: &str, observation: &Observation<kv::Value>) {
         self.monitor.observe_key(key, observation);
+    }
+
+    fn adopt(&mut self, offer: &str, clock: &mut Clock) {
+        self.publisher.ownership.adopt(offer, clock.now);
     }
 
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
@@ -269,23 +269,16 @@ impl Reconciler for ManagerReconciler {
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
         let (would_join, history) = (self.would_join(inputs), self.monitor.history.get());
-        let why_outside = |node: &Node| self.why_outside(node, inputs);
+        let now = clock.now;
+        let why_outside = |node: &Node| self.why_outside(node, inputs, now);
         let mut verdict = self.monitor.verdict(inputs.view, why_outside, would_join, clock);
         if let Some(node) = self.monitor.node().filter(|_| self.monitor.stuck().is_some()) {
             let by_hand = format!("Run `docker swarm leave` here. {}", after_leave(would_join));
             let may_be_manager = history.may_be_manager(node);
             verdict.set_first_hint(if may_be_manager { MANAGER_NEVER_LEAVES } else { &by_hand });
         }
-        // Until it has the name, this swarm may still be given up.
-        if history.started_init && self.bootstrap.is_some() && verdict.proof == Proof::Joined {
-            let message = "this host has created a swarm, which does not own the service name yet";
-            let hint =
-                "Wait a moment. If this continues, look at the other problems in `rejoin status`.";
-            verdict.problems.push(Problem::new(Reason::NeverRegistered, message).hint(hint));
-            verdict.proof = Proof::NotJoined;
-        }
         verdict.problems.extend(self.problems());
-        verdict.warnings.extend(self.publisher.warning.clone());
+        verdict.offers.extend(self.offer());
         Verdict { settled: verdict.proof != Proof::Pending && !self.has_work(inputs), ..verdict }
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Action;
 use super::publisher::Publisher;
-use crate::agents::swarm::logic::listing::Meta;
-use crate::agents::swarm::logic::{LocalState, ManagerData, Node};
+use crate::agents::swarm::logic::listing::{ManagerState, Meta};
+use crate::agents::swarm::logic::{LocalState, ManagerIdentity, Node};
 use crate::consul::Registration;
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -32,6 +32,7 @@ impl Registrar {
     /// `node` is `None` while Docker does not answer.
     pub fn plan(
         &mut self,
+        manager: Option<&ManagerIdentity>,
         node: Option<&Node>,
         publisher: &Publisher,
         clock: &mut Clock,
@@ -39,15 +40,7 @@ impl Registrar {
         if self.job.is_running() {
             return None;
         }
-        let failing = |note| {
-            self.last_sent.clone().map(|last| Registration { is_passing: false, note, ..last })
-        };
-        let wanted = match node {
-            None => failing("Docker does not answer"),
-            Some(node) if node.state == LocalState::Locked => failing("a locked manager"),
-            Some(node) if is_starting(node) => failing("a manager whose swarm is not running"),
-            Some(node) => self.registration(node, publisher),
-        };
+        let wanted = manager.and_then(|manager| self.registration(manager, node, publisher));
         let old_id = self.last_sent.as_ref().map(|old| old.id.clone());
         if let Some(id) = old_id.filter(|id| wanted.as_ref().is_none_or(|new| new.id != *id)) {
             // Should this fail, the check expires.
@@ -66,21 +59,33 @@ impl Registrar {
     }
 
     /// `None` unless this is a manager of the swarm that owns the name.
-    fn registration(&self, node: &Node, publisher: &Publisher) -> Option<Registration> {
-        let address = node.control.as_ref()?.advertised.clone()?;
-        let has_quorum = node.swarm().is_some();
-        let owned = publisher.ownership.owned();
-        let cluster = match node.swarm() {
-            Some(swarm) => &owned.filter(|owned| owned.id == swarm.id)?.id,
-            // Without a quorum there are no rounds, so this may be from before our start.
-            None => (owned.map(|owned| &owned.id))
-                .or(node.cluster.as_ref().filter(|id| publisher.ownership.was_with(id)))?,
+    fn registration(
+        &self,
+        manager: &ManagerIdentity,
+        node: Option<&Node>,
+        publisher: &Publisher,
+    ) -> Option<Registration> {
+        let (state, note) = match node {
+            Some(node) if node.swarm().is_some() => (ManagerState::Quorum, "a manager with quorum"),
+            Some(node) if node.control.is_some() => {
+                (ManagerState::NoQuorum, "a manager without quorum")
+            }
+            Some(node) if node.state == LocalState::Locked => {
+                (ManagerState::Locked, "a locked manager")
+            }
+            _ => (ManagerState::Unavailable, "a manager whose swarm is not running"),
         };
-        let keeps_keys = has_quorum && !publisher.is_failing();
+        let is_passing = state == ManagerState::Quorum;
+        let owned = publisher.ownership.owned().filter(|owned| owned.id == manager.cluster);
+        // Without a quorum there are no rounds, so the history must do.
+        if owned.is_none() && (is_passing || !publisher.ownership.was_with(&manager.cluster)) {
+            return None;
+        }
+        let keeps_keys = is_passing && !publisher.is_failing();
         let meta = Meta {
-            cluster,
-            node: node.id.as_ref()?,
-            has_quorum,
+            cluster: &manager.cluster,
+            node: &manager.node,
+            state,
             token: owned.filter(|_| keeps_keys).map(|owned| &owned.worker_token),
             has_two_leaders: publisher.two_leaders.is_confirmed(),
             withholds_token: publisher.withholds_token(),
@@ -88,13 +93,13 @@ impl Registrar {
         let mut meta = meta.pairs();
         meta.extend(self.selector.meta.iter().cloned());
         Some(Registration {
-            id: format!("{}-{}", self.selector.service, node.id.as_ref()?),
+            id: format!("{}-{}", self.selector.service, manager.node),
             name: self.selector.service.clone(),
-            address,
+            address: manager.address.clone()?,
             tags: self.selector.tags.clone(),
             meta,
-            is_passing: has_quorum,
-            note: if has_quorum { "a manager with quorum" } else { "a manager without quorum" },
+            is_passing,
+            note,
         })
     }
 
@@ -110,10 +115,4 @@ impl Registrar {
     pub fn is_registered(&self) -> bool {
         self.was_accepted
     }
-}
-
-fn is_starting(node: &Node) -> bool {
-    matches!(node.state, LocalState::Pending | LocalState::Error)
-        && node.control.is_none()
-        && node.manager_data == ManagerData::Present
 }

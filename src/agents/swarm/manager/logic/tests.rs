@@ -1,6 +1,6 @@
 //! What a publisher writes, and whom it prunes.
 
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use super::clones::Clones;
 use super::keys::KvSnapshot;
@@ -48,8 +48,7 @@ fn a_publisher_writes_only_what_differs_and_in_the_released_bytes() {
     let nodes =
         [("same", Some(true)), ("fell", Some(false)), ("unheard", None), ("new", Some(true))];
     let nodes = nodes.map(|(id, is_ready)| node(id, is_ready));
-    let swarm =
-        Swarm { id: "c".into(), created_at: SystemTime::UNIX_EPOCH, worker_token: token('c', 'w') };
+    let swarm = Swarm { id: "c".into(), worker_token: token('c', 'w') };
     let keys = KvSnapshot::new("s", &entries).unwrap();
     let cluster = Secret::new(r#"{"version":1,"id":"c","managers":[]}"#);
     assert_eq!(keys.claim(&swarm, &nodes), Some(set("cluster", cluster, 0)));
@@ -103,9 +102,21 @@ fn only_a_node_that_is_down_and_gone_for_long_enough_is_pruned() {
 fn a_manager_is_demoted_first_and_never_at_the_cost_of_quorum() {
     let (a, b, x) = (manager("a", true), manager("b", true), manager("x", false));
     assert_eq!(step(&[a.clone(), b, x.clone()], &["a", "b"], 60), Some(Action::Demote("x".into())));
-    assert_eq!(step(&[a.clone(), manager("b", false), x], &["a", "b"], 60), None);
-    let voting = ListedNode { is_ready: Some(false), ..manager("x", true) };
-    assert_eq!(step(&[a, voting], &["a"], 60), None);
+    assert_eq!(step(&[a, manager("b", false), x], &["a", "b"], 60), None);
+}
+
+#[test]
+fn a_rebuilt_hosts_old_node_is_pruned_at_once_and_a_drained_node_never() {
+    let spared = Some(Action::WriteKeys(vec![KvWrite::Delete { key: "rejoin/s/pruned/x".into() }]));
+    let old =
+        ListedNode { is_ready: Some(false), address: "10.0.0.1".into(), ..manager("x", true) };
+    let new = ListedNode { id: "y".into(), is_ready: Some(true), ..old.clone() };
+    let namesake = ListedNode { address: "10.0.0.2".into(), ..new.clone() };
+    let drained = ListedNode { is_drained: true, ..old.clone() };
+    let beside = |old, new, live| step(&[manager("a", true), old, new], &[live], 60);
+    assert_eq!(beside(old.clone(), new.clone(), "x"), Some(Action::Demote("x".into())));
+    assert_eq!(beside(old, namesake, "x"), spared);
+    assert_eq!(beside(drained, new, "a"), spared);
 }
 
 #[test]

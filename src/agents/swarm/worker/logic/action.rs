@@ -3,10 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::agents::swarm::logic::{
-    JoinAction, JoinEvent, MonitorAction, MonitorEvent, NODE_READ, NodeReading, ResetAction,
-    ResetEvent,
-};
+use crate::agents::swarm::logic::{Departure, JoinAction, JoinEvent, MonitorAction, MonitorEvent};
 use crate::engine::{ActionInfo, Attempt, Deadline, Describe, Effect, MissingSecret, SECRET_READ};
 use crate::model::{Endpoint, Reason, Secret};
 
@@ -14,13 +11,10 @@ use crate::model::{Endpoint, Reason, Secret};
 pub enum Action {
     Monitor(MonitorAction),
     Join(JoinAction),
-    Reset(ResetAction),
+    Reset(Departure),
     ReadTokenFile(PathBuf),
-    /// Read the node once more, because a leave cannot be undone.
-    ReadBeforeLeave,
-    Leave {
-        node_id: Option<String>,
-    },
+    /// This one counts against `leave_min_interval`.
+    Leave(Departure),
     /// Replace the list of managers that Docker reads at its start, and restart it.
     RestartDocker {
         data_folder: PathBuf,
@@ -32,9 +26,8 @@ pub enum Action {
 pub enum Event {
     Monitor(MonitorEvent),
     Join(JoinEvent),
-    Reset(ResetEvent),
+    Reset(Attempt),
     TokenFileRead(Result<Secret, MissingSecret>),
-    ReadBeforeLeave(NodeReading),
     Left(Attempt),
     DockerRestarted(Attempt),
 }
@@ -44,19 +37,14 @@ impl Describe for Action {
         match self {
             Self::Monitor(action) => action.info(),
             Self::Join(action) => action.info(),
-            Self::Reset(action) => action.info(),
+            Self::Reset(_) => ActionInfo::call("reset Docker's swarm state", Effect::Changes),
             Self::ReadTokenFile(_) => ActionInfo::new(
                 "read the token file",
                 Effect::Reads,
                 Deadline::Problem(SECRET_READ, Reason::TokenMissing),
             )
             .routine(),
-            Self::ReadBeforeLeave => ActionInfo::new(
-                "read Docker's state before a leave",
-                Effect::Reads,
-                Deadline::Problem(NODE_READ, Reason::AgentUnreachable),
-            ),
-            Self::Leave { .. } => ActionInfo::call("leave the swarm", Effect::MustFinish),
+            Self::Leave(_) => ActionInfo::call("leave the swarm", Effect::MustFinish),
             Self::RestartDocker { .. } => ActionInfo::restart("restart Docker"),
         }
     }
@@ -67,11 +55,11 @@ impl fmt::Display for Event {
         match self {
             Self::Monitor(event) => event.fmt(f),
             Self::Join(event) => event.fmt(f),
-            Self::Reset(event) => event.fmt(f),
             Self::TokenFileRead(Ok(_)) => f.write_str("done"),
             Self::TokenFileRead(Err(why)) => why.fmt(f),
-            Self::ReadBeforeLeave(reading) => reading.fmt(f),
-            Self::Left(attempt) | Self::DockerRestarted(attempt) => attempt.fmt(f),
+            Self::Reset(attempt) | Self::Left(attempt) | Self::DockerRestarted(attempt) => {
+                attempt.fmt(f)
+            }
         }
     }
 }

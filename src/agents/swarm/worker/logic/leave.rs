@@ -1,13 +1,13 @@
-//! The opt-in leave of a dead swarm, in order to join the live one.
+//! The opt-in leave of a dead swarm, in order to join the one that has the name.
+//!
+//! The name passes only on the operator's word, so a worker need not judge the two swarms itself.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::mem;
 use std::time::Duration;
 
 use super::Action;
-use crate::agents::swarm::logic::listing::Publishers;
 use crate::agents::swarm::logic::{
-    MANAGER_NEVER_LEAVES, ManagerData, ManagerPicker, NodeMonitor, NodeReading, after_leave,
+    Cause, Departure, MANAGER_NEVER_LEAVES, ManagerData, ManagerPicker, NodeMonitor, after_leave,
 };
 use crate::engine::{Gate, Obstacle, Plan, ServerView};
 use crate::model::Problem;
@@ -27,23 +27,7 @@ enum Blocker {
     MayBeManager,
     /// Without a token that the publishers confirm, a leave could leave the node in no swarm.
     NoConfirmedToken,
-    /// A manager of its own swarm is locked or restarting.
-    SwarmIsAlive,
-    /// Consul does not let us see whether one is.
-    LivenessUnknown,
     NotDeadLongEnough,
-}
-
-/// A leave cannot be undone, so the node is read once more just before it.
-#[derive(Debug, Default)]
-enum LastLook {
-    /// Ends when the gate is open, and a manager of the live swarm answers.
-    #[default]
-    NotAsked,
-    /// Ends with the reading.
-    Asked,
-    /// Ends in the same turn, with the leave or without it.
-    Taken(NodeReading),
 }
 
 /// The rest of the worker, on which a leave depends.
@@ -58,7 +42,6 @@ pub struct Situation<'a> {
 #[derive(Debug)]
 pub struct Leave {
     pub gate: Gate,
-    last_look: LastLook,
     splay: Duration,
     dead_after: Duration,
 }
@@ -74,17 +57,13 @@ fn fingerprint(monitor: &NodeMonitor, view: &ServerView) -> u32 {
 impl Leave {
     pub fn new(gate: Gate, splay: Option<Duration>, dead_after: Duration) -> Self {
         let splay = splay.unwrap_or((dead_after / 4).min(MAX_DEFAULT_SPLAY));
-        Self { gate, last_look: LastLook::NotAsked, splay, dead_after }
-    }
-
-    pub fn is_under_way(&self) -> bool {
-        self.gate.is_running() || !matches!(self.last_look, LastLook::NotAsked)
+        Self { gate, splay, dead_after }
     }
 
     /// Every condition for a leave is here. Those that only the operator can lift come first.
     fn blocker(&self, situation: Situation, clock: &mut Clock) -> Option<Blocker> {
-        let Situation { monitor, view, has_token, can_repair } = situation;
-        let Some(node) = monitor.node().filter(|_| monitor.stuck().is_some()) else {
+        let Situation { monitor, has_token, can_repair, .. } = situation;
+        let Some((node, (_, since))) = monitor.node().zip(monitor.stuck()) else {
             return Some(Blocker::NotNeeded);
         };
         if can_repair {
@@ -93,18 +72,10 @@ impl Leave {
             Some(Blocker::DataFolderUnseen)
         } else if monitor.history.get().may_be_manager(node) {
             Some(Blocker::MayBeManager)
-        } else if monitor.hears_from_a_manager(clock) {
-            Some(Blocker::SwarmIsAlive)
-        } else if !has_token || Publishers::in_view(view).is_none() {
+        } else if !has_token {
             Some(Blocker::NoConfirmedToken)
         } else {
-            match monitor.dead_since() {
-                None => Some(Blocker::LivenessUnknown),
-                Some(since) if !clock.reached(since + self.dead_after) => {
-                    Some(Blocker::NotDeadLongEnough)
-                }
-                Some(_) => None,
-            }
+            (!clock.reached(since + self.dead_after)).then_some(Blocker::NotDeadLongEnough)
         }
     }
 
@@ -125,20 +96,12 @@ impl Leave {
                 format!("{message}. {hint}")
             }
             (Some(Blocker::MayBeManager), _) => MANAGER_NEVER_LEAVES.into(),
-            (Some(Blocker::SwarmIsAlive), _) => {
-                "A manager of this node's swarm is locked or restarting, so rejoin does not leave. \
-                 Look at that manager.".into()
-            }
             (_, Some(Obstacle::NotAllowed)) => {
                 format!("{by_hand} With allow_leave = true, rejoin does that automatically.")
             }
             _ if !may_act => "rejoin does not leave the swarm while it is paused or observe_only is set.".into(),
             (Some(Blocker::NoConfirmedToken), _) => {
                 "rejoin does not leave until it has a token that the live swarm's managers confirm.".into()
-            }
-            (Some(Blocker::LivenessUnknown), _) => {
-                "rejoin does not leave until it can read this swarm's alive key in Consul. Check \
-                 the worker's policy.".into()
             }
             (Some(Blocker::NotDeadLongEnough), _) => format!(
                 "rejoin leaves when this node's managers have been gone for dead_after \
@@ -163,30 +126,15 @@ impl Leave {
     ) {
         let Situation { monitor, view, .. } = situation;
         let is_blocked = self.blocker(situation, clock).is_some();
-        let node_id = monitor.node().and_then(|node| node.id.clone());
-        let leave = Action::Leave { node_id: node_id.clone() };
-        let is_open = self.gate.is_open(is_blocked, fingerprint(monitor, view), self.splay, clock)
-            && self.gate.allows(&leave, plan);
-        match mem::take(&mut self.last_look) {
-            LastLook::Asked => self.last_look = LastLook::Asked,
-            _ if !is_open => {}
-            LastLook::NotAsked if picker.manager(clock.now).is_none() => {
-                plan.extend(picker.plan(view, clock).map(Action::Join))
-            }
-            LastLook::NotAsked => {
-                plan.start(Action::ReadBeforeLeave);
-                self.last_look = LastLook::Asked;
-            }
-            LastLook::Taken(reading) => match reading.node() {
-                Some(node) if node.id == node_id && node.is_surely_a_worker() => {
-                    self.gate.start(leave, plan)
-                }
-                _ => self.gate.put_off(clock),
-            },
+        if !self.gate.is_open(is_blocked, fingerprint(monitor, view), self.splay, clock) {
+            return;
         }
-    }
-
-    pub fn read_before_leaving(&mut self, reading: NodeReading) {
-        self.last_look = LastLook::Taken(reading);
+        match monitor.node().filter(|_| picker.manager(clock.now).is_some()) {
+            Some(node) => {
+                let departure = Departure { cause: Cause::DeadManagers, node_id: node.id.clone() };
+                self.gate.start(Action::Leave(departure), plan)
+            }
+            None => plan.extend(picker.plan(view, clock).map(Action::Join)),
+        }
     }
 }

@@ -6,9 +6,8 @@ use super::leave::{self, Leave};
 use super::repair::Repair;
 use super::token_source::WorkerToken;
 use super::{Action, Event};
-use crate::agents::swarm::logic::reset::Cause;
 use crate::agents::swarm::logic::{
-    Join, LocalState, ManagerData, Node, NodeHistory, NodeMonitor, Reset, join,
+    Cause, Join, LocalState, ManagerData, Node, NodeHistory, NodeMonitor, Reset, join,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
@@ -42,12 +41,13 @@ pub struct WorkerReconciler {
 impl WorkerReconciler {
     pub fn new(target: &TargetSettings, options: Options) -> Self {
         let Options { token, dead_after, leaves, restarts, history } = options;
+        let restarted_with = history.as_ref().and_then(|history| history.restarted_with);
         Self {
             monitor: NodeMonitor::new(&target.policy.selector.service, READ_PERIOD, history),
             token: WorkerToken::new(token),
             join: Join::new(target.splay.unwrap_or_default()),
             reset: Reset::default(),
-            repair: Repair::new(Gate::new(restarts, None), target.splay),
+            repair: Repair::new(Gate::new(restarts, restarted_with), target.splay),
             leave: Leave::new(Gate::new(leaves, None), target.splay, dead_after),
         }
     }
@@ -119,12 +119,8 @@ impl Reconciler for WorkerReconciler {
         match event {
             Event::Monitor(event) => monitor.observe(event, self.join.may_run(), clock),
             Event::Join(event) => self.join.observe(event, monitor, clock),
-            Event::Reset(event) => self.reset.observe(event, monitor, clock),
+            Event::Reset(attempt) => self.reset.ended(attempt, monitor, clock),
             Event::TokenFileRead(outcome) => self.token.secret.file_read(outcome, clock),
-            Event::ReadBeforeLeave(reading) => {
-                monitor.read_again(clock);
-                self.leave.read_before_leaving(reading)
-            }
             Event::Left(attempt) => {
                 monitor.changed(attempt == Attempt::Done, clock);
                 self.leave.gate.ended(attempt, clock)
@@ -138,7 +134,7 @@ impl Reconciler for WorkerReconciler {
 
     fn keys(&self, view: &ServerView) -> Vec<kv::Key> {
         let names =
-            self.token.secret.key().map(str::to_owned).into_iter().chain(self.monitor.keys());
+            self.token.secret.key().map(str::to_owned).into_iter().chain(self.monitor.key());
         names.map(|name| kv::Key { name, datacenter: view.datacenter.clone() }).collect()
     }
 
@@ -160,7 +156,7 @@ impl Reconciler for WorkerReconciler {
         let token = token.usable(view).and_then(Result::ok);
         let has_token = token.is_some();
 
-        let is_free = may_act && !leave.is_under_way() && !join.is_joining();
+        let is_free = may_act && !leave.gate.is_running() && !join.is_joining();
         let pruned = (was_pruned && has_token).then_some(Cause::PrunedWorker);
         let cause = Cause::failed_join(monitor).or(pruned).filter(|_| is_free);
         plan.extend(reset.plan(cause, monitor, clock).map(Action::Reset));
@@ -182,6 +178,7 @@ impl Reconciler for WorkerReconciler {
             gates.iter_mut().for_each(|gate| gate.note_joined());
         }
         repair.plan(monitor, view, &mut join.picker, plan, clock);
+        monitor.history.update(|history| history.restarted_with = repair.gate.tried_with(), clock);
         let can_repair = repair.is_possible(monitor);
         let situation = leave::Situation { monitor, view, has_token, can_repair };
         leave.plan(situation, &mut join.picker, plan, clock);

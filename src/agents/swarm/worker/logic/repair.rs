@@ -66,7 +66,7 @@ impl Repair {
         let (node, _) = repairable(monitor)?;
         let manager = view.current.as_ref()?.healthy.addresses().next()?;
         let steps = format!(
-            r#"To keep this node's ID, stop Docker, write [{{"addr":"{manager}"}}] to {}/swarm/state.json, and start Docker."#,
+            r#"To keep this node's ID, stop Docker. In {}/swarm, write [{{"addr":"{manager}"}}] to state.json, and set RemoteAddr to that address in docker-state.json. Start Docker."#,
             node.data_folder.display()
         );
         Some(match (self.gate.obstacle(clock), blocker(monitor, view, clock)) {

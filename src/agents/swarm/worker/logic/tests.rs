@@ -8,8 +8,8 @@ use super::{Action, Event, Options, WorkerReconciler};
 use crate::agents::swarm::logic::listing::Meta;
 use crate::agents::swarm::logic::tests::{record, token};
 use crate::agents::swarm::logic::{
-    JoinAction, JoinEvent, JoinToken, LocalState, ManagerData, ManagerProbe, MonitorAction,
-    MonitorEvent, Node, NodeHistory, NodeReading, ProbeResult, ResetAction, ResetEvent,
+    Departure, JoinAction, JoinEvent, JoinToken, LocalState, ManagerData, ManagerProbe,
+    MonitorAction, MonitorEvent, Node, NodeCertificate, NodeHistory, NodeReading, ProbeResult,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
@@ -26,12 +26,11 @@ struct Case {
     view: ServerView,
     token: JoinToken,
     record: Observation<kv::Value>,
-    /// The old swarm's `alive` key, at each quarter of a second.
-    alive: fn(u64) -> Observation<kv::Value>,
     allow_leave: bool,
     may_restart: bool,
     leaving: Attempt,
     restarting: Attempt,
+    join_fails_with: Reason,
     may_act: bool,
     old_managers_answer: bool,
     new_managers_answer: bool,
@@ -44,13 +43,8 @@ struct Case {
 
 impl Case {
     fn new() -> Self {
-        let meta = Meta {
-            cluster: "new",
-            has_quorum: true,
-            token: Some(&token('n', 'w')),
-            ..Meta::default()
-        }
-        .pairs();
+        let meta =
+            Meta { cluster: "new", token: Some(&token('n', 'w')), ..Meta::default() }.pairs();
         let manager = Server { meta, .."10.0.0.2:2377".parse::<Endpoint>().unwrap().into() };
         let servers = ServerSet::from(vec![Arc::new(manager)]);
         let current = Some(Selection { healthy: servers.clone(), ..Selection::default() });
@@ -67,11 +61,11 @@ impl Case {
             view: ServerView { servers, current, ..ServerView::default() },
             token: token('n', 'w'),
             record: Observation::Fresh(None),
-            alive: |_| Observation::Fresh(None),
             allow_leave: true,
             may_restart: false,
             leaving: Attempt::Done,
             restarting: Attempt::Done,
+            join_fails_with: Reason::ServersUnreachable,
             may_act: true,
             old_managers_answer: false,
             new_managers_answer: true,
@@ -83,9 +77,18 @@ impl Case {
 
     /// The seconds at which it asks Docker to leave in the first hour.
     fn leaves(self) -> Vec<u64> {
-        self.times_of(|action| {
-            matches!(action, Action::Leave { .. } | Action::Reset(ResetAction::Leave(_)))
-        })
+        self.times_of(
+            |action| matches!(action, Action::Leave(it) | Action::Reset(it) if self.confirms(it)),
+        )
+    }
+
+    fn node(&self) -> &Node {
+        self.after_leave.as_ref().filter(|_| self.has_left.get()).unwrap_or(&self.node)
+    }
+
+    fn confirms(&self, departure: &Departure) -> bool {
+        let node = self.last_reading.as_ref().unwrap_or(self.node());
+        departure.is_still_right(&NodeReading::of(node.clone()))
     }
 
     fn times_of(&self, is_counted: impl Fn(&Action) -> bool) -> Vec<u64> {
@@ -110,7 +113,6 @@ impl Case {
             for key in reconciler.keys(&self.view) {
                 let value = match key.name.as_str() {
                     "token" => Observation::Fresh(Some(self.token.secret.clone())),
-                    name if name.contains("alive") => (self.alive)(tick),
                     _ => self.record.clone(),
                 };
                 reconciler.observe_key(&key.name, &value);
@@ -120,39 +122,28 @@ impl Case {
                 may_act: self.may_act,
                 state_file: StateFileStatus::Present,
             };
-            let turn = |reconciler: &mut WorkerReconciler, clock: &mut Clock| {
-                let mut plan = Plan::new(self.may_act);
-                reconciler.plan(inputs, &mut plan, clock);
-                plan.into_actions()
-            };
-            let mut actions = turn(&mut reconciler, clock);
-            while let Some(action) = actions.pop() {
+            let mut plan = Plan::new(self.may_act);
+            reconciler.plan(inputs, &mut plan, clock);
+            for action in plan.into_actions() {
                 leaves.extend(is_counted(&action).then_some(tick / 4));
-                // The steps of one leave follow each other within a tick.
-                let continues = action == Action::ReadBeforeLeave;
                 reconciler.observe(self.outcome(action), clock);
-                if continues {
-                    actions.extend(turn(&mut reconciler, clock));
-                }
             }
         }
         leaves
     }
 
     fn outcome(&self, action: Action) -> Event {
-        let reading = |node: &Node| NodeReading::Read(Box::new(node.clone()));
         let probed = |probe: ManagerProbe, answers: bool| match probe.managers.first() {
             Some(one) if answers => {
                 ProbeResult::Reached { listed: one.clone(), by_ip: one.clone() }
             }
             _ => ProbeResult::Silent(String::new()),
         };
-        let node = self.after_leave.as_ref().filter(|_| self.has_left.get()).unwrap_or(&self.node);
-        let last_reading = reading(self.last_reading.as_ref().unwrap_or(node));
+        let reading = NodeReading::of(self.node().clone());
         self.has_left.set(self.has_left.get() || matches!(action, Action::Leave { .. }));
         match action {
             Action::Monitor(action) => Event::Monitor(match action {
-                MonitorAction::ReadNode => MonitorEvent::NodeRead(reading(node)),
+                MonitorAction::ReadNode => MonitorEvent::NodeRead(reading),
                 MonitorAction::SaveHistory(_) => MonitorEvent::HistorySaved(Ok(())),
                 MonitorAction::ProbeOwnManagers(probe) => {
                     MonitorEvent::OwnManagersProbed(probed(probe, self.old_managers_answer))
@@ -161,12 +152,11 @@ impl Case {
             Action::Join(JoinAction::ProbeListedManagers(probe)) => Event::Join(
                 JoinEvent::ListedManagersProbed(probed(probe, self.new_managers_answer)),
             ),
-            Action::ReadBeforeLeave => Event::ReadBeforeLeave(last_reading),
             Action::Leave { .. } => Event::Left(self.leaving.clone()),
-            Action::Reset(ResetAction::Confirm(_)) => {
-                Event::Reset(ResetEvent::Confirmed { reading: last_reading, is_unused: None })
+            Action::Reset(_) => Event::Reset(Attempt::Done),
+            Action::Join(JoinAction::Join { .. }) => {
+                Event::Join(JoinEvent::Joined(Err(Problem::new(self.join_fails_with, "no"))))
             }
-            Action::Reset(ResetAction::Leave(_)) => Event::Reset(ResetEvent::Left(Ok(()))),
             Action::RestartDocker { .. } => Event::DockerRestarted(self.restarting.clone()),
             other => panic!("unexpected {other:?}"),
         }
@@ -190,11 +180,28 @@ fn a_leave_waits_for_dead_after_and_is_not_repeated_in_vain() {
     assert_eq!(Case::with(all_managers_replaced).leaves().len(), 1);
 }
 
+fn is_join(action: &Action) -> bool {
+    matches!(action, Action::Join(JoinAction::Join { .. }))
+}
+
 #[test]
-fn dead_after_counts_from_the_last_sign_of_life() {
-    let until_600_s =
-        |tick: u64| Observation::Fresh(Some(Secret::new((tick / 12).min(200).to_string())));
-    assert_eq!(Case::with(|case| case.alive = until_600_s).leaves()[0], 1500);
+fn a_join_that_fails_backs_off_and_stops_if_each_attempt_leaves_a_node_behind() {
+    let blank = Node { manager_data: ManagerData::None, ..Node::default() };
+    let mut case = Case::with(|case| case.node = blank);
+    let joins = case.times_of(is_join);
+    assert!((60..120).contains(&joins.len()), "{joins:?}");
+    case.join_fails_with = Reason::ServerIsolated;
+    assert_eq!(case.times_of(is_join).len(), 3);
+}
+
+#[test]
+fn a_docker_that_is_stopping_is_not_joined() {
+    let stopping = Node {
+        manager_data: ManagerData::None,
+        certificate: NodeCertificate::Present,
+        ..Node::default()
+    };
+    assert_eq!(Case::with(|case| case.node = stopping).times_of(is_join), [0; 0]);
 }
 
 #[test]
@@ -213,6 +220,9 @@ fn a_repair_is_preferred_to_a_leave_and_is_repeated_only_if_it_failed() {
     let mut case = Case::with(all_managers_replaced);
     case.may_restart = true;
     assert_eq!(case.times_of(is_repair), [10]);
+    case.history.restarted_with = Some(case.view.servers.fingerprint());
+    assert_eq!(case.times_of(is_repair), [0; 0]);
+    case.history.restarted_with = None;
     case.restarting = Attempt::Failed(Problem::new(Reason::ReloadFailed, "no"));
     assert_eq!(case.times_of(is_repair), [10, 1811]);
     assert_eq!(case.leaves(), [0; 0]);
@@ -258,7 +268,6 @@ fn each_guard_alone_prevents_a_leave() {
             Case::with(|case| (case.view.current, case.view.problem) = (None, Some(down()))),
         ),
         ("its own swarm lives", Case::with(|case| case.old_managers_answer = true)),
-        ("cannot see signs of life", Case::with(|case| case.alive = |_| Observation::Pending)),
         ("no live manager", Case::with(|case| case.new_managers_answer = false)),
         ("a rotated token", Case::with(|case| case.token = token('n', 'x'))),
         ("the old swarm's token", Case::with(|case| case.token = token('o', 'w'))),
