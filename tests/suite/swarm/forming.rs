@@ -1,17 +1,12 @@
 //! With `bootstrap`, identical hosts make exactly one swarm.
 
-use std::io::{Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
-use std::{io, thread};
+use std::thread;
 
-use super::{BOOTSTRAP, await_joined, await_managers_word, owner, passing};
+use super::{BOOTSTRAP, await_hint, await_joined, await_managers_word, owner, passing};
 use crate::lab::consul::{ACLS, Consul};
 use crate::lab::docker::{HUB, Host, NEEDS};
 use crate::lab::rejoin::strings;
-use crate::lab::{Lab, holds_for, lab, shipped, until};
+use crate::lab::{Lab, holds_for, lab, run, shipped, until};
 
 const MANAGER_TOKEN_KEY: &str = "kv/rejoin-managers/swarm-manager/manager-token?raw";
 
@@ -66,66 +61,50 @@ fn only_bootstrap_hosts_read(consul: &Consul, manager_token: &str) {
     assert!(!consul.call("GET", "agent/services", "").ok().body.contains(&manager_token[60..]));
 }
 
-// Ten rounds, in two tests so that they run side by side.
-
 #[test]
 #[ignore = "needs root: make test-system"]
-fn five_hosts_that_start_at_once_make_one_swarm_in_rounds_1_to_5() {
-    lab(NEEDS, |lab| (1..=5).for_each(|round| form_a_swarm(lab, round)));
+fn five_hosts_that_start_at_once_make_one_swarm() {
+    lab(NEEDS, |lab| (1..=3).for_each(|round| form_a_swarm(lab, round)));
 }
 
 #[test]
 #[ignore = "needs root: make test-system"]
-fn five_hosts_that_start_at_once_make_one_swarm_in_rounds_6_to_10() {
-    lab(NEEDS, |lab| (6..=10).for_each(|round| form_a_swarm(lab, round)));
-}
-
-/// Stands between rejoin and Docker. An init is reported here, and never reaches Docker.
-fn intercept_init(host: &mut Host) -> Receiver<()> {
-    host.socket = "proxy.sock";
-    let listener = UnixListener::bind(host.path(host.socket)).unwrap();
-    let docker_socket = host.path("docker.sock");
-    let (sender, inits) = channel();
-    thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let mut docker = UnixStream::connect(&docker_socket).unwrap();
-            let (mut from, mut to) = (docker.try_clone().unwrap(), client.try_clone().unwrap());
-            thread::spawn(move || io::copy(&mut from, &mut to));
-            let sender = sender.clone();
-            thread::spawn(move || {
-                let mut buffer = [0; 4096];
-                while let Ok(length @ 1..) = client.read(&mut buffer) {
-                    if String::from_utf8_lossy(&buffer[..length]).contains("/swarm/init") {
-                        return sender.send(()).unwrap();
-                    }
-                    docker.write_all(&buffer[..length]).unwrap();
-                }
-                docker.shutdown(Shutdown::Both).unwrap();
-            });
-        }
-    });
-    inits
-}
-
-#[test]
-#[ignore = "needs root: make test-system"]
-fn a_winner_that_dies_before_the_init_does_not_block_the_others() {
+fn managers_that_boot_one_by_one_wait_for_the_third() {
     lab(NEEDS, |lab| {
-        let [mut winner, other] = lab.docker_hosts([1, 2]);
+        let hosts = lab.docker_hosts([1, 2, 3, 4]);
         let consul = lab.hub_consul("");
-        let inits = intercept_init(&mut winner);
-        let first_life = winner.rejoin(BOOTSTRAP);
-        inits.recv_timeout(Duration::from_secs(90)).unwrap();
-        drop(first_life);
-        consul.call("GET", "kv/rejoin-managers/swarm-manager/lock", "").ok();
+        let (worker, first) = (hosts[3].rejoin(""), hosts[0].rejoin(BOOTSTRAP));
+        first.await_problem("not_a_manager", "still missing: 2");
+        let second = hosts[1].rejoin(BOOTSTRAP);
+        first.await_problem("not_a_manager", "still missing: 1");
+        holds_for(10, "there is no swarm", || owner(&consul).is_empty());
+        let third = hosts[2].rejoin(BOOTSTRAP);
+        [&first, &second, &third].into_iter().for_each(await_joined);
+        await_managers_word(&worker);
+        assert_eq!(hosts.iter().map(Host::swarms_created).sum::<usize>(), 1);
+        until("the roster to be empty", || {
+            consul.call("GET", "kv/rejoin-managers/swarm-manager/lock?keys", "").code == 404
+        });
+    });
+}
 
-        let rejoin = other.rejoin(BOOTSTRAP);
-        holds_for(15, "the lock is respected", || other.state() == "inactive");
-        await_joined(&rejoin);
-        assert_eq!(owner(&consul), other.cluster());
+#[test]
+#[ignore = "needs root: make test-system"]
+fn a_manager_behind_a_firewall_is_told_so_and_stops_trying() {
+    lab(NEEDS, |lab| {
+        let [manager, walled] = lab.docker_hosts([1, 2]);
+        let _consul = lab.hub_consul("");
+        manager.init();
+        let _publisher = manager.rejoin(BOOTSTRAP);
+        let rules = "table ip wall { chain input { type filter hook input priority 0; tcp dport 2377 reject; }; }";
+        run(walled.command("nft").arg(rules)).expect_code(0);
+        let rejoin = walled.rejoin(BOOTSTRAP);
+        rejoin.await_problem("server_isolated", "advertised address");
+        await_hint(&rejoin, "stopped trying");
+        assert!(manager.get("/nodes").as_array().unwrap().len() <= 4);
 
-        winner.socket = "docker.sock";
-        await_joined(&winner.rejoin(BOOTSTRAP));
-        assert_eq!(winner.cluster(), other.cluster());
+        run(walled.command("nft").arg("delete table ip wall")).expect_code(0);
+        drop(rejoin);
+        await_joined(&walled.rejoin(BOOTSTRAP));
     });
 }

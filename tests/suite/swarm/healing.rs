@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{BOOTSTRAP, LEAVE, await_hint, await_joined, await_managers_word, owner};
 use crate::lab::docker::NEEDS;
@@ -59,7 +59,12 @@ fn a_drained_worker_that_was_off_while_all_managers_were_replaced_keeps_its_id()
         }
         assert_eq!(owner(&consul), cluster);
 
+        // Its first join was slow, and through a name that is gone. Docker reads that at its next start.
+        let file = "h9/data/swarm/docker-state.json";
+        let mut start: Value = serde_json::from_str(&lab.read(file)).unwrap();
         worker.start_docker();
+        (start["RemoteAddr"], start["JoinInProgress"]) = ("gone.invalid:2377".into(), true.into());
+        lab.write(file, start.to_string());
         let rejoin = worker.rejoin("");
         await_hint(&rejoin, "state.json");
         holds_for(5, "Docker alone stays stranded", || worker.state() == "pending");

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{LEAVE, PAST_DEAD_AFTER, PLAIN_PUBLISH, Swarm, await_hint, await_managers_word, owner};
+use super::{
+    LEAVE, PAST_DEAD_AFTER, PLAIN_PUBLISH, Swarm, adopt, await_hint, await_managers_word, owner,
+};
 use crate::lab::docker::NEEDS;
 use crate::lab::{holds_for, lab, until};
 
@@ -10,8 +12,7 @@ use crate::lab::{holds_for, lab, until};
 #[ignore = "needs root: make test-system"]
 fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
     lab(NEEDS, |lab| {
-        let Swarm { manager, worker, rejoin, consul, publisher: _publisher } =
-            Swarm::joined(lab, LEAVE);
+        let Swarm { manager, worker, rejoin, consul, publisher } = Swarm::joined(lab, LEAVE);
         let id = worker.id();
         manager.vanish();
         rejoin.await_health(503, "swarm: not_joined no_healthy_server");
@@ -34,6 +35,7 @@ fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
         drop(rejoin);
         manager.leave();
         manager.init();
+        adopt(&manager, &publisher);
         let rejoin = worker.rejoin(LEAVE);
         rejoin.await_health(503, "swarm: not_joined node_removed");
         until("the new swarm to have the name", || owner(&consul) == manager.cluster());
@@ -47,11 +49,12 @@ fn dead_managers_and_a_removal_show_and_a_removal_is_never_undone() {
 #[ignore = "needs root: make test-system"]
 fn a_re_created_swarm_is_reported_and_repaired_only_with_allow_leave() {
     lab(NEEDS, |lab| {
-        let Swarm { manager, worker, rejoin, consul: _consul, publisher: _publisher } =
+        let Swarm { manager, worker, rejoin, consul: _consul, publisher } =
             Swarm::joined(lab, "dead_after = '10s'");
         let id = worker.id();
         manager.leave();
         manager.init();
+        adopt(&manager, &publisher);
         rejoin.await_problem("wrong_cluster", "is not in the published swarm");
         assert_eq!(rejoin.get("/health").code, 503);
         await_hint(&rejoin, "allow_leave");

@@ -8,21 +8,25 @@ mod naming;
 mod pruning;
 mod publishing;
 mod refusing;
+mod runbook;
 mod tokens;
 
 use serde_json::{Value, json};
 
-use crate::lab::Lab;
 use crate::lab::consul::Consul;
 use crate::lab::docker::Host;
 use crate::lab::rejoin::{Rejoin, reasons};
+use crate::lab::{Lab, run};
 
 const TOKEN_KEY: &str = "kv/rejoin/swarm-manager/worker-token";
 /// Most of these tests have a Consul without ACLs.
 const PLAIN_PUBLISH: &str = "publish = true\nallow_public_tokens = true";
-const PUBLISH: &str =
-    "publish = true\nallow_public_tokens = true\nremove_after = '2s'\ndead_after = '10s'";
-const BOOTSTRAP: &str = "publish = true\nbootstrap = true\nallow_public_tokens = true\nremove_after = '2s'\ndead_after = '10s'";
+const PUBLISH: &str = "publish = true\nallow_public_tokens = true\nremove_after = '2s'";
+/// It needs three hosts to create a swarm.
+const BOOTSTRAP: &str =
+    "publish = true\nbootstrap = true\nallow_public_tokens = true\nremove_after = '2s'";
+const FOUNDER: &str =
+    "publish = true\nbootstrap = true\nbootstrap_expect = 1\nallow_public_tokens = true";
 /// The least patient worker that the config allows.
 const LEAVE: &str = "allow_leave = true\ndead_after = '10s'";
 /// Outlasts that `dead_after`, with its splay and a probe's time-out.
@@ -83,6 +87,13 @@ fn await_hint(rejoin: &Rejoin, words: &str) {
         let mut problems = target["problems"].as_array().into_iter().flatten();
         problems.any(|problem| problem["hint"].as_str().is_some_and(|hint| hint.contains(words)))
     });
+}
+
+/// Gives the name to this manager's swarm.
+#[track_caller]
+fn adopt(manager: &Host, rejoin: &Rejoin) {
+    await_hint(rejoin, "rejoin adopt swarm");
+    run(&mut manager.cli(&["adopt", "swarm"])).expect_code(0).says(&manager.ip);
 }
 
 /// The JSON of a key under the service's prefix, or null.

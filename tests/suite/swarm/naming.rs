@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::{
-    BOOTSTRAP, LEAVE, PAST_DEAD_AFTER, PUBLISH, Swarm, await_first_reason, await_hint,
+    BOOTSTRAP, LEAVE, PAST_DEAD_AFTER, PUBLISH, Swarm, adopt, await_first_reason, await_hint,
     await_joined, await_managers_word, owner, passing, published_token,
 };
 use crate::lab::docker::{HUB, Host, NEEDS};
@@ -55,15 +55,14 @@ fn locked_managers_keep_their_name_their_worker_and_its_container_beside_a_stray
         managers.iter_mut().for_each(Host::start_docker);
         until("the checks to fail", || passing(&consul).is_empty());
 
-        // Made only now, the stray has never seen the owner pass a check.
         stray.init();
         let rival = stray.rejoin(PUBLISH);
         for locked in publishers.iter().chain([&rejoin]) {
             await_first_reason(locked, "swarm_locked");
         }
         rival.await_problem("wrong_cluster", "");
-        // Long enough for a takeover, and then a leave.
-        holds_for(2 * PAST_DEAD_AFTER, "the name stays", || {
+        rejoin.await_problem("swarm_locked", "10.77.0.1:2377, 10.77.0.3:2377");
+        holds_for(5, "the name stays", || {
             owner(&consul) == cluster && published_token(&consul) == token
         });
         assert_eq!(passing(&consul), [""; 0]);
@@ -87,7 +86,7 @@ fn locked_managers_keep_their_name_their_worker_and_its_container_beside_a_stray
 
 #[test]
 #[ignore = "needs root: make test-system"]
-fn a_swarm_that_saw_the_owner_alive_gets_the_name_only_by_a_handover() {
+fn another_swarm_gets_the_name_only_by_a_handover_or_an_adoption() {
     lab(NEEDS, |lab| {
         let Swarm { consul, manager, worker, publisher, rejoin } = Swarm::joined(lab, LEAVE);
         let stray = lab.docker_host(3);
@@ -100,10 +99,7 @@ fn a_swarm_that_saw_the_owner_alive_gets_the_name_only_by_a_handover() {
         drop(publisher);
         manager.vanish();
         until("the check to expire", || passing(&consul).is_empty());
-        // A restart must not make it forget what it saw.
-        drop(rival);
-        let rival = stray.rejoin(PUBLISH);
-        holds_for(PAST_DEAD_AFTER, "the name stays", || owner(&consul) == cluster);
+        holds_for(5, "the name stays", || owner(&consul) == cluster);
         assert_eq!(worker.id(), id);
 
         let command = format!("consul kv put rejoin/swarm-manager/handover {}", stray.cluster());
@@ -124,27 +120,9 @@ fn a_swarm_that_saw_the_owner_alive_gets_the_name_only_by_a_handover() {
         let publisher = manager.rejoin(PUBLISH);
         publisher.await_problem("wrong_cluster", "");
         assert_eq!(published_token(&consul), stray.token("Worker"));
-    });
-}
-
-#[test]
-#[ignore = "needs root: make test-system"]
-fn a_successor_takes_the_name_of_a_dead_swarm_after_dead_after() {
-    lab(NEEDS, |lab| {
-        let Swarm { consul, manager, worker, publisher, rejoin } = Swarm::joined(lab, LEAVE);
-        let successor = lab.docker_host(3);
-        let cluster = manager.cluster();
-        drop(publisher);
-        manager.vanish();
-        until("the check to expire", || passing(&consul).is_empty());
-
-        successor.init();
-        let publisher = successor.rejoin(PUBLISH);
-        holds_for(7, "remove_after is not enough", || owner(&consul) == cluster);
-        await_joined(&publisher);
-        assert_eq!(owner(&consul), successor.cluster());
-        successor.await_ready(&worker);
-        await_managers_word(&rejoin);
+        adopt(&manager, &publisher);
+        assert_eq!(owner(&consul), cluster);
+        rival.await_problem("wrong_cluster", &cluster);
     });
 }
 
@@ -169,22 +147,14 @@ fn a_consul_wipe_gives_nothing_to_a_stray_or_to_a_new_bootstrap_host() {
 
         // The owner's rejoin is down, so nobody puts the keys back.
         drop(publisher);
-        consul.call("DELETE", "kv/?recurse", "").ok();
-        let waiting = newcomer.rejoin(BOOTSTRAP);
-        holds_for(PAST_DEAD_AFTER, "nobody takes the name", || nothing_changes(&consul));
-        assert_eq!(newcomer.state(), "inactive");
-
-        // This Consul has lost the services too.
         drop(consul);
         let consul = lab.hub_consul("");
+        let waiting = newcomer.rejoin(BOOTSTRAP);
+        waiting.await_problem("not_a_manager", "still missing: 2");
         holds_for(PAST_DEAD_AFTER, "nobody takes the name", || nothing_changes(&consul));
         assert_eq!(newcomer.state(), "inactive");
 
-        // A host that has never seen the swarm meets an empty Consul at the same time as the owner.
-        drop((consul, waiting));
-        lab.sh("rm -r h4/state");
-        let _rejoins = [manager.rejoin(BOOTSTRAP), newcomer.rejoin(BOOTSTRAP)];
-        let consul = lab.hub_consul("");
+        let _publisher = manager.rejoin(BOOTSTRAP);
         until("the newcomer to join", || newcomer.cluster() == cluster);
         await_managers_word(&rejoin);
         assert_eq!((owner(&consul), worker.id()), (cluster, id));

@@ -1,13 +1,13 @@
 //! What keeps a host out of a swarm is named.
 
-use super::{BOOTSTRAP, PUBLISH, await_hint, await_joined, await_managers_word, owner};
+use super::{FOUNDER, PUBLISH, await_hint, await_joined, await_managers_word, owner};
 use crate::lab::consul::ACLS;
 use crate::lab::docker::{HUB, NEEDS};
 use crate::lab::{holds_for, lab, run, shipped};
 
 #[test]
 #[ignore = "needs root: make test-system"]
-fn a_host_with_raft_data_never_inits() {
+fn a_host_with_a_certificate_or_raft_data_never_inits() {
     lab(NEEDS, |lab| {
         let mut host = lab.docker_host(1);
         let consul = lab.hub_consul("");
@@ -15,10 +15,14 @@ fn a_host_with_raft_data_never_inits() {
         host.stop_docker();
         lab.remove("h1/data/swarm/docker-state.json");
         host.start_docker();
-        let rejoin = host.rejoin(BOOTSTRAP);
-        holds_for(20, "it stays out", || host.state() == "inactive" && owner(&consul).is_empty());
-        assert!(lab.exists("h1/data/swarm/raft/wal-v3-encrypted"));
+        let rejoin = host.rejoin(FOUNDER);
+        // This is also how a Docker looks while it stops.
+        rejoin.await_problem("agent_unreachable", "has a node certificate on disk");
+        holds_for(10, "it stays out", || host.state() == "inactive" && owner(&consul).is_empty());
+        lab.remove("h1/data/swarm/certificates/swarm-node.crt");
         rejoin.await_problem("node_down", "has a manager's data");
+        holds_for(5, "it stays out", || host.state() == "inactive" && owner(&consul).is_empty());
+        assert!(lab.exists("h1/data/swarm/raft/wal-v3-encrypted"));
 
         await_hint(&rejoin, "move the swarm folder out of Docker's data folder and restart Docker");
         lab.sh("mv h1/data/swarm h1/saved");
@@ -36,7 +40,7 @@ fn live_restore_is_named_for_an_init_and_for_a_join() {
         let _consul = lab.hub_consul("");
         host.settings["live-restore"] = true.into();
         host.start_docker();
-        host.rejoin(BOOTSTRAP).await_problem("reload_failed", "incompatible with swarm mode");
+        host.rejoin(FOUNDER).await_problem("reload_failed", "incompatible with swarm mode");
 
         manager.init();
         let _publisher = manager.rejoin(PUBLISH);

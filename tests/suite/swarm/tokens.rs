@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    BOOTSTRAP, TOKEN_KEY, await_first_reason, await_joined, await_managers_word, owner,
+    BOOTSTRAP, FOUNDER, TOKEN_KEY, await_first_reason, await_joined, await_managers_word, owner,
     published_token,
 };
 use crate::lab::consul::{ACLS, Consul};
@@ -11,7 +11,7 @@ use crate::lab::docker::{HUB, NEEDS};
 use crate::lab::fake::{Fake, reply};
 use crate::lab::{Lab, holds_for, lab, run, shipped, until};
 
-const DEFAULTS: &str = "publish = true\nbootstrap = true";
+const DEFAULTS: &str = "publish = true\nbootstrap = true\nbootstrap_expect = 1";
 const MANAGER_KEY: &str = "kv/rejoin-managers/swarm-manager/manager-token";
 const READ_WORKER_KEY: &str = r#"key_prefix "rejoin/" { policy = "read" }"#;
 const READ_MANAGER_KEY: &str = r#"key_prefix "rejoin-managers/" { policy = "read" }"#;
@@ -109,7 +109,7 @@ fn without_acls_no_swarm_is_created_and_published_tokens_are_withdrawn() {
         drop(waiting);
 
         // This leaves the keys as every earlier release did.
-        let trusting = manager.rejoin(BOOTSTRAP);
+        let trusting = manager.rejoin(FOUNDER);
         until("both tokens", || exists(&consul, TOKEN_KEY) && exists(&consul, MANAGER_KEY));
         drop(trusting);
         lab.sh("rm -r h1/state");

@@ -24,7 +24,7 @@ pub fn verdict(node: &Node, control: &Control, view: &ServerView) -> Verdict {
             ))
             .detail(why)
         }
-        Err(why) => why_no_leader("this manager reaches no leader", view, cluster).detail(why),
+        Err(why) => why_no_leader("this manager has no quorum", view, cluster).detail(why),
         Ok(_) if control.is_unreached => {
             isolated(format!("this manager publishes {address}, but does not answer there"))
         }

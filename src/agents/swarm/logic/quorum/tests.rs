@@ -53,7 +53,7 @@ fn a_manager_without_a_leader_is_told_the_cause_and_never_to_force_a_new_cluster
         ([NoQuorum, Quorum, Quorum], Reason::ServerIsolated, "from 10.0.0.2:2377, 10.0.0.3:2377"),
         ([NoQuorum, Locked, Locked], Reason::SwarmLocked, "locked: 10.0.0.2:2377, 10.0.0.3:2377"),
         // Its own check passes for a moment more.
-        ([Quorum, Unavailable, Unavailable], Reason::NoLeader, "reaches no leader"),
+        ([Quorum, Unavailable, Unavailable], Reason::NoLeader, "has no quorum"),
     ] {
         let control = Control { swarm: Err(String::new()), ..with_quorum(&[]) };
         let Verdict { proof, problems, .. } = judge(control, &states);
