@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rejoin::agents::swarm::logic::NodeHistory;
-use rejoin::agents::swarm::manager::logic as manager;
-use rejoin::agents::swarm::worker::logic as worker;
+use rejoin::agents::swarm::logic::{
+    ManagerOptions, NodeHistory, Options, SwarmReconciler, TokenKey,
+};
 use rejoin::engine::{Budget, SecretSource, TargetSettings};
 use rejoin::model::time::millis;
 use rejoin::model::{Problem, Reason, Selector, ServerSet, State};
 
 use super::docker::HostId;
-use super::saboteur::{Role, Saboteur};
+use super::saboteur::Saboteur;
 use super::schedules::Setup;
 use super::vices::Vice;
 use crate::harness::daemon::{Daemon, StateDisk};
@@ -44,32 +44,23 @@ impl Host {
         let setup = vice.map_or(setup, |vice| vice.misread(setup));
         let mut target = TargetSettings::new("swarm", "swarm", Selector::new(SERVICE));
         target.splay = Some(millis(setup.splay));
-        let (history, dead_after) = (self.history.clone(), millis(setup.dead_after));
-        let role = if id >= setup.first_worker {
-            let options = worker::Options {
-                token: SecretSource::Key(TOKEN_KEY.into()),
-                dead_after,
-                leaves: budget(setup.allow_leave, self.last_leave),
-                restarts: budget(setup.restart, self.last_restart),
-                history,
-            };
-            Role::Worker(worker::WorkerReconciler::new(&target, options).into())
-        } else {
-            let options = manager::Options {
+        let key = TokenKey { name: TOKEN_KEY.into(), role: "worker", is_needed: true };
+        let options = Options {
+            worker_token: SecretSource::Key(TOKEN_KEY.into()),
+            manager: (id < setup.first_worker).then(|| ManagerOptions {
                 token_key: TOKEN_KEY.into(),
-                guarded_keys: vec![manager::TokenKey {
-                    name: TOKEN_KEY.into(),
-                    role: "worker",
-                    is_needed: true,
-                }],
+                guarded_keys: vec![key],
                 prune_after: setup.prune_after.map(millis),
                 bootstrap_expect: setup.bootstrap_expect,
-                history,
-            };
-            Role::Manager(manager::ManagerReconciler::new(&target, options).into())
+            }),
+            dead_after: millis(setup.dead_after),
+            leaves: budget(setup.allow_leave, self.last_leave),
+            restarts: budget(setup.restart, self.last_restart),
+            history: self.history.clone(),
         };
+        let real = SwarmReconciler::new(&target, options);
         let leftovers = self.disk.leftovers(ServerSet::default(), None);
-        self.daemon = Some(Daemon::start(target, Saboteur::new(role, vice), leftovers, now));
+        self.daemon = Some(Daemon::start(target, Saboteur::new(real, vice), leftovers, now));
     }
 
     /// rejoin runs, and is not paused.

@@ -1,7 +1,7 @@
 //! Races that random schedules seldom reach. Each story holds back a call or a reply to bring its
 //! race about, and asserts that it occurred.
 
-use rejoin::agents::swarm::logic::records;
+use rejoin::agents::swarm::logic::{Action, Event, records};
 use rejoin::consul::KvWrite;
 use rejoin::model::{Health, Reason};
 
@@ -9,7 +9,6 @@ use super::changes::Change::{self, *};
 use super::docker::{Dockerd, Dockers, HostId, SwarmId};
 use super::executor::Step;
 use super::host::SERVICE;
-use super::saboteur::{Action, Event, ManagerAction, ManagerEvent};
 use super::schedules::{Schedule, Setup};
 use super::world::{Message, World};
 use crate::harness::timeline::Timeline;
@@ -85,9 +84,7 @@ fn an_owner_that_was_read_while_docker_hung_is_remembered() {
     world.play(&[Power(0, false)], 15 * SECOND);
     assert!(world.is_named(0));
     world.apply(Power(1, true));
-    world.hold(6 * SECOND, |message| {
-        matches!(message, Message::Reply(_, Event::Manager(ManagerEvent::SwarmRead(Ok(_)))))
-    });
+    world.hold(6 * SECOND, |message| matches!(message, Message::Reply(_, Event::SwarmRead(Ok(_)))));
     world.play(&[Docker(1, Dockerd::Stopped)], 6 * SECOND - 1);
     assert!(world.hosts[1].reports(Reason::AgentUnreachable));
     world.play(&[LoseConsulKeys], SECOND);
@@ -100,10 +97,7 @@ fn a_write_to_the_roster_that_crosses_a_loss_of_consuls_state_gives_nobody_a_sec
     let mut world = world(true, &[]);
     world.play(&[Power(0, true), Power(1, true), Power(2, true)], 0);
     world.hold(2 * SECOND, |message| match call(message) {
-        Some(Action::Manager(ManagerAction::WriteBootstrapKey(KvWrite::Overwrite {
-            value,
-            ..
-        }))) => {
+        Some(Action::WriteRoster(KvWrite::Overwrite { value, .. })) => {
             records::decode::<records::RosterEntry>(value).is_some_and(|it| it.holder.is_some())
         }
         _ => false,

@@ -2,17 +2,14 @@
 
 use rejoin::agents::swarm::logic::records::{self, NodeRecord, NodeState, RosterEntry, VERSION};
 use rejoin::agents::swarm::logic::{
-    Cause, Departure, ListedManager, ManagerData, MonitorAction, MonitorEvent, Node, NodeReading,
-    ProbeResult,
+    Action, Cause, Departure, Event, ListedManager, ManagerData, Node, NodeReading, ProbeResult,
+    RosterSnapshot, SwarmSnapshot,
 };
-use rejoin::agents::swarm::manager::logic::{BootstrapSnapshot, SwarmSnapshot};
 use rejoin::consul::{KvWrite, kv};
 use rejoin::engine::ServerView;
 use rejoin::model::{Secret, Selection};
 
 use super::docker::cluster_id;
-use super::host::SERVICE;
-use super::saboteur::{Action, Event, ManagerAction, ManagerEvent, WorkerAction, WorkerEvent};
 use super::schedules::Setup;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,28 +90,18 @@ impl Vice {
     }
 
     pub fn mishear(self, event: &mut Event, memory: &mut Memory) {
-        use Event::{Manager, Worker};
         match (self, event) {
-            (
-                Self::IgnoresItsOwnManagers,
-                Worker(WorkerEvent::Monitor(MonitorEvent::OwnManagersProbed(result))),
-            ) => *result = ProbeResult::Silent(String::new()),
-            (
-                Self::TakesStoppingForBlank,
-                Worker(WorkerEvent::Monitor(MonitorEvent::NodeRead(
-                    reading @ NodeReading::Unreachable(_),
-                ))),
-            ) => {
-                *reading =
-                    NodeReading::of(Node { manager_data: ManagerData::None, ..Node::default() })
+            (Self::IgnoresItsOwnManagers, Event::OwnManagersProbed(result)) => {
+                *result = ProbeResult::Silent(String::new())
             }
-            (Self::IgnoresLiveHosts, Manager(ManagerEvent::HostsRead(hosts))) => {
+            (Self::TakesStoppingForBlank, Event::NodeRead(it @ NodeReading::Unreachable(_))) => {
+                *it = NodeReading::of(Node { manager_data: ManagerData::None, ..Node::default() })
+            }
+            (Self::IgnoresLiveHosts, Event::HostsRead(hosts)) => {
                 *hosts = Ok(vec!["another".into()])
             }
-            (_, Manager(ManagerEvent::SwarmRead(Ok(snapshot)))) => self.misread_swarm(snapshot),
-            (_, Manager(ManagerEvent::BootstrapKeysRead(Ok(snapshot)))) => {
-                self.misread_bootstrap(snapshot, memory)
-            }
+            (_, Event::SwarmRead(Ok(snapshot))) => self.misread_swarm(snapshot),
+            (_, Event::RosterRead(Ok(snapshot))) => self.misread_roster(snapshot, memory),
             _ => {}
         }
     }
@@ -134,16 +121,10 @@ impl Vice {
         }
     }
 
-    fn misread_bootstrap(self, snapshot: &mut BootstrapSnapshot, memory: &mut Memory) {
-        let is_roster = |key: &str| key.starts_with(&records::roster_prefix(SERVICE));
-        if self == Self::IgnoresTraces {
-            snapshot.entries.retain(|entry| is_roster(&entry.key));
-            snapshot.has_public_keys = Some(false);
-        }
+    fn misread_roster(self, snapshot: &mut RosterSnapshot, memory: &mut Memory) {
+        snapshot.has_traces &= self != Self::IgnoresTraces;
         memory.reads += 1;
-        for entry in
-            snapshot.entries.iter_mut().filter(|it| is_roster(&it.key) && it.key != memory.own_key)
-        {
+        for entry in snapshot.entries.iter_mut().filter(|it| it.key != memory.own_key) {
             let mut other: RosterEntry = records::decode(&entry.value).unwrap();
             match self {
                 Self::IgnoresTheTurn => other.holder = None,
@@ -157,33 +138,24 @@ impl Vice {
     }
 
     pub fn misdo(self, action: &mut Action, node: &Node, memory: &mut Memory) {
-        use MonitorAction::ProbeOwnManagers;
         match (self, action) {
-            (
-                _,
-                Action::Manager(ManagerAction::WriteBootstrapKey(KvWrite::Overwrite {
-                    key, ..
-                })),
-            ) => memory.own_key = key.clone(),
-            (
-                Self::RestartsInDoubt,
-                Action::Worker(it @ WorkerAction::Monitor(ProbeOwnManagers(_))),
-            ) => {
-                let manager = node.known_managers[0].clone();
-                *it = WorkerAction::RestartDocker { data_folder: "/docker".into(), manager }
+            (_, Action::WriteRoster(KvWrite::Overwrite { key, .. })) => {
+                memory.own_key = key.clone()
             }
-            (Self::DemotesItself, Action::Manager(ManagerAction::Demote(id))) => {
-                *id = node.id.clone().unwrap()
-            }
-            (Self::ForcesItsWayOut, Action::Manager(it @ ManagerAction::Register { .. }))
-                if node.swarm().is_none() =>
+            (Self::RestartsInDoubt, it @ Action::ProbeOwnManagers(_))
+                if !node.known_managers.is_empty() =>
             {
-                *it = ManagerAction::Reset(Departure {
+                let manager = node.known_managers[0].clone();
+                *it = Action::RestartDocker { data_folder: "/docker".into(), manager }
+            }
+            (Self::DemotesItself, Action::Demote(id)) => *id = node.id.clone().unwrap(),
+            (Self::ForcesItsWayOut, it @ Action::Register { .. }) if node.swarm().is_none() => {
+                *it = Action::Reset(Departure {
                     cause: Cause::PrunedManager,
                     node_id: node.id.clone(),
                 })
             }
-            (Self::OverwritesTheClaim, Action::Manager(ManagerAction::WriteKeys(writes))) => {
+            (Self::OverwritesTheClaim, Action::WriteKeys(writes)) => {
                 if let KvWrite::Set { key, value, flags, .. } = writes[0].clone() {
                     writes[0] = KvWrite::Overwrite { key, value, flags };
                 }

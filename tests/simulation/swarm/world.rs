@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use fastrand::Rng;
+use rejoin::agents::swarm::logic::{Action, Event};
 use rejoin::engine::{ActionId, Wakeup};
 use rejoin::model::Reason;
 
@@ -12,8 +13,8 @@ use super::docker::{Dockers, HostId, SwarmId, number};
 use super::executor::{Progress, Step};
 use super::host::Host;
 use super::rules::Facts;
-use super::saboteur::{Action, Event};
-use super::schedules::{Schedule, Setup, Story, Trap};
+use super::saboteur::is_a_change;
+use super::schedules::{Moment, Schedule, Setup, Story, Trap};
 use super::vices::Vice;
 use crate::harness::consul::Consul;
 use crate::harness::daemon::{Daemon, ProductRng};
@@ -248,7 +249,7 @@ impl World {
     }
 
     fn spring_traps(&mut self, host: HostId, action: &Action) {
-        let Some(moment) = action.moment() else { return };
+        let Some(moment) = Moment::of(action) else { return };
         let Some(place) = self.traps.iter().position(|trap| trap.moment == moment) else { return };
         if self.traps[place].skips > 0 {
             self.traps[place].skips -= 1;
@@ -277,7 +278,7 @@ impl World {
             Message::Call(id, step) => {
                 *id = None;
                 step.is_inside_docker()
-                    || (matches!(step, Step::Begin(it) if it.is_a_change()) && self.rng.bool())
+                    || (matches!(step, Step::Begin(it) if is_a_change(it)) && self.rng.bool())
             }
         });
     }

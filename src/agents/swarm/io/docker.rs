@@ -125,12 +125,6 @@ impl Docker {
         self.get::<SwarmEntry>("/swarm", secs(3)).await?.into_swarm()
     }
 
-    /// With the ID of its swarm.
-    pub async fn manager_token(&self) -> Result<(String, JoinToken), String> {
-        let entry: SwarmEntry = self.get("/swarm", secs(3)).await?;
-        entry.manager_token().map(|token| (entry.id, token))
-    }
-
     pub async fn nodes(&self) -> Result<Vec<ListedNode>, String> {
         self.list("/nodes", secs(20)).await
     }

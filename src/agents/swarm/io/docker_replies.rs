@@ -69,7 +69,7 @@ impl SwarmInfo {
 #[serde(rename_all = "PascalCase")]
 pub struct SwarmEntry {
     #[serde(rename = "ID")]
-    pub id: String,
+    id: String,
     join_tokens: Tokens,
 }
 
@@ -85,13 +85,9 @@ fn token(text: &str) -> Result<JoinToken, String> {
 }
 
 impl SwarmEntry {
-    /// It leaves the manager token out.
     pub fn into_swarm(self) -> Result<Swarm, String> {
-        Ok(Swarm { id: self.id, worker_token: token(&self.join_tokens.worker)? })
-    }
-
-    pub fn manager_token(&self) -> Result<JoinToken, String> {
-        token(&self.join_tokens.manager)
+        let Tokens { worker, manager } = self.join_tokens;
+        Ok(Swarm { id: self.id, worker_token: token(&worker)?, manager_token: token(&manager)? })
     }
 }
 

@@ -1,10 +1,13 @@
-//! The I/O that workers and managers have in common.
+//! The Swarm target's I/O.
 
 mod activation;
+mod diagnostics;
 mod docker;
 mod docker_replies;
+mod executor;
 mod handshake;
 mod identity;
-mod local_node;
+mod publishing;
+mod start_files;
 
-pub use local_node::LocalNode;
+pub use executor::SwarmExecutor;

@@ -6,10 +6,6 @@ use super::records::Cluster;
 use super::{LocalState, ManagerData, Node};
 use crate::model::{Endpoint, StateFormat};
 
-/// The hint for a stuck node of which [`NodeHistory::may_be_manager`] is true.
-pub const MANAGER_NEVER_LEAVES: &str = "This host is, was or may be a manager, so rejoin never \
-    leaves its swarm. Back up its data, then run `docker swarm leave`.";
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeHistory {
     /// We asked Docker to join, and have not seen how that ended.

@@ -1,28 +1,15 @@
 //! Joins a node that is in no swarm. The token decides whether it becomes a worker or a manager.
 
-use std::fmt;
 use std::time::Duration;
 
-use super::{JoinToken, LocalState, ManagerPicker, ManagerProbe, NodeMonitor, ProbeResult};
-use crate::engine::{ActionInfo, Describe, Effect, Job, ServerView, write_outcome};
+use super::{Action, JoinToken, LocalState, ManagerPicker, NodeMonitor};
+use crate::engine::{Job, ServerView};
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{Problem, Reason};
 
 const RETRY: Backoff = Backoff { first: millis(250), max: secs(60) };
 /// Each join of a manager that its peers cannot reach leaves a dead node in the swarm.
 const MAX_UNREACHED_JOINS: u8 = 3;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum JoinAction {
-    ProbeListedManagers(ManagerProbe),
-    Join { manager: Endpoint, token: JoinToken },
-}
-
-#[derive(Clone, Debug)]
-pub enum JoinEvent {
-    ListedManagersProbed(ProbeResult),
-    Joined(Result<(), Problem>),
-}
 
 /// Each turn decides again whether to join, until the call has begun.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,10 +65,6 @@ impl Join {
         self.phase == Phase::AwaitingTurn
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.phase == Phase::Idle
-    }
-
     pub fn problem(&self) -> Option<Problem> {
         let problem = self.last_failure.clone().or(self.picker.problem())?;
         let hint = format!("{} rejoin has stopped trying, so restart it afterwards.", problem.hint);
@@ -92,19 +75,18 @@ impl Join {
         self.unreached_joins >= MAX_UNREACHED_JOINS
     }
 
-    pub fn plan(&mut self, situation: Situation, clock: &mut Clock) -> Option<JoinAction> {
+    pub fn plan(&mut self, situation: Situation, clock: &mut Clock) -> Option<Action> {
         let Situation { monitor, view, token, may_act, has_turn } = situation;
         if self.is_joining() {
             return None;
         }
         self.phase = Phase::Idle;
         let node = monitor.node()?;
-        let can_join = node.state == LocalState::Inactive && node.why_untouchable().is_none();
         // A join that fails passes through other states, so only success ends the backoff.
         if node.state == LocalState::Active {
             (self.tried, self.last_failure, self.unreached_joins) = (None, None, 0);
         }
-        let token = token.filter(|_| may_act && can_join && !self.has_given_up())?;
+        let token = token.filter(|_| may_act && node.is_blank() && !self.has_given_up())?;
         self.notice_news(token, view, clock);
         if !self.job.is_due(clock) {
             return None;
@@ -124,7 +106,7 @@ impl Join {
         self.phase = Phase::Joining;
         self.job.start(clock);
         self.picker.mark_tried();
-        Some(JoinAction::Join { manager, token: token.clone() })
+        Some(Action::Join { manager, token: token.clone() })
     }
 
     fn notice_news(&mut self, token: &JoinToken, view: &ServerView, clock: &mut Clock) {
@@ -138,37 +120,16 @@ impl Join {
         }
     }
 
-    pub fn observe(&mut self, event: JoinEvent, monitor: &mut NodeMonitor, clock: &mut Clock) {
-        match event {
-            JoinEvent::ListedManagersProbed(result) => self.picker.probed(result, clock),
-            JoinEvent::Joined(outcome) => {
-                monitor.changed(outcome.is_ok(), clock);
-                self.phase = Phase::Idle;
-                self.job.retry(RETRY, Duration::ZERO, clock);
-                self.last_failure = outcome.err();
-                let reason = self.last_failure.as_ref().map(|problem| problem.reason);
-                self.unreached_joins += u8::from(reason == Some(Reason::ServerIsolated));
-            }
-        }
-    }
-}
-
-impl Describe for JoinAction {
-    fn info(&self) -> ActionInfo {
-        match self {
-            Self::ProbeListedManagers(_) => {
-                ActionInfo::call("probe the listed managers", Effect::Reads)
-            }
-            Self::Join { .. } => ActionInfo::call("join the swarm", Effect::Changes),
-        }
-    }
-}
-
-impl fmt::Display for JoinEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ListedManagersProbed(result) => result.fmt(f),
-            Self::Joined(outcome) => write_outcome(outcome, f),
-        }
+    pub fn ended(
+        &mut self,
+        outcome: Result<(), Problem>,
+        monitor: &mut NodeMonitor,
+        clock: &mut Clock,
+    ) {
+        monitor.changed(outcome.is_ok(), clock);
+        self.job.retry(RETRY, Duration::ZERO, clock);
+        (self.phase, self.last_failure) = (Phase::Idle, outcome.err());
+        let reason = self.last_failure.as_ref().map(|problem| problem.reason);
+        self.unreached_joins += u8::from(reason == Some(Reason::ServerIsolated));
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::listing::Publishers;
-use super::{JoinAction, ManagerProbe, ProbeResult};
+use super::{Action, ManagerProbe, ProbeResult};
 use crate::engine::{Job, ListOrigin, ServerView};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
@@ -21,7 +21,7 @@ pub struct ManagerPicker {
 }
 
 impl ManagerPicker {
-    pub fn plan(&mut self, view: &ServerView, clock: &mut Clock) -> Option<JoinAction> {
+    pub fn plan(&mut self, view: &ServerView, clock: &mut Clock) -> Option<Action> {
         if self.revision != view.revision {
             self.revision = view.revision;
             self.job.run_now(clock);
@@ -42,7 +42,7 @@ impl ManagerPicker {
         let untried = listed.addresses().filter(|manager| !self.failed.contains(manager));
         let managers = clock.sample(untried.cloned(), MAX_PROBED);
         let cluster = Publishers::in_view(view).map(|publishers| publishers.cluster.to_owned());
-        Some(JoinAction::ProbeListedManagers(ManagerProbe { managers, cluster }))
+        Some(Action::ProbeListedManagers(ManagerProbe { managers, cluster }))
     }
 
     pub fn probed(&mut self, result: ProbeResult, clock: &mut Clock) {

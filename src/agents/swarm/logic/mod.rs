@@ -1,29 +1,39 @@
-//! What workers and managers have in common. Nothing here does I/O.
+//! The Swarm target's decisions. Nothing here does I/O.
+//!
+//! Every host follows its own node, and joins it if it is in no swarm. A host with `publish` also
+//! runs the parts in `manager`.
 
+mod action;
 mod history;
-pub mod join;
-pub mod listing;
+mod join;
+mod listing;
+mod manager;
 mod manager_picker;
 mod membership;
 mod monitor;
 mod node;
 mod probe;
-pub mod quorum;
+mod quorum;
+mod reconciler;
 pub mod records;
+mod remedy;
 mod reset;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod token;
+mod token_source;
 
-pub use history::{MANAGER_NEVER_LEAVES, ManagerIdentity, NameHistory, NodeHistory};
-pub use join::{Join, JoinAction, JoinEvent};
+pub use action::{Action, Event, RosterSnapshot, SwarmSnapshot};
+pub use history::{ManagerIdentity, NameHistory, NodeHistory};
+pub use manager::{ManagerOptions, TokenKey, tokens_public};
 pub use manager_picker::ManagerPicker;
 pub use membership::Stuck;
-pub use monitor::{MonitorAction, MonitorEvent, NodeMonitor, after_leave};
+pub use monitor::NodeMonitor;
 pub use node::{
     Control, ListedManager, ListedNode, LocalState, ManagerData, Node, NodeCertificate,
     NodeReading, Swarm,
 };
 pub use probe::{Handshake, ManagerProbe, ProbeResult};
-pub use reset::{Cause, Departure, Reset};
+pub use reconciler::{Options, SwarmReconciler};
+pub use reset::{Cause, Departure};
 pub use token::JoinToken;

@@ -1,49 +1,29 @@
 //! Follows the local node: what Docker says, what the managers say, and what must be remembered.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::listing::Publishers;
 use super::membership::{MembershipMonitor, OwnRecord};
 use super::records::NodeState;
 use super::{
-    LocalState, ManagerProbe, Node, NodeCertificate, NodeHistory, NodeReading, ProbeResult, Stuck,
-    quorum, records,
+    Action, LocalState, Node, NodeCertificate, NodeHistory, NodeReading, Stuck, quorum, records,
 };
 use crate::consul::{Observation, kv};
-use crate::engine::{
-    ActionInfo, Deadline, Describe, Effect, Inputs, Job, Persisted, Proof, ServerView, Verdict,
-    write_outcome,
-};
+use crate::engine::{Job, Persisted, Plan, Proof, ServerView, Verdict};
 use crate::model::time::{Clock, millis, secs};
 use crate::model::{Problem, Reason};
 
 /// While the node is not active, something is about to happen to it.
 const WHILE_CHANGING: Duration = millis(500);
-/// The calls to Docker time out sooner. Reading its data folder has no time-out.
-const NODE_READ: Duration = secs(30);
 /// How long Docker may take to show a join that an earlier process asked for.
 const CHANGE_SHOWS_WITHIN: Duration = secs(5);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum MonitorAction {
-    ReadNode,
-    SaveHistory(NodeHistory),
-    ProbeOwnManagers(ManagerProbe),
-}
-
-#[derive(Clone, Debug)]
-pub enum MonitorEvent {
-    NodeRead(NodeReading),
-    HistorySaved(Result<(), Problem>),
-    OwnManagersProbed(ProbeResult),
-}
 
 #[derive(Debug)]
 pub struct NodeMonitor {
     service: String,
     /// How often an active node is read.
     period: Duration,
+    /// With `bootstrap`, a manager token is no mistake.
     joins_as_manager: bool,
     reading: Option<NodeReading>,
     read_job: Job,
@@ -51,16 +31,21 @@ pub struct NodeMonitor {
     is_read_outdated: bool,
     first_read_at: Option<Instant>,
     pub history: Persisted<NodeHistory>,
-    membership: MembershipMonitor,
+    pub membership: MembershipMonitor,
     record_problem: Option<Problem>,
 }
 
 impl NodeMonitor {
-    pub fn new(service: &str, period: Duration, history: Option<NodeHistory>) -> Self {
+    pub fn new(
+        service: &str,
+        period: Duration,
+        history: Option<NodeHistory>,
+        joins_as_manager: bool,
+    ) -> Self {
         Self {
             service: service.to_owned(),
             period,
-            joins_as_manager: false,
+            joins_as_manager,
             reading: None,
             read_job: Job::default(),
             is_read_outdated: false,
@@ -69,11 +54,6 @@ impl NodeMonitor {
             membership: MembershipMonitor::default(),
             record_problem: None,
         }
-    }
-
-    /// For a host with `bootstrap`, on which a manager token is no mistake.
-    pub fn joining_as_manager(self, joins_as_manager: bool) -> Self {
-        Self { joins_as_manager, ..self }
     }
 
     pub fn has_reading(&self) -> bool {
@@ -130,16 +110,8 @@ impl NodeMonitor {
         };
     }
 
-    /// `change_may_run` says that a join or an init of ours is under way, or about to be.
-    pub fn observe(&mut self, event: MonitorEvent, change_may_run: bool, clock: &mut Clock) {
-        match event {
-            MonitorEvent::NodeRead(reading) => self.node_read(reading, change_may_run, clock),
-            MonitorEvent::HistorySaved(outcome) => self.history.saved(outcome, clock),
-            MonitorEvent::OwnManagersProbed(result) => self.membership.probed(result, clock),
-        }
-    }
-
-    fn node_read(&mut self, reading: NodeReading, change_may_run: bool, clock: &mut Clock) {
+    /// `change_may_run` says that a join of ours is under way, or about to be.
+    pub fn node_read(&mut self, reading: NodeReading, change_may_run: bool, clock: &mut Clock) {
         let is_active = reading.node().is_some_and(|node| node.state == LocalState::Active);
         self.read_job
             .finish(clock.about(if is_active { self.period } else { WHILE_CHANGING }), clock);
@@ -161,43 +133,28 @@ impl NodeMonitor {
         }
     }
 
-    /// A read that began before a call to Docker may not show its effect, and is discarded.
-    pub fn read_again(&mut self, clock: &mut Clock) {
-        self.is_read_outdated = self.read_job.is_running();
-        self.read_job.run_now(clock);
-    }
-
     /// After an init, a join or a leave that succeeded, nothing that we knew of the node holds.
     pub fn changed(&mut self, has_succeeded: bool, clock: &mut Clock) {
         if has_succeeded {
             self.reading = None;
             self.membership.reset();
         }
-        self.read_again(clock);
+        // A read that began before the call may not show its effect.
+        self.is_read_outdated = self.read_job.is_running();
+        self.read_job.run_now(clock);
     }
 
-    pub fn plan(&mut self, view: &ServerView, clock: &mut Clock) -> Vec<MonitorAction> {
-        let mut actions = Vec::new();
-        if self.read_job.is_due(clock) {
-            self.read_job.start(clock);
-            actions.push(MonitorAction::ReadNode);
-        }
-        let Some(node) = self.reading.as_ref().and_then(NodeReading::node) else { return actions };
+    pub fn plan(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
+        plan.start_if_due(&mut self.read_job, clock, || Action::ReadNode);
+        let Some(node) = self.reading.as_ref().and_then(NodeReading::node) else { return };
         if node.is_plain_member() {
-            let probe = self.membership.plan(node, view, clock);
-            actions.extend(probe.map(MonitorAction::ProbeOwnManagers));
+            plan.extend(self.membership.plan(node, view, clock).map(Action::ProbeOwnManagers));
         }
         if let Some(record) = self.membership.found_record() {
             let was_removed = record.state == NodeState::Removed && !record.pruned;
             let removed_as = node.id.clone().filter(|_| was_removed);
             self.history.update(|history| history.removed_as = removed_as, clock);
         }
-        actions
-    }
-
-    /// Call it last in a turn, when the history has had all its changes.
-    pub fn plan_save(&mut self, inputs: Inputs, clock: &mut Clock) -> Option<MonitorAction> {
-        self.history.plan(inputs.state_file, clock).map(MonitorAction::SaveHistory)
     }
 
     /// `why_outside` explains a node that is in no swarm, which depends on the host's role.
@@ -321,33 +278,4 @@ fn not_joined(mut problems: Vec<Problem>, view: &ServerView) -> Verdict {
         ));
     }
     Verdict { proof: Proof::NotJoined, problems, ..Verdict::default() }
-}
-
-impl Describe for MonitorAction {
-    fn info(&self) -> ActionInfo {
-        match self {
-            Self::ReadNode => ActionInfo::new(
-                "read Docker's state",
-                Effect::Reads,
-                Deadline::Proof(NODE_READ, Reason::AgentUnreachable),
-            )
-            .routine(),
-            Self::SaveHistory(_) => {
-                ActionInfo::file_work("save the node's history", Effect::SavesState)
-            }
-            Self::ProbeOwnManagers(_) => {
-                ActionInfo::call("probe the node's own managers", Effect::Reads)
-            }
-        }
-    }
-}
-
-impl fmt::Display for MonitorEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NodeRead(reading) => reading.fmt(f),
-            Self::HistorySaved(outcome) => write_outcome(outcome, f),
-            Self::OwnManagersProbed(result) => result.fmt(f),
-        }
-    }
 }

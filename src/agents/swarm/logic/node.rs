@@ -77,6 +77,7 @@ pub struct Control {
 pub struct Swarm {
     pub id: String,
     pub worker_token: JoinToken,
+    pub manager_token: JoinToken,
 }
 
 /// A node as the managers see it.
@@ -157,6 +158,10 @@ impl Node {
     pub fn is_outside(&self) -> bool {
         self.state == LocalState::Inactive
             || (self.id.is_none() && self.certificate == NodeCertificate::None)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.state == LocalState::Inactive && self.manager_data == ManagerData::None
     }
 
     pub fn is_surely_a_worker(&self) -> bool {

@@ -27,7 +27,11 @@ impl Dockers {
     pub fn describe(&self, swarm: SwarmId) -> Swarm {
         let swarm = &self.swarms[swarm];
         let worker_token = swarm.worker_token.clone();
-        Swarm { id: cluster_id(swarm.cluster), worker_token }
+        Swarm {
+            id: cluster_id(swarm.cluster),
+            worker_token,
+            manager_token: swarm.manager_token.clone(),
+        }
     }
 
     /// The hosts that have this identity on their disks.

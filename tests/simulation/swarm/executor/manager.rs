@@ -1,35 +1,23 @@
 //! Carries out the actions that only a manager has.
 
-use rejoin::agents::swarm::logic::records;
-use rejoin::agents::swarm::manager::logic::{Action, BootstrapSnapshot, Event, SwarmSnapshot};
+use rejoin::agents::swarm::logic::{Action, Event, RosterSnapshot, SwarmSnapshot, records};
 use rejoin::consul::{KeyAccess, KvEntry, KvWrite, Registration};
 use rejoin::model::{Health, Instance, Problem, Reason};
 
 use super::{Executed, Progress, Step};
 use crate::harness::consul::{Behaviour, instance};
 use crate::harness::{Ms, SECOND, Violation, problem};
-use crate::swarm::docker::{HostId, Removal, cluster_id, hostname, number};
+use crate::swarm::docker::{HostId, Removal, hostname, number};
 use crate::swarm::host::SERVICE;
-use crate::swarm::saboteur;
 use crate::swarm::world::World;
 
 /// How long a registration passes without a renewal.
 pub const CHECK_TTL: Ms = 10 * SECOND;
 const CONSUL_TIMEOUT: Ms = 10 * SECOND;
 
-fn done(event: Event) -> Progress {
-    Progress::Done(saboteur::Event::Manager(event))
-}
-
 impl World {
     pub(super) fn execute_for_manager(&mut self, host: HostId, action: Action) -> Executed {
         let (event, takes) = match action {
-            Action::Monitor(action) => {
-                let (event, takes) = self.monitor(host, action);
-                (Event::Monitor(event), takes)
-            }
-            Action::Join(action) => return self.join(host, action),
-            Action::Reset(departure) => return self.look_before_leaving(host, departure),
             Action::Demote(id) => (Event::NodeChanged(self.prune(host, &id, true)?), 0),
             Action::Remove(id) => (Event::NodeChanged(self.prune(host, &id, false)?), 0),
             Action::Init if self.become_pending(host) => {
@@ -43,22 +31,22 @@ impl World {
                 return Ok((self.call_consul(host, action)?, takes));
             }
         };
-        Ok((done(event), takes))
+        Ok((Progress::Done(event), takes))
     }
 
     fn call_consul(&mut self, host: HostId, action: Action) -> Result<Progress, Violation> {
         let reachable = self.reach_consul();
-        Ok(done(match action {
+        Ok(Progress::Done(match action {
             Action::ReadSwarm => match reachable {
                 Ok(()) => {
-                    let entries = self.keys_under(&records::prefix(SERVICE));
+                    let entries = self.published();
                     return Ok(Progress::Next(Step::ReadDocker(entries)));
                 }
                 Err(problem) => Event::SwarmRead(Err(problem)),
             },
             Action::WriteKeys(mut writes) => match self.write_key(host, writes.remove(0))? {
                 Ok(true) if !writes.is_empty() => {
-                    let rest = saboteur::Action::Manager(Action::WriteKeys(writes));
+                    let rest = Action::WriteKeys(writes);
                     return Ok(Progress::Next(Step::Begin(rest)));
                 }
                 outcome => Event::KeysWritten(outcome.map(drop)),
@@ -78,11 +66,14 @@ impl World {
                 let names = live.filter(|_| !is_hidden).map(hostname).collect();
                 Event::HostsRead(reachable.map(|()| names))
             }
-            Action::ReadBootstrapKeys { with_public_keys, with_token } => Event::BootstrapKeysRead(
-                reachable.and_then(|()| self.read_bootstrap(host, with_public_keys, with_token)),
-            ),
-            Action::WriteBootstrapKey(write) => {
-                Event::BootstrapKeyWritten(self.write_key(host, write)?.map(drop))
+            Action::ReadRoster { seeks_traces } => {
+                Event::RosterRead(reachable.map(|()| RosterSnapshot {
+                    entries: self.keys_under(&records::roster_prefix(SERVICE)),
+                    has_traces: seeks_traces && !self.published().is_empty(),
+                }))
+            }
+            Action::WriteRoster(write) => {
+                Event::RosterWritten(self.write_key(host, write)?.map(drop))
             }
             // This Consul has ACLs.
             Action::CheckTokenKeys(keys) => {
@@ -125,35 +116,24 @@ impl World {
             swarm: self.dockers.describe(own),
             nodes: self.dockers.nodes(own, self.now),
         });
-        done(Event::SwarmRead(snapshot.ok_or_else(|| problem(Reason::ServersUnreachable))))
+        Progress::Done(Event::SwarmRead(
+            snapshot.ok_or_else(|| problem(Reason::ServersUnreachable)),
+        ))
     }
 
-    fn read_bootstrap(
-        &self,
-        host: HostId,
-        with_public_keys: bool,
-        with_token: bool,
-    ) -> Result<BootstrapSnapshot, Problem> {
-        let own = self.dockers.led_from(host).filter(|_| with_token);
-        if with_token && own.is_none() {
-            return Err(problem(Reason::ServersUnreachable));
-        }
-        let own = own.map(|swarm| &self.dockers.swarms[swarm]);
-        Ok(BootstrapSnapshot {
-            entries: self.keys_under(&records::managers_prefix(SERVICE)),
-            has_public_keys: with_public_keys
-                .then(|| self.consul.data().under(&records::prefix(SERVICE)).next().is_some()),
-            manager_token: own.map(|it| (cluster_id(it.cluster), it.manager_token.clone())),
-        })
+    fn published(&self) -> Vec<KvEntry> {
+        [records::prefix(SERVICE), records::manager_token_key(SERVICE)]
+            .map(|it| self.keys_under(&it))
+            .concat()
     }
 
     pub(super) fn end_init(&mut self, host: HostId) -> Progress {
         if !self.end_pending(host) {
-            return done(Event::Initialised(Err(problem(Reason::ReloadFailed))));
+            return Progress::Done(Event::Initialised(Err(problem(Reason::ReloadFailed))));
         }
         self.dockers.init(&[host]);
         self.settle();
-        done(Event::Initialised(Ok(())))
+        Progress::Done(Event::Initialised(Ok(())))
     }
 
     /// One step of a prune. The rules see it before Docker's own checks do.

@@ -1,20 +1,19 @@
-//! Carries out workers' and managers' actions in the model. This file has those that both share.
+//! Carries out actions in the model. This file has those that any host may take.
 
 mod manager;
-mod worker;
 
 pub use manager::CHECK_TTL;
 use rejoin::agents::swarm::logic::{
-    Cause, Departure, JoinAction, JoinEvent, JoinToken, ManagerProbe, MonitorAction, MonitorEvent,
-    ProbeResult,
+    Action, Cause, Departure, Event, JoinToken, ManagerProbe, ProbeResult,
 };
 use rejoin::consul::KvEntry;
 use rejoin::engine::Attempt;
 use rejoin::model::{Endpoint, Problem, Reason};
 
+use super::changes::Change;
 use super::docker::{Dockerd, HostId, Membership, SwarmId, cluster_id, host_at};
 use super::host::Host;
-use super::saboteur::{Action, Event, ManagerEvent, WorkerEvent};
+use super::saboteur::is_a_routine_read;
 use super::world::World;
 use crate::harness::{Ms, SECOND, Violation, problem};
 
@@ -24,6 +23,8 @@ pub const PROBE_TIMEOUT: Ms = 2 * SECOND;
 const SLOWEST_JOIN: Ms = 18 * SECOND;
 /// Inside the time-outs of calls to Docker and to Consul.
 pub const SLOWEST_READ: Ms = 9 * SECOND;
+
+const RESTART: Ms = 2 * SECOND;
 
 /// An action of several steps can be overtaken, or cut short, between any two.
 pub enum Step {
@@ -68,38 +69,55 @@ impl World {
         };
         let is_slow = self.setup.has_slow_waits
             && (from..until).contains(&self.now)
-            && matches!(step, Step::Begin(action) if action.is_a_routine_read());
+            && matches!(step, Step::Begin(action) if is_a_routine_read(action));
         if is_slow { (until - self.now).min(SLOWEST_READ) } else { 0 }
     }
 
     fn take_step(&mut self, host: HostId, step: Step) -> Executed {
         match step {
-            Step::Begin(Action::Worker(action)) => self.execute_for_worker(host, action),
-            Step::Begin(Action::Manager(action)) => self.execute_for_manager(host, action),
+            Step::Begin(action) => self.begin(host, action),
             Step::ReadDocker(entries) => Ok((self.read_docker(host, entries), 0)),
             Step::Leave(departure) => self.leave(host, departure),
             Step::EndInit => Ok((self.end_init(host), 0)),
             Step::EndJoin { swarm, as_manager } => {
                 let outcome = self.end_join(host, swarm, as_manager);
-                Ok((self.join_event(host, JoinEvent::Joined(outcome)), 0))
+                Ok((Progress::Done(Event::Joined(outcome)), 0))
             }
         }
     }
 
-    fn monitor(&mut self, host: HostId, action: MonitorAction) -> (MonitorEvent, Ms) {
-        match action {
-            MonitorAction::ReadNode => {
-                (MonitorEvent::NodeRead(self.dockers.read(host, self.now)), 0)
-            }
-            MonitorAction::ProbeOwnManagers(probe) => {
+    fn begin(&mut self, host: HostId, action: Action) -> Executed {
+        let Host { disk, history, last_leave, last_restart, .. } = &mut self.hosts[host];
+        let (event, takes) = match action {
+            Action::ReadNode => (Event::NodeRead(self.dockers.read(host, self.now)), 0),
+            Action::SaveHistory(new) => (Event::HistorySaved(disk.save(history, new)), 0),
+            Action::ProbeOwnManagers(probe) => {
                 let (result, takes) = self.probe(host, &probe);
-                (MonitorEvent::OwnManagersProbed(result), takes)
+                (Event::OwnManagersProbed(result), takes)
             }
-            MonitorAction::SaveHistory(new) => {
-                let Host { disk, history, .. } = &mut self.hosts[host];
-                (MonitorEvent::HistorySaved(disk.save(history, new)), 0)
+            Action::ProbeListedManagers(probe) => {
+                let (result, takes) = self.probe(host, &probe);
+                (Event::ListedManagersProbed(result), takes)
             }
-        }
+            Action::Join { manager, token } => return self.join(host, &manager, &token),
+            Action::Reset(departure) => return self.look_before_leaving(host, departure),
+            Action::Leave(departure) => match disk.save(last_leave, self.now) {
+                Ok(()) => return self.look_before_leaving(host, departure),
+                Err(problem) => (Event::Left(Attempt::NotStarted(problem)), 0),
+            },
+            Action::RestartDocker { manager, .. } => match disk.save(last_restart, self.now) {
+                Ok(()) => {
+                    self.check_restart(host)?;
+                    self.dockers.machines[host].written_manager = Some(host_at(&manager));
+                    self.apply(Change::Docker(host, Dockerd::Stopped));
+                    self.changes.add(self.now + RESTART, Change::Docker(host, Dockerd::Running));
+                    (Event::DockerRestarted(Attempt::Done), RESTART)
+                }
+                Err(problem) => (Event::DockerRestarted(Attempt::NotStarted(problem)), 0),
+            },
+            action => return self.execute_for_manager(host, action),
+        };
+        Ok((Progress::Done(event), takes))
     }
 
     fn probe(&self, host: HostId, probe: &ManagerProbe) -> (ProbeResult, Ms) {
@@ -114,31 +132,15 @@ impl World {
         (result, takes)
     }
 
-    fn join_event(&self, host: HostId, event: JoinEvent) -> Progress {
-        Progress::Done(match host >= self.setup.first_worker {
-            true => Event::Worker(WorkerEvent::Join(event)),
-            false => Event::Manager(ManagerEvent::Join(event)),
-        })
-    }
-
-    fn join(&mut self, host: HostId, action: JoinAction) -> Executed {
-        let (event, takes) = match action {
-            JoinAction::ProbeListedManagers(probe) => {
-                let (result, takes) = self.probe(host, &probe);
-                (JoinEvent::ListedManagersProbed(result), takes)
-            }
-            JoinAction::Join { manager, token } => match self.begin_join(host, &manager, &token) {
-                Ok((swarm, as_manager)) => {
-                    if as_manager {
-                        self.check_new_manager(host)?;
-                    }
-                    let step = Step::EndJoin { swarm, as_manager };
-                    return Ok((Progress::Next(step), self.time_in_docker()));
-                }
-                Err(reason) => (JoinEvent::Joined(Err(problem(reason))), 0),
-            },
+    fn join(&mut self, host: HostId, manager: &Endpoint, token: &JoinToken) -> Executed {
+        let (swarm, as_manager) = match self.begin_join(host, manager, token) {
+            Ok(begun) => begun,
+            Err(reason) => return Ok((Progress::Done(Event::Joined(Err(problem(reason)))), 0)),
         };
-        Ok((self.join_event(host, event), takes))
+        if as_manager {
+            self.check_new_manager(host)?;
+        }
+        Ok((Progress::Next(Step::EndJoin { swarm, as_manager }), self.time_in_docker()))
     }
 
     /// How long an init or a join takes.
@@ -225,11 +227,9 @@ impl World {
         };
         let event = if cause == Cause::DeadManagers {
             self.hosts[host].last_leave.take_if(|_| !has_left);
-            Event::Worker(WorkerEvent::Left(attempt))
-        } else if host >= self.setup.first_worker {
-            Event::Worker(WorkerEvent::Reset(attempt))
+            Event::Left(attempt)
         } else {
-            Event::Manager(ManagerEvent::Reset(attempt))
+            Event::Reset(attempt)
         };
         (Progress::Done(event), 0)
     }

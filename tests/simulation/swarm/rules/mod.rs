@@ -8,14 +8,14 @@ mod name;
 mod nodes;
 
 pub use facts::Facts;
-use rejoin::agents::swarm::logic::{JoinAction, records};
+use rejoin::agents::swarm::logic::{Action, records};
 use rejoin::consul::kv;
 use rejoin::model::Reason;
 
 use super::docker::{HostId, number};
 use super::executor::{CHECK_TTL, PROBE_TIMEOUT, SLOWEST_READ};
 use super::host::SERVICE;
-use super::saboteur::{Action, ManagerAction, WorkerAction};
+use super::saboteur::is_a_change;
 use super::world::World;
 use crate::harness::timeline::MAX_DELAY;
 use crate::harness::{Checked, Ms, Rule, SECOND, require};
@@ -35,12 +35,11 @@ const LONG_POLL: Ms = 65 * SECOND;
 impl World {
     /// Call it when rejoin asks for the action.
     pub(super) fn check_action(&mut self, host: HostId, action: &Action) -> Checked {
-        let is_still = !(self.hosts[host].disk.is_paused && action.is_a_change());
+        let is_still = !(self.hosts[host].disk.is_paused && is_a_change(action));
         require(is_still, Rule::StillWhilePaused, "acted while paused", self.now)?;
         match action {
-            Action::Manager(ManagerAction::Init) => self.check_init(host),
-            Action::Manager(ManagerAction::Join(JoinAction::Join { .. }))
-            | Action::Worker(WorkerAction::Join(JoinAction::Join { .. })) => {
+            Action::Init => self.check_init(host),
+            Action::Join { .. } => {
                 let is_member =
                     self.facts.hosts[host].member.has_lasted(RACE + SLOWEST_READ, self.now);
                 require(!is_member, Rule::KeepsItsId, "joined a node that is in a swarm", self.now)

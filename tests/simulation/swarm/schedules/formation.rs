@@ -1,6 +1,7 @@
 //! Three managers with `bootstrap` and two workers boot from nothing, in any order.
 
 use fastrand::Rng;
+use rejoin::agents::swarm::logic::Action;
 
 use super::{Change, Schedule, random_span};
 use crate::harness::consul::Behaviour;
@@ -16,6 +17,19 @@ pub enum Moment {
     Init,
     Publish,
     Join,
+}
+
+impl Moment {
+    pub fn of(action: &Action) -> Option<Self> {
+        match action {
+            Action::WriteRoster(_) => Some(Self::Roster),
+            Action::SaveHistory(_) => Some(Self::Intent),
+            Action::Init => Some(Self::Init),
+            Action::WriteKeys(_) => Some(Self::Publish),
+            Action::Join { .. } => Some(Self::Join),
+            _ => None,
+        }
+    }
 }
 
 /// A fault that waits for a host to ask for something.

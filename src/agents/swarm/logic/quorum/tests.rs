@@ -40,7 +40,11 @@ fn with_quorum(managers: &[(bool, bool)]) -> Control {
     };
     Control {
         advertised: None,
-        swarm: Ok(Swarm { id: "c".into(), worker_token: token('c', 'w') }),
+        swarm: Ok(Swarm {
+            id: "c".into(),
+            worker_token: token('c', 'w'),
+            manager_token: token('c', 'm'),
+        }),
         managers: (1..).zip(managers).map(listed).collect(),
         is_unreached: false,
     }

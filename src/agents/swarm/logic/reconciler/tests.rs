@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Action, Event, Options, WorkerReconciler};
+use super::{Action, Event, Options, SwarmReconciler};
 use crate::agents::swarm::logic::listing::Meta;
 use crate::agents::swarm::logic::tests::{record, token};
 use crate::agents::swarm::logic::{
-    Departure, JoinAction, JoinEvent, JoinToken, LocalState, ManagerData, ManagerProbe,
-    MonitorAction, MonitorEvent, Node, NodeCertificate, NodeHistory, NodeReading, ProbeResult,
+    Departure, JoinToken, LocalState, ManagerData, ManagerProbe, Node, NodeCertificate,
+    NodeHistory, NodeReading, ProbeResult,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
@@ -99,13 +99,14 @@ impl Case {
             not_before: None,
         };
         let options = Options {
-            token: SecretSource::Key("token".into()),
+            worker_token: SecretSource::Key("token".into()),
+            manager: None,
             dead_after: secs(15 * 60),
             leaves: budget(self.allow_leave),
             restarts: budget(self.may_restart),
             history: Some(self.history.clone()),
         };
-        let mut reconciler = WorkerReconciler::new(&target, options);
+        let mut reconciler = SwarmReconciler::new(&target, options);
         let (start, mut rng, mut leaves) =
             (Instant::now(), fastrand::Rng::with_seed(1), Vec::new());
         for tick in 0..3600 * 4 {
@@ -142,21 +143,17 @@ impl Case {
         let reading = NodeReading::of(self.node().clone());
         self.has_left.set(self.has_left.get() || matches!(action, Action::Leave { .. }));
         match action {
-            Action::Monitor(action) => Event::Monitor(match action {
-                MonitorAction::ReadNode => MonitorEvent::NodeRead(reading),
-                MonitorAction::SaveHistory(_) => MonitorEvent::HistorySaved(Ok(())),
-                MonitorAction::ProbeOwnManagers(probe) => {
-                    MonitorEvent::OwnManagersProbed(probed(probe, self.old_managers_answer))
-                }
-            }),
-            Action::Join(JoinAction::ProbeListedManagers(probe)) => Event::Join(
-                JoinEvent::ListedManagersProbed(probed(probe, self.new_managers_answer)),
-            ),
+            Action::ReadNode => Event::NodeRead(reading),
+            Action::SaveHistory(_) => Event::HistorySaved(Ok(())),
+            Action::ProbeOwnManagers(probe) => {
+                Event::OwnManagersProbed(probed(probe, self.old_managers_answer))
+            }
+            Action::ProbeListedManagers(probe) => {
+                Event::ListedManagersProbed(probed(probe, self.new_managers_answer))
+            }
             Action::Leave { .. } => Event::Left(self.leaving.clone()),
             Action::Reset(_) => Event::Reset(Attempt::Done),
-            Action::Join(JoinAction::Join { .. }) => {
-                Event::Join(JoinEvent::Joined(Err(Problem::new(self.join_fails_with, "no"))))
-            }
+            Action::Join { .. } => Event::Joined(Err(Problem::new(self.join_fails_with, "no"))),
             Action::RestartDocker { .. } => Event::DockerRestarted(self.restarting.clone()),
             other => panic!("unexpected {other:?}"),
         }
@@ -181,7 +178,7 @@ fn a_leave_waits_for_dead_after_and_is_not_repeated_in_vain() {
 }
 
 fn is_join(action: &Action) -> bool {
-    matches!(action, Action::Join(JoinAction::Join { .. }))
+    matches!(action, Action::Join { .. })
 }
 
 #[test]
@@ -244,7 +241,8 @@ fn only_a_pruned_node_leaves_without_allow_leave() {
 #[test]
 fn a_missing_key_is_never_taken_for_a_removal() {
     let case = Case::with(|case| case.node.cluster = Some("new".into()));
-    let saves_a_removal = |action: &Action| matches!(action, Action::Monitor(MonitorAction::SaveHistory(it)) if it.removed_as.is_some());
+    let saves_a_removal =
+        |action: &Action| matches!(action, Action::SaveHistory(it) if it.removed_as.is_some());
     assert_eq!(case.times_of(saves_a_removal), [0; 0]);
 }
 

@@ -7,7 +7,7 @@
 use std::mem;
 use std::time::Duration;
 
-use super::Action;
+use crate::agents::swarm::logic::Action;
 use crate::consul::KeyAccess;
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -143,26 +143,14 @@ impl TokenGuard {
         self.findings().filter(matters).map(|(key, _)| key).collect()
     }
 
-    /// Why `key` may get no token. `None` only once Consul has said that it is private.
-    pub fn blocker(&self, key: &str) -> Option<Blocker> {
-        if self.is_public(key) {
-            Some(Blocker::Public(tokens_public(&self.public_keys())))
-        } else if !self.has_answer() {
-            Some(Blocker::Unchecked)
-        } else {
-            None
-        }
+    pub fn why_public(&self) -> Option<Problem> {
+        let public = self.public_keys();
+        (!public.is_empty()).then(|| tokens_public(&public))
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
-        let public = self.public_keys();
-        let public = (!public.is_empty()).then(|| tokens_public(&public));
-        [public, self.check_problem.clone(), self.withdrawal_problem.clone()].into_iter().flatten()
+        [self.why_public(), self.check_problem.clone(), self.withdrawal_problem.clone()]
+            .into_iter()
+            .flatten()
     }
-}
-
-#[derive(Debug)]
-pub enum Blocker {
-    Public(Problem),
-    Unchecked,
 }

@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
+use super::TokenKey;
 use super::clones::Clones;
 use super::keys::KvSnapshot;
 use super::pruner::Pruner;
 use super::token_guard::TokenGuard;
-use super::{Action, TokenKey};
 use crate::agents::swarm::logic::tests::{record, token};
-use crate::agents::swarm::logic::{ListedManager, ListedNode, Swarm, records};
+use crate::agents::swarm::logic::{Action, ListedManager, ListedNode, Swarm, records};
 use crate::consul::{KeyAccess, KvEntry, KvWrite};
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Reason, Secret};
@@ -48,7 +48,8 @@ fn a_publisher_writes_only_what_differs_and_in_the_released_bytes() {
     let nodes =
         [("same", Some(true)), ("fell", Some(false)), ("unheard", None), ("new", Some(true))];
     let nodes = nodes.map(|(id, is_ready)| node(id, is_ready));
-    let swarm = Swarm { id: "c".into(), worker_token: token('c', 'w') };
+    let swarm =
+        Swarm { id: "c".into(), worker_token: token('c', 'w'), manager_token: token('c', 'm') };
     let keys = KvSnapshot::new("s", &entries).unwrap();
     let cluster = Secret::new(r#"{"version":1,"id":"c","managers":[]}"#);
     assert_eq!(keys.claim(&swarm, &nodes), Some(set("cluster", cluster, 0)));

@@ -142,8 +142,7 @@ impl Roster {
             return self
                 .keys
                 .contains_key(&key)
-                .then_some(KvWrite::Delete { key })
-                .or_else(|| self.clear_expired(now));
+                .then(|| self.clear_expired(now).unwrap_or(KvWrite::Delete { key }));
         }
         let name = self.name.get_or_insert_with(|| random_text(clock));
         let holder = (wish == Wish::Turn).then(|| name.clone());

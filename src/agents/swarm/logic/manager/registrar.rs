@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::Action;
 use super::publisher::Publisher;
 use crate::agents::swarm::logic::listing::{ManagerState, Meta};
-use crate::agents::swarm::logic::{LocalState, ManagerIdentity, Node};
+use crate::agents::swarm::logic::{Action, LocalState, ManagerIdentity, Node};
 use crate::consul::Registration;
 use crate::engine::Job;
 use crate::model::time::{Backoff, Clock, millis, secs};

@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::Action;
 use super::keys::KvSnapshot;
-use crate::agents::swarm::logic::{ListedNode, records};
+use crate::agents::swarm::logic::{Action, ListedNode, records};
 use crate::consul::KvWrite;
 use crate::engine::Job;
 use crate::model::time::{Clock, secs};

@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
+use super::ManagerOptions;
 use super::clones::Clones;
 use super::keys::KvSnapshot;
 use super::ownership::{Ownership, Right};
 use super::pruner::Pruner;
 use super::token_guard::TokenGuard;
 use super::two_leaders::TwoLeaders;
-use super::{Action, SwarmSnapshot};
-use crate::agents::swarm::logic::{ListedNode, records};
+use crate::agents::swarm::logic::{Action, ListedNode, NameHistory, SwarmSnapshot, records};
 use crate::consul::KvWrite;
 use crate::engine::{Job, ServerView};
 use crate::model::Problem;
@@ -25,6 +25,8 @@ const MAX_WRITES_IN_A_ROUND: usize = 500;
 pub struct Publisher {
     service: String,
     token_key: String,
+    /// Only with `bootstrap`.
+    manager_token_key: Option<String>,
     round: Job,
     /// Read, and not yet acted on.
     snapshot: Option<SwarmSnapshot>,
@@ -37,22 +39,19 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(
-        service: &str,
-        token_key: &str,
-        ownership: Ownership,
-        pruner: Pruner,
-        guard: TokenGuard,
-    ) -> Self {
+    pub fn new(service: &str, options: ManagerOptions, name: Option<&NameHistory>) -> Self {
         Self {
             service: service.to_owned(),
-            token_key: token_key.to_owned(),
+            token_key: options.token_key,
+            manager_token_key: options
+                .bootstrap_expect
+                .map(|_| records::manager_token_key(service)),
             round: Job::default(),
             snapshot: None,
-            ownership,
+            ownership: Ownership::new(service, name.cloned()),
             two_leaders: TwoLeaders::default(),
-            pruner,
-            guard,
+            pruner: Pruner::new(options.prune_after),
+            guard: TokenGuard::new(options.guarded_keys),
             clones: Clones::default(),
             problem: None,
         }
@@ -158,8 +157,13 @@ impl Publisher {
         let handover = KvWrite::Delete { key: records::handover_key(keys.service) };
         let mut writes = Vec::from_iter(keys.is_handed_over_to(&swarm.id).then_some(handover));
         writes.extend(keys.claim(swarm, nodes));
-        if self.guard.may_publish(&self.token_key) {
-            writes.extend(keys.set(self.token_key.clone(), swarm.worker_token.secret.clone()));
+        let manager_token = self.manager_token_key.as_ref().map(|key| (key, &swarm.manager_token));
+        for (key, token) in
+            [(&self.token_key, &swarm.worker_token)].into_iter().chain(manager_token)
+        {
+            writes.extend(
+                keys.set(key.clone(), token.secret.clone()).filter(|_| self.guard.may_publish(key)),
+            );
         }
         writes
             .extend(keys.node_changes(&swarm.id, nodes, |id| self.clones.hosts_of(id, clock.now)));
@@ -183,6 +187,7 @@ impl Publisher {
     }
 
     pub fn keys_written(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
+        self.guard.write_ended(&outcome, clock);
         match outcome {
             Ok(()) => self.round.finish(millis(10), clock),
             Err(problem) => self.fail(problem, clock),
