@@ -1,6 +1,7 @@
 //! The `[consul_agent]` section.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use toml::de::DeValue;
 
@@ -10,6 +11,7 @@ use crate::agents::restart::RestartSettings;
 use crate::config::{ConfigError, Section, credentials, values};
 use crate::consul::config::TOKEN;
 use crate::engine::config::destination;
+use crate::model::time::secs;
 use crate::model::{Selector, Syntax};
 use crate::system::command::Command;
 use crate::system::files::Destination;
@@ -19,6 +21,7 @@ pub const KEYS: &[&str] = &[
     "file",
     "fallback",
     "token_file",
+    "dead_after",
     "close_dead_connections",
     "restart",
     "restart_min_interval",
@@ -33,6 +36,8 @@ pub struct ConsulAgentSettings {
     pub fallback: Vec<JoinAddress>,
     /// The `exec=` entries of `fallback`. Consul has no such entry, so rejoin runs them itself.
     pub commands: Vec<Command>,
+    /// How long the agent's own servers are gone before it joins an unknown cluster.
+    pub dead_after: Duration,
     pub close_dead_connections: bool,
     pub restart: RestartSettings,
 }
@@ -70,6 +75,9 @@ pub fn read(
         syntax,
         fallback,
         commands,
+        dead_after: section
+            .get("dead_after", values::span_of_at_least(secs(1)))?
+            .unwrap_or(secs(5 * 60)),
         close_dead_connections: section
             .get("close_dead_connections", values::flag)?
             .unwrap_or(true),

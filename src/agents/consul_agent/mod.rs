@@ -1,8 +1,8 @@
 //! Keeps the host's Consul agent joined.
 //!
 //! Consul runs `retry_join` only at start, so an agent whose servers were all replaced stays out
-//! for good. rejoin writes the servers to a drop-in for the next start, and tells the running agent
-//! to join one that it has found without the catalog.
+//! for good. rejoin finds servers without the catalog, and tells the running agent to join one. Only
+//! an agent that cannot be told gets them in a drop-in, for its next start.
 
 mod config;
 mod io;
@@ -36,6 +36,8 @@ impl Agent for ConsulAgentSettings {
             has_commands: !self.commands.is_empty(),
             gossip_port: gossip_port.or(self.fallback.iter().find_map(|entry| entry.port)),
             written_port: executor.written_port(),
+            memory: executor.memory.load(),
+            dead_after: self.dead_after,
             closes_connections: self.close_dead_connections,
             is_single_pass: context.mode != Mode::Daemon,
             splay: context.target.splay,

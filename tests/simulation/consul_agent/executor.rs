@@ -2,19 +2,26 @@
 
 use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
 use rejoin::agents::consul_agent::logic::{
-    Action, AgentInfo, Candidate, Contact, Event, Probe, ProbeResult, Search,
+    Action, AgentInfo, Candidate, Cluster, Contact, Event, Marks, Probe, ProbeResult, RetryJoin,
+    Search,
 };
 use rejoin::consul::node::{NodeEntry, NodeReading};
 use rejoin::engine::Attempt;
 use rejoin::model::{Endpoint, Problem, Reason};
 
-use super::agent::{STRAY, ServerId, rpc_address, server_at};
-use super::faults::{Discovery, Stray};
+use super::agent::{
+    ClusterId, RIVAL, STRAY, ServerId, cluster_of, rpc_address, server_at, servers_of,
+};
+use super::faults::{Discovery, Lead, Stray};
 use super::world::{NAME, World};
 use crate::harness::{Ms, SECOND, Violation, problem};
 
 /// How long a server must be silent to count as dead.
 const SILENT_FOR: Ms = 2250;
+
+fn leader(cluster: ClusterId) -> Endpoint {
+    rpc_address(servers_of(cluster).end - 1)
+}
 
 impl World {
     /// Also says how long the action takes.
@@ -27,8 +34,21 @@ impl World {
                 let reconnected = std::mem::take(&mut self.agent.has_new_connection);
                 (Event::LeaderChecked { contact, reconnected }, takes)
             }
+            Action::SaveMemory(memory) => {
+                (Event::MemorySaved(self.state.save(&mut self.memory, memory)), 0)
+            }
             Action::ReadSelf => {
-                (Event::SelfRead { info: self.info().map(Box::new), missing_restart: None }, 0)
+                let (info, configured) = (self.info().map(Box::new), self.own_retry_join());
+                let configured = RetryJoin::from_iter(configured);
+                (Event::SelfRead { info, configured, missing_restart: None }, 0)
+            }
+            Action::Identify(_) => (Event::Identified(self.identify()), 0),
+            Action::ListServers => unreachable!("no site uses auto_encrypt"),
+            Action::Forget(servers) => {
+                let before = self.agent.failed.len();
+                self.agent.failed.retain(|server| !servers.contains(&rpc_address(*server)));
+                self.log.forgotten += before - self.agent.failed.len();
+                (Event::Forgot(Ok(())), 0)
             }
             Action::ReadEntry(_) => (Event::EntryRead(self.entry()), 0),
             Action::WatchEntry(_) => unreachable!("the world holds it until it ends"),
@@ -61,14 +81,35 @@ impl World {
     }
 
     fn write(&mut self, wanted: WantedFile) -> Result<(), Problem> {
-        let is_kept = |(old, _): &(Vec<_>, Ms)| wanted.keeps_existing || *old == wanted.entries;
-        if !self.file.as_ref().is_some_and(is_kept) {
+        let has_own = self.own_retry_join().is_some();
+        let entries = wanted.entries(self.file.is_some(), || has_own);
+        let is_new = |new: &&[_]| self.file.as_ref().is_none_or(|(old, _)| old != new);
+        if let Some(entries) = entries.filter(is_new) {
             if self.is_folder_broken {
                 return Err(problem(Reason::WriteFailed));
             }
-            self.file = Some((wanted.entries, self.now));
+            self.file = Some((entries.to_vec(), self.now));
         }
         Ok(())
+    }
+
+    fn own_retry_join(&self) -> Option<&'static str> {
+        match self.site.discovery {
+            _ if self.was_moved => Some("10.0.0.0"),
+            Discovery::OwnRetryJoin => Some(NAME),
+            Discovery::Cloud => Some("provider=cloud"),
+            Discovery::Fallback | Discovery::Command => None,
+        }
+    }
+
+    fn identify(&self) -> Option<Cluster> {
+        let cluster = self.reached_cluster()?;
+        let marks = if self.site.is_rpc_mute { Marks::new() } else { self.marks(cluster) };
+        Some(Cluster { servers: servers_of(cluster).map(rpc_address).collect(), marks })
+    }
+
+    fn marks(&self, cluster: ClusterId) -> Marks {
+        [self.servers.clusters[cluster].origin.to_string()].into()
     }
 
     fn check_leader(&mut self) -> (Contact, Ms) {
@@ -79,7 +120,9 @@ impl World {
                 (Contact::AgentDown(problem(Reason::AgentUnreachable)), 0)
             }
             None => (Contact::Stranded(problem(Reason::ConsulAgentStranded)), 0),
-            Some(_) if self.reaches_leader() => (Contact::Leader(self.leader()), 0),
+            Some(_) if self.reaches_leader() => {
+                (Contact::Leader(leader(self.reached_cluster().unwrap())), 0)
+            }
             Some(server) if server.is_up(self.now) => (Contact::Leaderless, 0),
             Some(server) if server.is_silent => (unanswered, 1500),
             Some(_) => {
@@ -97,26 +140,32 @@ impl World {
         self.reaches_leader().then_some(reading).ok_or(problem(Reason::ConsulUnreachable))
     }
 
-    fn leader(&self) -> Endpoint {
-        rpc_address(self.servers.present().end - 1)
-    }
-
     fn info(&self) -> Result<AgentInfo, Problem> {
-        let discovery = self.site.discovery;
-        let has_met_nobody = self.agent.retrying.is_some() && self.agent.known.is_empty();
-        let names = NAME.parse().into_iter().filter(|_| discovery == Discovery::OwnRetryJoin);
-        let info = AgentInfo {
-            members: if has_met_nobody { 1 } else { self.site.members },
-            join_names: names.collect(),
-            has_auto_join: discovery == Discovery::Cloud,
+        if !self.agent.is_running {
+            return Err(problem(Reason::AgentUnreachable));
+        } else if self.site.is_join_denied && self.agent.known.is_empty() {
+            return Err(problem(Reason::AgentDenied));
+        }
+        let own = self.own_retry_join();
+        let loaded = Vec::from_iter(self.agent.loaded.iter().map(|host| host.to_string()));
+        Ok(AgentInfo {
+            members: if self.agent.is_retrying { 1 } else { self.site.members },
+            retry_join: loaded.iter().map(String::as_str).chain(own).collect(),
+            join_names: NAME.parse().into_iter().filter(|_| own == Some(NAME)).collect(),
+            has_auto_join: own.is_some_and(|it| it.starts_with("provider=")),
+            needs_recovery_token: self.site.is_join_denied,
             ..AgentInfo::default()
-        };
-        self.agent.is_running.then_some(info).ok_or(problem(Reason::AgentUnreachable))
+        })
     }
 
     /// What the name resolves to, and what the command prints.
-    fn discovered(&self) -> Vec<ServerId> {
-        self.servers.present().chain(self.stray.map(|_| STRAY)).collect()
+    pub(super) fn discovered(&self) -> Vec<ServerId> {
+        // If the agent's own `retry_join` led to the rival, the agent would join it by itself.
+        let lead =
+            if self.site.discovery == Discovery::OwnRetryJoin { Lead::Latest } else { self.lead };
+        let latest = self.servers.present().filter(|_| lead != Lead::Rival);
+        let rival = servers_of(RIVAL).filter(|_| lead != Lead::Latest);
+        latest.chain(rival).chain(self.stray.map(|_| STRAY)).collect()
     }
 
     fn search(&mut self, search: Search) -> Vec<Probe> {
@@ -128,13 +177,16 @@ impl World {
                 let gossip = Endpoint { host: rpc_address(server).host, ..candidate.gossip };
                 if !probes.iter().any(|probe| probe.candidate.gossip == gossip) {
                     self.log.strays_probed += usize::from(server == STRAY);
+                    if self.servers.is_up(server, self.now) {
+                        self.servers.clusters[cluster_of(server)].seen_at = self.now;
+                    }
                     let candidate = Candidate { gossip, ..candidate };
                     probes.push(Probe { candidate, result: self.probe(server) });
                 }
             }
         }
         self.log.searches += 1;
-        // The stray that leads itself is never the only server to answer.
+        // The stray that leads itself is never the only server to answer. That is the rival's part.
         let is_stray = |probe: &Probe| server_at(&probe.candidate.gossip.host) == Some(STRAY);
         if self.stray == Some(Stray::LeadsItself)
             && probes.iter().all(|probe| probe.is_silent() || is_stray(probe))
@@ -145,13 +197,17 @@ impl World {
     }
 
     fn probe(&self, server: ServerId) -> ProbeResult {
-        let stray = self.stray.filter(|_| server == STRAY);
+        let (stray, cluster) = (self.stray.filter(|_| server == STRAY), cluster_of(server));
         match stray {
             None if !self.servers.is_up(server, self.now) => ProbeResult::Silent("silent".into()),
             _ if self.site.is_rpc_mute => ProbeResult::PortOpen,
             Some(Stray::OtherDatacenter) => ProbeResult::OtherDatacenter,
-            Some(Stray::LeadsItself) => ProbeResult::Ready(rpc_address(STRAY)),
-            None if self.servers.has_leader(self.now) => ProbeResult::Ready(self.leader()),
+            Some(Stray::LeadsItself) => {
+                ProbeResult::Ready { leader: rpc_address(STRAY), marks: ["stray".into()].into() }
+            }
+            None if self.servers.has_leader(cluster, self.now) => {
+                ProbeResult::Ready { leader: leader(cluster), marks: self.marks(cluster) }
+            }
             None | Some(Stray::Leaderless) => ProbeResult::Leaderless,
         }
     }
@@ -163,7 +219,11 @@ impl World {
             Err(problem(Reason::AgentDenied))
         } else if self.servers.is_up(server_at(&server.host).unwrap(), self.now) {
             self.log.joins += 1;
-            self.agent.join(&self.servers, self.now);
+            let cluster = cluster_of(server_at(&server.host).unwrap());
+            let remembered = self.memory.iter().flat_map(|memory| &memory.cluster.servers).next();
+            let old = remembered.and_then(|it| server_at(&it.host)).map(cluster_of);
+            self.left_behind = old.filter(|old| self.marks(*old) != self.marks(cluster));
+            self.enter(cluster);
             Ok(())
         } else {
             Err(problem(Reason::ReloadFailed))

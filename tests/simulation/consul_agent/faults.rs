@@ -65,18 +65,36 @@ pub enum Stray {
     LeadsItself,
 }
 
+/// Where `fallback` leads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lead {
+    Latest,
+    Rival,
+    Both,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Change {
     /// The old servers drop packets if `is_silent`, and otherwise refuse connections.
     Replace {
         is_silent: bool,
         elects_in: Ms,
+        /// They have moved, or restored a snapshot.
+        keeps_data: bool,
     },
     /// The servers come back at the same addresses.
     Outage {
         is_silent: bool,
         lasts: Ms,
     },
+    RivalOutage {
+        lasts: Ms,
+    },
+    Lead(Lead),
+    /// The operator wipes the agent, and at once starts it with the rival in its `retry_join`.
+    Move,
+    /// The operator runs `rejoin adopt`.
+    Adopt,
     OneServerFails {
         lasts: Ms,
     },
@@ -100,14 +118,21 @@ pub enum Change {
 pub fn random_changes(rng: &mut Rng, end: Ms) -> Timeline<Change> {
     use Change::*;
     let mut changes = Timeline::default();
+    if rng.u8(..3) == 0 {
+        changes.add(1, Lead(self::Lead::Rival));
+        changes.add(end - 1, Lead(self::Lead::Latest));
+    }
     for _ in 0..rng.usize(1..7) {
         let at = rng.u64(5 * SECOND..end - SECOND);
         let (lasts, is_silent) = (rng.u64(1..end - at), rng.bool());
         let strays =
             [self::Stray::OtherDatacenter, self::Stray::Leaderless, self::Stray::LeadsItself];
-        let (fault, repair) = match rng.u8(..16) {
-            0..=2 => (Replace { is_silent, elects_in: lasts.min(rng.u64(..20 * SECOND)) }, None),
-            3 => (Outage { is_silent, lasts }, None),
+        let (fault, repair) = match rng.u8(..24) {
+            0..=2 => {
+                let elects_in = lasts.min(rng.u64(..20 * SECOND));
+                (Replace { is_silent, elects_in, keeps_data: rng.bool() }, None)
+            }
+            3 | 15..=17 => (Outage { is_silent, lasts }, None),
             4 => (OneServerFails { lasts }, None),
             5 => (LoseLeader { lasts }, None),
             6 | 7 => (Stray(rng.choice(strays)), Some(Stray(None))),
@@ -117,6 +142,16 @@ pub fn random_changes(rng: &mut Rng, end: Ms) -> Timeline<Change> {
             11 => (Paused(true), Some(Paused(false))),
             12 => (FolderBroken(true), Some(FolderBroken(false))),
             13 | 14 => (NodeFails(true), Some(NodeFails(false))),
+            18 => (RivalOutage { lasts }, None),
+            19 => (Lead(self::Lead::Both), Some(Lead(self::Lead::Latest))),
+            20 | 21 => {
+                // The new cluster is often not ready for the agent.
+                if rng.bool() {
+                    changes.add(at - 1, RivalOutage { lasts });
+                }
+                (Move, None)
+            }
+            22 => (Adopt, None),
             _ => (DiskHangs { lasts }, None),
         };
         changes.add(at, fault);

@@ -1,4 +1,4 @@
-//! A Consul client agent whose servers fail, and are replaced.
+//! A Consul client agent whose servers fail and are replaced, beside a second cluster.
 
 mod agent;
 mod executor;
@@ -23,6 +23,10 @@ fn every_schedule_keeps_every_rule() {
     assert_share(logs.iter().map(|log| log.closes > 0), 30, "a closed connection");
     assert_share(logs.iter().map(|log| log.restarts > 0), 30, "a restart");
     assert_share(logs.iter().map(|log| log.strays_probed > 0), 30, "a stray server in a search");
+    assert_share(logs.iter().map(|log| log.offers > 0), 10, "an unknown cluster on offer");
+    assert_share(logs.iter().map(|log| log.changes_of_cluster > 0), 10, "a change of cluster");
+    assert_share(logs.iter().map(|log| log.forgotten > 0), 30, "forgotten servers");
+    assert_share(logs.iter().map(|log| log.adoptions > 0), 30, "an adoption");
 }
 
 #[test]
@@ -31,7 +35,9 @@ fn a_slow_check_joins_nothing_even_if_every_listed_server_is_gone() {
         let site = Site { has_late_calls: true, ..Site::plain(Discovery::Fallback) };
         let mut world = World::new(seed, site, is_traced);
         world.changes.add(10 * SECOND, Change::Catalog(Behaviour::Failing));
-        world.changes.add(20 * SECOND, Change::Replace { is_silent: false, elects_in: 0 });
+        world
+            .changes
+            .add(20 * SECOND, Change::Replace { is_silent: false, elects_in: 0, keeps_data: true });
         world.run_until(10 * MINUTE)
     });
 }
@@ -40,7 +46,7 @@ fn a_slow_check_joins_nothing_even_if_every_listed_server_is_gone() {
 fn servers_that_go_just_after_a_restart_get_a_second_one() {
     let site = Site { may_restart: true, ..Site::plain(Discovery::Cloud) };
     let mut world = World::new(1, site, false);
-    let replace = Change::Replace { is_silent: true, elects_in: 0 };
+    let replace = Change::Replace { is_silent: true, elects_in: 0, keeps_data: true };
     world.changes.add(10 * SECOND, replace);
     while world.log.restarts == 0 || !world.reaches_leader() {
         assert!(world.now < 5 * MINUTE);
@@ -57,7 +63,9 @@ fn black_holed_servers_are_left_within_6_s_of_the_new_leader() {
         let mut world = World::new(seed, Site::plain(Discovery::Fallback), is_traced);
         // New servers take at least a second to start and elect a leader.
         let (replaced_at, elects_in) = (10 * SECOND + seed * 31, (1 + seed % 10) * SECOND);
-        world.changes.add(replaced_at, Change::Replace { is_silent: true, elects_in });
+        world
+            .changes
+            .add(replaced_at, Change::Replace { is_silent: true, elects_in, keeps_data: true });
         world.run_until(replaced_at + elects_in + 6 * SECOND)?;
         assert!(world.reaches_leader());
         Ok(())
@@ -71,7 +79,10 @@ fn a_host_among_10_000_seldom_troubles_the_servers() {
     world.run_until(10 * MINUTE).unwrap();
     assert!((30..=35).contains(&world.log.checks) && world.log.searches == 0);
     assert!((10..=12).contains(&world.log.entry_reads), "{}", world.log.entry_reads);
-    world.changes.add(world.now + 1, Change::Replace { is_silent: true, elects_in: 60 * MINUTE });
+    world.changes.add(
+        world.now + 1,
+        Change::Replace { is_silent: true, elects_in: 60 * MINUTE, keeps_data: true },
+    );
     world.run_until(20 * MINUTE).unwrap();
     assert!((8..=12).contains(&world.log.searches), "{}", world.log.searches);
 }

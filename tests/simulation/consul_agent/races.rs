@@ -1,8 +1,8 @@
 //! Races that random schedules seldom reach. Each story asserts that its race occurred.
 
 use super::agent::Server;
-use super::faults::{Change, Discovery, Site};
-use super::world::World;
+use super::faults::{Change, Discovery, Lead, Site};
+use super::world::{DEAD_AFTER, World};
 use crate::harness::schedules::assert_race_occurs;
 use crate::harness::{MINUTE, Ms, SECOND};
 
@@ -42,25 +42,38 @@ fn a_late_reply_does_not_prolong_the_proof() {
 }
 
 #[test]
-fn servers_that_cannot_be_asked_are_joined_only_after_a_new_check() {
+fn a_stranger_that_answers_just_before_the_own_servers_is_not_joined() {
     assert_race_occurs(10, |seed| {
-        let site = Site { is_rpc_mute: true, ..Site::plain(Discovery::Fallback) };
-        let mut world = World::new(seed, site, false);
+        let mut world = World::new(seed, Site::plain(Discovery::Fallback), false);
+        // So it looks when the host's own network fails for long, and comes back bit by bit.
+        let lasts = 3 * DEAD_AFTER + seed * 300;
+        world.changes.add(10 * SECOND, Change::Lead(Lead::Rival));
+        world.changes.add(10 * SECOND, Change::RivalOutage { lasts });
+        world
+            .changes
+            .add(10 * SECOND, Change::Outage { is_silent: true, lasts: lasts + 5 * SECOND });
+        run_for(&mut world, lasts + MINUTE);
+        assert!(world.log.changes_of_cluster == 0 && is_ready(&world));
+        world.log.offers > 0
+    });
+}
+
+#[test]
+fn an_agent_that_is_moved_during_a_search_is_not_joined_to_what_that_finds() {
+    assert_race_occurs(10, |seed| {
+        let mut world = World::new(seed, Site::plain(Discovery::Fallback), false);
+        world.changes.add(10 * SECOND, Change::RivalOutage { lasts: 5 * MINUTE });
         world.changes.add(10 * SECOND, Change::Outage { is_silent: true, lasts: 5 * MINUTE });
         run_for(&mut world, MINUTE + seed * 300);
-        run_to_next_check(&mut world);
-        assert!(world.agent.known.is_empty());
-        // Just after the agent said that it knows no server, it meets the old ones, which then go.
-        world.servers.all.fill(Server::default());
-        world.agent.join(&world.servers, world.now);
-        world.changes.add(world.now, Change::Replace { is_silent: true, elects_in: 10 * SECOND });
+        world.servers.all[4..].fill(Server::default());
         let searches = world.log.searches;
-        run_for(&mut world, SECOND);
-        let has_searched_on_old_news = world.log.searches > searches;
-        run_for(&mut world, 9 * SECOND - 1);
-        assert_eq!(world.log.joins, 0);
+        while world.log.searches == searches {
+            run_for(&mut world, 1);
+        }
+        // The probes have their answers, and the search waits for the one silent server.
+        world.changes.add(world.now, Change::Move);
         run_for(&mut world, 2 * MINUTE);
-        assert!(world.reaches_leader() && is_ready(&world));
-        has_searched_on_old_news
+        assert_eq!(world.log.joins, 0);
+        world.log.offers > 0
     });
 }

@@ -1,10 +1,12 @@
 //! What must hold at every turn.
 
-use rejoin::agents::consul_agent::logic::{Action, JoinAddress};
+use rejoin::agents::consul_agent::logic::Action;
+use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
+use rejoin::model::Reason;
 
-use super::agent::{STRAY, server_at};
+use super::agent::{ClusterId, RIVAL, STRAY, cluster_of, server_at};
 use super::faults::{Discovery, Stray};
-use super::world::{RESTART_INTERVAL, World};
+use super::world::{DEAD_AFTER, RESTART_INTERVAL, World};
 use crate::harness::Rule::*;
 use crate::harness::{Checked, Ms, SECOND, require};
 
@@ -18,7 +20,11 @@ impl World {
         let now = self.now;
         let is_a_change = matches!(
             action,
-            Action::SyncFile(_) | Action::Join(_) | Action::CloseConnections(_) | Action::Restart
+            Action::SyncFile(_)
+                | Action::Join(_)
+                | Action::CloseConnections(_)
+                | Action::Restart
+                | Action::Forget(_)
         );
         let is_still = !self.state.is_paused || !is_a_change;
         require(is_still, StillWhilePaused, "changed something while paused", now)?;
@@ -57,19 +63,54 @@ impl World {
                 let is_stray =
                     server == STRAY && self.stray.is_some_and(|it| it != Stray::OtherDatacenter);
                 require(!is_stray, JoinsOnlyItsCluster, "joined a stray server", now)?;
-                let is_old = |known: &usize| !self.servers.present().contains(known);
-                let spoils_bootstrap = self.servers.present().contains(&server)
-                    && now < self.servers.first_elected_at
-                    && self.agent.known.iter().any(is_old);
+                let cluster = cluster_of(server);
+                if !self.servers.is_up(server, now) || !self.agent.is_running {
+                    return Ok(());
+                }
+                let spoils_bootstrap = now < self.servers.clusters[cluster].first_elected_at
+                    && self.agent.known.iter().any(|known| cluster_of(*known) != cluster);
                 let what = "told unelected servers of the old ones";
-                require(!spoils_bootstrap, JoinsOnlyItsCluster, what, now)
+                require(!spoils_bootstrap, JoinsOnlyItsCluster, what, now)?;
+                self.check_merge(cluster)
             }
-            Action::SyncFile(wanted) if !wanted.keeps_existing => {
-                let is_server = |entry: &JoinAddress| server_at(&entry.host).is_some();
-                require(wanted.entries.iter().any(is_server), NoEmptyList, "wrote no server", now)
+            Action::SyncFile(WantedFile::Standing { entries, keeps_existing: false }) => {
+                require(!entries.is_empty(), NoEmptyList, "wrote no server", now)
             }
             _ => Ok(()),
         }
+    }
+
+    /// For each cluster that rejoin brings the agent to, through its API or through the drop-in.
+    pub(super) fn check_merge(&self, cluster: ClusterId) -> Checked {
+        let (now, home) = (self.now, self.servers.clusters[self.home]);
+        let is_same = self.servers.clusters[cluster].origin == home.origin;
+        if is_same || self.adopted.contains(&cluster) {
+            return Ok(());
+        }
+        let is_on_its_way = self.was_moved && self.home == RIVAL && !self.has_arrived;
+        require(!is_on_its_way, NoEarlyMerge, "joined a moved agent to its old cluster", now)?;
+        require(!self.site.is_rpc_mute, NoEarlyMerge, "joined what it could not see", now)?;
+        let is_dead = now >= home.seen_at + DEAD_AFTER;
+        require(is_dead, NoEarlyMerge, "merged two pools before dead_after", now)
+    }
+
+    /// For a host that has not joined by itself. That takes a cause which only the operator can judge.
+    pub(super) fn check_asks_for_adopt(&self) -> Checked {
+        let status = &self.daemon.as_ref().unwrap().status;
+        let asks = status.offers.len() == 1
+            && status.problems.iter().any(|problem| problem.reason == Reason::UnknownCluster);
+        require(asks, Converges, "is neither joined nor asking for adopt", self.now)?;
+        let has_cause = self.site.is_rpc_mute
+            || self.was_moved
+            || self.memory.as_ref().is_none_or(|memory| memory.setup.is_none());
+        require(has_cause, Converges, "asks for adopt without a cause", self.now)
+    }
+
+    /// For the end of a run. The agent must not go on dialling the cluster that rejoin took it from.
+    pub(super) fn check_forgetting(&mut self) -> Checked {
+        self.run_until(self.now + TO_NOTICE)?;
+        let dials = self.agent.failed.iter().any(|it| Some(cluster_of(*it)) == self.left_behind);
+        require(!dials, ForgetsOldServers, "left the old servers in the agent", self.now)
     }
 
     pub(super) fn check_status(&self) -> Checked {

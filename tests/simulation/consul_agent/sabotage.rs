@@ -1,7 +1,8 @@
 //! The rules can fail: each of these reconcilers is the real one with a single vice.
 
+use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
 use rejoin::agents::consul_agent::logic::{
-    Action, ConsulAgentReconciler, Contact, Event, ProbeResult,
+    Action, ConsulAgentReconciler, Contact, Event, Marks, ProbeResult, RetryJoin,
 };
 use rejoin::engine::{Inputs, Plan, Reconciler, Verdict};
 use rejoin::model::time::Clock;
@@ -25,6 +26,17 @@ pub enum Vice {
     NeverJoins,
     JoinsOnEveryCheck,
     ClosesTheNewServersToo,
+    /// It finds the marks of its first cluster on every server.
+    TakesAnyClusterForItsOwn,
+    OverlooksANewRetryJoin,
+    KeepsServersInTheDropIn,
+    NeverForgets,
+    NeverAsks,
+    IgnoresAdopt,
+}
+
+fn first_marks() -> Marks {
+    ["1".into()].into()
 }
 
 /// With no vice, it is the real reconciler.
@@ -41,8 +53,19 @@ impl Reconciler for Saboteur {
         match (&mut event, self.vice) {
             (Event::Searched(probes), Some(Vice::JoinsAnyServer)) => {
                 for probe in probes.iter_mut().filter(|probe| !probe.is_silent()) {
-                    probe.result = ProbeResult::Ready(rpc_address(0));
+                    probe.result =
+                        ProbeResult::Ready { leader: rpc_address(0), marks: first_marks() };
                 }
+            }
+            (Event::Searched(probes), Some(Vice::TakesAnyClusterForItsOwn)) => {
+                for probe in probes {
+                    if let ProbeResult::Ready { marks, .. } = &mut probe.result {
+                        *marks = first_marks();
+                    }
+                }
+            }
+            (Event::SelfRead { info: Ok(info), .. }, Some(Vice::OverlooksANewRetryJoin)) => {
+                info.retry_join = RetryJoin::default();
             }
             (
                 Event::LeaderChecked { contact: contact @ Contact::Leaderless, .. },
@@ -61,6 +84,12 @@ impl Reconciler for Saboteur {
         self.real.observe(event, clock);
     }
 
+    fn adopt(&mut self, offer: &str, clock: &mut Clock) {
+        if self.vice != Some(Vice::IgnoresAdopt) {
+            self.real.adopt(offer, clock);
+        }
+    }
+
     fn plan(&mut self, mut inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         if self.vice == Some(Vice::IgnoresThePause) {
             ignore_the_pause(&mut inputs, plan);
@@ -72,12 +101,24 @@ impl Reconciler for Saboteur {
                 actions.push(Action::Join(rpc_address(0)));
             }
             actions.retain_mut(|action| match (action, vice) {
-                (Action::SyncFile(wanted), Vice::ForgetsTheFileWithTheList) => {
-                    wanted.entries.retain(|_| inputs.view.problem.is_none());
+                (
+                    Action::SyncFile(WantedFile::Standing { entries, .. }),
+                    Vice::ForgetsTheFileWithTheList,
+                ) => {
+                    entries.retain(|_| inputs.view.problem.is_none());
+                    true
+                }
+                (Action::SyncFile(wanted), Vice::KeepsServersInTheDropIn) => {
+                    let hosts = inputs.view.servers.addresses().map(|it| it.host.to_string());
+                    *wanted = WantedFile::ForRestart(hosts.map(|it| it.parse().unwrap()).collect());
+                    true
+                }
+                (Action::Forget(servers), Vice::NeverForgets) => {
+                    servers.clear();
                     true
                 }
                 (Action::CloseConnections(servers), Vice::ClosesTheNewServersToo) => {
-                    servers.push(rpc_address(3));
+                    servers.push(rpc_address(6));
                     true
                 }
                 (action, vice) => !matches!((action, vice), (Action::Join(_), Vice::NeverJoins)),
@@ -86,7 +127,9 @@ impl Reconciler for Saboteur {
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
-        self.real.verdict(inputs, clock)
+        let mut verdict = self.real.verdict(inputs, clock);
+        verdict.offers.retain(|_| self.vice != Some(Vice::NeverAsks));
+        verdict
     }
 }
 
@@ -102,6 +145,12 @@ fn each_vice_breaks_its_rule() {
         (Vice::NeverJoins, Rule::Converges),
         (Vice::JoinsOnEveryCheck, Rule::LeaveHealthyAlone),
         (Vice::ClosesTheNewServersToo, Rule::ClosesOnlyTheDead),
+        (Vice::TakesAnyClusterForItsOwn, Rule::NoEarlyMerge),
+        (Vice::OverlooksANewRetryJoin, Rule::NoEarlyMerge),
+        (Vice::KeepsServersInTheDropIn, Rule::NoEarlyMerge),
+        (Vice::NeverForgets, Rule::ForgetsOldServers),
+        (Vice::NeverAsks, Rule::Converges),
+        (Vice::IgnoresAdopt, Rule::Converges),
     ] {
         assert!(is_caught(rule, |seed| World::run_seed(seed, Some(vice), false)), "{vice:?}");
     }

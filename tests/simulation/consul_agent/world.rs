@@ -4,14 +4,16 @@ use std::fmt;
 
 use fastrand::Rng;
 use rejoin::agents::consul_agent::logic::{
-    Action, ConsulAgentReconciler, Event, JoinAddress, Options,
+    Action, ConsulAgentReconciler, Event, JoinAddress, Memory, Options,
 };
 use rejoin::engine::{ActionId, Budget, TargetSettings, Wakeup};
 use rejoin::model::time::millis;
-use rejoin::model::{Host, Reason, Selector, ServerSet, State};
+use rejoin::model::{Reason, Selector, ServerSet, State};
 
-use super::agent::{Agent, Servers, rpc_address, server_at};
-use super::faults::{Change, Discovery, Site, Stray, random_changes};
+use super::agent::{
+    Agent, ClusterId, RIVAL, STRAY, Servers, cluster_of, rpc_address, server_at, servers_of,
+};
+use super::faults::{Change, Discovery, Lead, Site, Stray, random_changes};
 use super::sabotage::{Saboteur, Vice};
 use crate::harness::consul::{Behaviour, Consul};
 use crate::harness::daemon::{Daemon, ProductRng, StateDisk};
@@ -22,6 +24,9 @@ use crate::harness::{
 
 pub const NAME: &str = "consul.example";
 pub const RESTART_INTERVAL: Ms = 3 * MINUTE;
+pub const DEAD_AFTER: Ms = 40 * SECOND;
+/// No pause between two searches is so long that a cluster could live through it unnoticed.
+const UNMISSABLE: Ms = 25 * SECOND;
 const FAULTS_LAST: Ms = 100 * SECOND;
 /// Covers gossip, a slept-through long poll and the longest backoffs.
 const TO_CONVERGE: Ms = 3 * MINUTE;
@@ -43,6 +48,10 @@ pub struct Log {
     pub joins: usize,
     pub closes: usize,
     pub restarts: usize,
+    pub changes_of_cluster: usize,
+    pub forgotten: usize,
+    pub adoptions: usize,
+    pub offers: usize,
 }
 
 pub struct World {
@@ -51,7 +60,17 @@ pub struct World {
     pub changes: Timeline<Change>,
     pub servers: Servers,
     pub stray: Option<Stray>,
+    pub lead: Lead,
     pub agent: Agent,
+    /// The cluster that the agent last joined, or that the operator has pointed it at since.
+    pub home: ClusterId,
+    pub was_moved: bool,
+    /// It has joined the cluster that it was moved to.
+    pub has_arrived: bool,
+    pub adopted: Vec<ClusterId>,
+    /// The cluster from which the running rejoin has taken the agent to an unknown one.
+    pub left_behind: Option<ClusterId>,
+    pub memory: Option<Memory>,
     pub daemon: Option<Daemon<Saboteur>>,
     pub state: StateDisk,
     pub file: Option<(Vec<JoinAddress>, Ms)>,
@@ -88,7 +107,14 @@ impl World {
             now: 0,
             site,
             changes: Timeline::default(),
-            servers: Servers::default(),
+            servers: Servers::new(),
+            lead: Lead::Latest,
+            home: 1,
+            was_moved: false,
+            has_arrived: false,
+            adopted: Vec::new(),
+            left_behind: None,
+            memory: None,
             stray: None,
             agent: Agent { is_running: true, ..Agent::default() },
             daemon: None,
@@ -114,8 +140,7 @@ impl World {
             shown: (Behaviour::Sound, 0),
         };
         world.trace(&site);
-        world.servers.replace(false, 0, 0);
-        world.agent.join(&world.servers, 0);
+        world.enter(1);
         world.changes.add(0, Change::RejoinRuns(true));
         world
     }
@@ -127,28 +152,66 @@ impl World {
         world.changes = random_changes(&mut rng, FAULTS_LAST);
         world.changes.add(0, Change::RejoinRuns(true));
         world.run_until(FAULTS_LAST)?;
-        let needs_restart = world.site.is_join_denied || world.site.discovery == Discovery::Cloud;
-        let end = FAULTS_LAST + TO_CONVERGE + if needs_restart { RESTART_INTERVAL } else { 0 };
-        while !world.has_converged() {
-            require(world.now < end, Rule::Converges, "did not converge", world.now)?;
-            world.run_until(world.now + SECOND)?;
+        if !world.converge()? {
+            world.check_asks_for_adopt()?;
+            world.adopt()?;
+            require(world.converge()?, Rule::Converges, "did not join after adopt", world.now)?;
         }
+        world.check_forgetting()?;
         Ok(world.log)
     }
 
+    fn converge(&mut self) -> Result<bool, Violation> {
+        let needs_restart = self.site.is_join_denied || self.site.discovery == Discovery::Cloud;
+        let end = self.now + TO_CONVERGE + if needs_restart { RESTART_INTERVAL } else { 0 };
+        while !self.has_converged() && self.now < end {
+            self.run_until(self.now + SECOND)?;
+        }
+        Ok(self.has_converged())
+    }
+
+    /// Only an agent that depends on the drop-in may be left with servers in it.
     fn has_converged(&self) -> bool {
         let entries = self.file.iter().flat_map(|(entries, _)| entries);
-        entries.filter_map(|entry| server_at(&entry.host)).eq(self.servers.present())
+        let has_own = self.was_moved || self.finds_servers_itself();
+        let needed = servers_of(self.home).filter(|_| self.site.is_join_denied && !has_own);
+        entries.map(|entry| server_at(&entry.host)).eq(needed.map(Some))
             && self.daemon.as_ref().is_some_and(|daemon| daemon.status.state == State::Joined)
             && self.reaches_leader()
     }
 
-    fn has_server(&self) -> bool {
-        self.agent.known.first().is_some_and(|server| self.servers.is_up(*server, self.now))
+    fn finds_servers_itself(&self) -> bool {
+        matches!(self.site.discovery, Discovery::OwnRetryJoin | Discovery::Cloud)
+    }
+
+    /// The cluster of the agent's first server, if that answers and has a leader.
+    pub fn reached_cluster(&self) -> Option<ClusterId> {
+        let server = self.agent.known.first().filter(|it| self.servers.is_up(**it, self.now));
+        server.map(|it| cluster_of(*it)).filter(|it| self.servers.has_leader(*it, self.now))
     }
 
     pub fn reaches_leader(&self) -> bool {
-        self.has_server() && self.servers.has_leader(self.now)
+        self.reached_cluster().is_some()
+    }
+
+    pub fn enter(&mut self, cluster: ClusterId) {
+        let origin = |cluster: ClusterId| self.servers.clusters[cluster].origin;
+        self.log.changes_of_cluster += usize::from(origin(cluster) != origin(self.home));
+        (self.home, self.has_arrived) = (cluster, self.was_moved);
+        self.agent.join(cluster, &self.servers, self.now);
+    }
+
+    /// The operator checks what is on offer, and never adopts a stray server.
+    fn adopt(&mut self) -> Checked {
+        let offers = self.daemon.as_ref().map(|daemon| &daemon.status.offers[..]);
+        let Some([offer]) = offers else { return Ok(()) };
+        let servers = Vec::from_iter(offer.servers.iter().filter_map(|it| server_at(&it.host)));
+        if servers.contains(&STRAY) {
+            return Ok(());
+        }
+        self.adopted.extend(servers.into_iter().map(cluster_of));
+        self.log.adoptions += 1;
+        self.turn(Wakeup::Adopt(offer.id.clone()))
     }
 
     fn trace(&self, what: &dyn fmt::Debug) {
@@ -172,10 +235,10 @@ impl World {
             }
             if self.now == self.changes.due() {
                 let change = self.changes.pop();
-                self.apply(change);
+                self.apply(change)?;
             } else if self.now == self.next_tick {
                 self.next_tick += TICK;
-                self.tick();
+                self.tick()?;
             } else if self.now == self.messages.due() {
                 self.deliver()?;
             } else if let Some(daemon) = &mut self.daemon {
@@ -222,9 +285,11 @@ impl World {
 
     fn turn(&mut self, wakeup: Wakeup<Event>) -> Checked {
         let daemon = self.daemon.as_mut().unwrap();
-        for (id, action) in
-            daemon.turn(wakeup, &self.state, true, self.now, &mut self.product_rng)?
-        {
+        let has_file = self.memory.is_some();
+        let actions =
+            daemon.turn(wakeup, &self.state, has_file, self.now, &mut self.product_rng)?;
+        self.log.offers += daemon.status.offers.len();
+        for (id, action) in actions {
             self.trace(&action);
             self.check_action(&action)?;
             let at = self.now + self.delay();
@@ -234,41 +299,77 @@ impl World {
     }
 
     /// What the agent does by itself, and what a watch through it then sees.
-    fn tick(&mut self) {
-        let Self { agent, servers, now, site, .. } = self;
-        agent.gossip(servers, self.gossip_gives_up_after, *now);
-        if let Some(hosts) = &agent.retrying {
-            let is_own = matches!(site.discovery, Discovery::OwnRetryJoin | Discovery::Cloud);
-            let leads_to = |server, host: &Host| server_at(host).is_none_or(|it| it == server);
-            let is_found = |server| is_own || hosts.iter().any(|host| leads_to(server, host));
-            if servers.present().any(|server| servers.is_up(server, *now) && is_found(server)) {
-                agent.retrying = None;
-                agent.join(servers, *now);
+    fn tick(&mut self) -> Checked {
+        self.agent.gossip(&self.servers, self.gossip_gives_up_after, self.now);
+        if self.agent.is_retrying {
+            self.retry_join()?;
+        }
+        let Self { agent, servers, now, .. } = self;
+        for server in servers_of(self.home) {
+            let has_lasted = *now >= servers.all[server].down_until.saturating_add(UNMISSABLE);
+            if has_lasted || (servers.is_up(server, *now) && agent.known.contains(&server)) {
+                servers.clusters[self.home].seen_at = *now;
             }
         }
         let behaviour = if self.reaches_leader() { self.behaviour } else { Behaviour::Failing };
-        if self.shown != (behaviour, self.servers.all.len()) {
-            self.shown = (behaviour, self.servers.all.len());
-            self.consul.list_only(&self.servers.present().map(rpc_address).collect());
+        if self.shown != (behaviour, self.home) {
+            self.shown = (behaviour, self.home);
+            self.consul.list_only(&servers_of(self.home).map(rpc_address).collect());
             self.consul.behave(behaviour);
             self.daemon.iter_mut().for_each(|daemon| daemon.consul_changed(self.now));
         }
+        Ok(())
     }
 
-    fn apply(&mut self, change: Change) {
+    /// The agent joins every entry that answers.
+    fn retry_join(&mut self) -> Checked {
+        let answering = |servers: Vec<usize>| {
+            let up = servers.into_iter().filter(|it| self.servers.is_up(*it, self.now));
+            Vec::from_iter(up.map(cluster_of))
+        };
+        let own = answering(match self.was_moved {
+            true => servers_of(RIVAL).collect(),
+            false => self.servers.present().filter(|_| self.finds_servers_itself()).collect(),
+        });
+        let resolve = |host| server_at(host).map_or(self.discovered(), |server| vec![server]);
+        let ours = answering(self.agent.loaded.iter().flat_map(resolve).collect());
+        for cluster in ours.iter().filter(|cluster| !own.contains(cluster)) {
+            self.check_merge(*cluster)?;
+        }
+        ours.into_iter().chain(own).for_each(|cluster| self.enter(cluster));
+        Ok(())
+    }
+
+    fn apply(&mut self, change: Change) -> Checked {
         self.trace(&change);
         let (now, present) = (self.now, self.servers.present());
         match change {
-            Change::Replace { is_silent, elects_in } => {
-                self.servers.replace(is_silent, now, now + elects_in);
+            Change::Replace { is_silent, elects_in, keeps_data } => {
+                self.servers.replace(is_silent, keeps_data, now, now + elects_in);
             }
             Change::Outage { is_silent, lasts } => {
                 present.for_each(|server| self.servers.stop(server, is_silent, now, now + lasts));
             }
+            Change::RivalOutage { lasts } => {
+                servers_of(RIVAL).for_each(|it| self.servers.stop(it, false, now, now + lasts));
+            }
+            Change::Lead(lead) => self.lead = lead,
+            // The manual tells the operator of such an agent to wait for an empty drop-in.
+            Change::Move
+                if self.site.is_join_denied
+                    && self.file.as_ref().is_some_and(|(entries, _)| !entries.is_empty()) => {}
+            Change::Move if self.was_moved => {}
+            Change::Move => {
+                (self.home, self.was_moved) = (RIVAL, true);
+                self.start_agent();
+            }
+            Change::Adopt => self.adopt()?,
             Change::OneServerFails { lasts } => {
                 self.servers.stop(present.start, true, now, now + lasts);
             }
-            Change::LoseLeader { lasts } => self.servers.leaderless_until = now + lasts,
+            Change::LoseLeader { lasts } => {
+                self.servers.clusters.last_mut().unwrap().leaderless_until = now + lasts
+            }
             // A server that will not be questioned is told apart only by the agent's own check.
             Change::Stray(stray) if self.site.is_rpc_mute => {
                 self.stray = stray.and(Some(Stray::OtherDatacenter));
@@ -284,19 +385,21 @@ impl World {
             Change::RejoinRuns(true) if self.daemon.is_some() => {}
             Change::RejoinRuns(true) => self.start_rejoin(),
             Change::RejoinRuns(false) => {
-                (self.daemon, self.messages, self.watch) = Default::default()
+                (self.daemon, self.messages, self.watch, self.left_behind) = Default::default()
             }
             Change::Paused(is_paused) => self.state.is_paused = is_paused,
             Change::FolderBroken(is_broken) => self.is_folder_broken = is_broken,
             Change::DiskHangs { lasts } => self.state.hung_until = now + lasts,
         }
+        Ok(())
     }
 
     pub fn start_agent(&mut self) {
         let entries = self.file.iter().flat_map(|(entries, _)| entries);
-        let retrying = Some(entries.map(|entry| entry.host.clone()).collect());
+        let loaded = entries.map(|entry| entry.host.clone()).collect();
+        let (is_running, is_retrying, has_new_connection) = (true, true, true);
         self.agent =
-            Agent { is_running: true, known: Vec::new(), retrying, has_new_connection: true };
+            Agent { is_running, loaded, is_retrying, has_new_connection, ..Agent::default() };
     }
 
     fn start_rejoin(&mut self) {
@@ -308,6 +411,8 @@ impl World {
                 .filter(|_| discovery == Discovery::Fallback)
                 .collect(),
             has_commands: discovery == Discovery::Command,
+            memory: self.memory.clone(),
+            dead_after: millis(DEAD_AFTER),
             closes_connections: true,
             restarts: Budget {
                 min_interval: may_restart.then_some(millis(RESTART_INTERVAL)),

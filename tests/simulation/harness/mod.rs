@@ -55,6 +55,8 @@ pub enum Rule {
     PrunesOnlyTheGone,
     KeepsQuorum,
     JoinsOnlyItsCluster,
+    NoEarlyMerge,
+    ForgetsOldServers,
     OneOwner,
     NoStrayTakesTheName,
     ForcedSideWritesNothing,

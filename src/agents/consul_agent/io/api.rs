@@ -1,5 +1,6 @@
 //! The local agent's own routes.
 
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
 use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, log};
-use crate::consul::{Consul, Right, has_rights, reply};
+use crate::consul::{Consul, reply};
 use crate::model::certificate::HostCertificate;
 use crate::model::text::url_part;
 use crate::model::time::secs;
@@ -26,6 +27,26 @@ const READ_TIMEOUT: Duration = secs(3);
 const JOIN_TIMEOUT: Duration = secs(12);
 /// How long the log is read after its first line.
 const LOG_SPAN: Duration = secs(1);
+const MAX_SERVERS: usize = 16;
+/// The states of a member.
+const ALIVE: u8 = 1;
+const FAILED: u8 = 4;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Member {
+    name: String,
+    addr: IpAddr,
+    port: NonZeroU16,
+    status: u8,
+    tags: Tags,
+}
+
+#[derive(Deserialize)]
+struct Tags {
+    #[serde(default)]
+    role: String,
+}
 
 pub struct Api {
     consul: Arc<Consul>,
@@ -81,38 +102,56 @@ impl Api {
         let mut info = found.info();
         // That port may be one that our own drop-in had long ago, so the servers' word beats it.
         if info.servers_gossip_port.is_some_and(|port| port != info.own_port()) {
-            info.servers_gossip_port =
-                self.port_of_a_live_server().await.or(info.servers_gossip_port);
+            let port = self.live_servers().await.iter().map(|server| server.port).min();
+            info.servers_gossip_port = port.or(info.servers_gossip_port);
         }
-        let needs_recovery_token = info.has_acls
-            && self.has_ordinary_token().await
-            && !(found.remembers_tokens() && self.may_join(&info.node_name).await);
+        let needs_recovery_token = info.has_acls && self.has_ordinary_token().await;
         Ok(AgentInfo { needs_recovery_token, certificate: self.certificate(&found).await, ..info })
     }
 
     /// The reply lists the whole pool, but the agent gives it from memory.
-    async fn port_of_a_live_server(&self) -> Option<NonZeroU16> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Member {
-            port: NonZeroU16,
-            status: u8,
-            tags: Tags,
-        }
-        #[derive(Deserialize)]
-        struct Tags {
-            role: String,
-        }
-        const ALIVE: u8 = 1;
+    async fn servers(&self, status: u8) -> Result<Vec<Member>, Problem> {
         let call = Call { limit: reply::MAX_BYTES, ..Call::get("/v1/agent/members") };
-        let members: Vec<Member> = json::parse(&self.client.call(call).await.ok()?.body).ok()?;
-        let servers = members.iter().filter(|it| it.status == ALIVE && it.tags.role == "consul");
-        servers.map(|server| server.port).min()
+        let reply = self.call(call.within(READ_TIMEOUT)).await?;
+        let mut members: Vec<Member> =
+            json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
+        members.retain(|member| member.status == status && member.tags.role == "consul");
+        Ok(members)
     }
 
-    async fn may_join(&self, node: &str) -> bool {
-        let right = Right { resource: "agent", segment: node, access: "write" };
-        has_rights(&self.client, [right]).await != Some([false])
+    /// Their gossip addresses.
+    pub async fn live_servers(&self) -> Vec<Endpoint> {
+        let members = self.servers(ALIVE).await.unwrap_or_default().into_iter();
+        let gossip = |it: Member| SocketAddr::new(it.addr, it.port.get()).to_string().parse().ok();
+        let mut servers = Vec::from_iter(members.filter_map(gossip));
+        servers.sort();
+        servers
+    }
+
+    /// The RPC addresses of the servers in the agent's cluster. This needs no token.
+    pub async fn peers(&self) -> Option<Vec<Endpoint>> {
+        let call = Call::get("/v1/status/peers").within(READ_TIMEOUT);
+        let reply = self.client.call(call).await.ok().filter(|it| it.status.is_success())?;
+        let mut peers: Vec<Endpoint> = json::parse(&reply.body).ok()?;
+        peers.sort();
+        peers.truncate(MAX_SERVERS);
+        (!peers.is_empty()).then_some(peers)
+    }
+
+    /// Gossip would otherwise dial each of them for three days, and join whatever answers.
+    pub async fn forget(&self, servers: &[Endpoint]) -> Result<(), Problem> {
+        let is_named = |it: &&Member| servers.iter().any(|one| one.host.ip() == Some(it.addr));
+        for member in self.servers(FAILED).await?.iter().filter(is_named) {
+            let path = format!("/v1/agent/force-leave/{}?prune", url_part(&member.name));
+            // The recovery token never has the right to do this.
+            let reply = self.consul.client.call(Call::new(Method::PUT, path).within(JOIN_TIMEOUT));
+            let reply = reply.await.map_err(|error| self.consul.unreachable(&error))?;
+            if !reply.status.is_success() {
+                return Err(self.consul.refusal(reply.status, &reply.excerpt()));
+            }
+            tracing::info!(server = %member.addr, "made the Consul agent forget an old server");
+        }
+        Ok(())
     }
 
     async fn certificate(&self, agent: &AgentSelf) -> Option<HostCertificate> {

@@ -25,7 +25,8 @@ pub fn fallback(
 ) -> Diagnostic {
     let is_named = search.candidates.iter().any(|one| one.source == Source::Config);
     let is_dead_end = |probe: &&Probe| {
-        !probe.is_listed() && (probe.is_silent() || probe.result == ProbeResult::OtherDatacenter)
+        !probe.is_remembered()
+            && (probe.is_silent() || probe.result == ProbeResult::OtherDatacenter)
     };
     let dead_ends = some_of(probes.iter().filter(is_dead_end));
     let finding = if !dead_ends.is_empty() {
@@ -62,6 +63,7 @@ pub fn leader(contact: Option<&Contact>) -> Diagnostic {
         Reason::TlsFailed,
         Reason::NoLeader,
         Reason::SeveralClusters,
+        Reason::UnknownCluster,
         Reason::RestartNeeded,
         Reason::ReloadFailed,
     ];

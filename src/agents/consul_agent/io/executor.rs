@@ -10,11 +10,13 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::api::Api;
-use super::{diagnostics, probe};
+use super::{config_folder, diagnostics, probe};
 use crate::agents::connections;
 use crate::agents::consul_agent::config::ConsulAgentSettings;
-use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in};
-use crate::agents::consul_agent::logic::{Action, ConsulAgentReconciler, Event, Source};
+use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in, render};
+use crate::agents::consul_agent::logic::{
+    Action, Cluster, ConsulAgentReconciler, Event, Memory, Source,
+};
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
@@ -24,7 +26,7 @@ use crate::engine::{
 };
 use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
-use crate::system::files::off_thread;
+use crate::system::files::{StateFile, off_thread, write_state};
 use crate::system::tcp::{connects, is_dead};
 use crate::telemetry::Metrics;
 
@@ -36,6 +38,7 @@ pub struct ConsulAgentExecutor {
     api: Api,
     consul: Arc<Consul>,
     drop_in: DropInFile,
+    pub memory: StateFile<Memory>,
     pub restarter: Restarter,
     metrics: Metrics,
 }
@@ -47,16 +50,24 @@ impl ConsulAgentExecutor {
             api: Api::new(context.consul.clone(), settings.api.clone()),
             consul: context.consul.clone(),
             drop_in: DropInFile::new(&settings.file, context),
+            memory: StateFile::new(&context.state_dir, &context.target.name),
             restarter: Restarter::new(&settings.restart, &context.target.name, context),
             metrics: context.carryover.metrics.clone(),
         }
     }
 
     async fn read_self(&self) -> Event {
-        let restart = self.settings.restart.clone();
-        let missing = timeout(secs(1), off_thread(move || restart.warning()));
-        let missing_restart = missing.await.unwrap_or_default();
-        Event::SelfRead { info: self.api.read_self().await.map(Box::new), missing_restart }
+        let (restart, file) = (self.settings.restart.clone(), self.settings.file.path.clone());
+        let files = off_thread(move || (restart.warning(), config_folder::retry_join(&file)));
+        let (missing_restart, configured) = timeout(secs(1), files).await.unwrap_or_default();
+        let info = self.api.read_self().await.map(Box::new);
+        Event::SelfRead { info, configured, missing_restart }
+    }
+
+    async fn identify(&self, datacenter: Option<&str>) -> Option<Cluster> {
+        let servers = self.api.peers().await?;
+        let marks = probe::marks(&servers, datacenter, &self.settings.api.tls).await;
+        Some(Cluster { servers, marks })
     }
 
     async fn join(&self, server: &Endpoint) -> Result<(), Problem> {
@@ -75,8 +86,10 @@ impl ConsulAgentExecutor {
 
     /// The drop-in's text, unless the file is to stay as it is. It may block.
     fn text(&self, wanted: &WantedFile) -> Option<String> {
-        let is_kept = wanted.keeps_existing && self.drop_in.file.path().is_file();
-        (!is_kept).then(|| wanted.render(self.settings.syntax))
+        let path = self.drop_in.file.path();
+        let entries =
+            wanted.entries(path.is_file(), || !config_folder::retry_join(path).is_empty());
+        Some(render(entries?, self.settings.syntax))
     }
 }
 
@@ -87,6 +100,14 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 let write = move || self.text(&wanted).map_or(Ok(()), |it| self.drop_in.write(&it));
                 Event::FileSynced(off_thread(write).await)
             }
+            Action::SaveMemory(memory) => {
+                Event::MemorySaved(write_state(move || self.memory.save(&memory)).await)
+            }
+            Action::Identify(datacenter) => {
+                Event::Identified(self.identify(datacenter.as_deref()).await)
+            }
+            Action::ListServers => Event::ServersListed(self.api.live_servers().await),
+            Action::Forget(servers) => Event::Forgot(self.api.forget(&servers).await),
             Action::CheckLeader => match self.api.check_leader().await {
                 Ok((contact, reconnected)) => Event::LeaderChecked { contact, reconnected },
                 Err(rate_limit) => Event::CheckRefused(rate_limit),
@@ -117,6 +138,10 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
         }
     }
 
+    fn has_state_file(&self) -> bool {
+        self.memory.exists()
+    }
+
     async fn inspect(
         self: Arc<Self>,
         _: &TargetSettings,
@@ -126,7 +151,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
         let (this, wanted) = (self.clone(), reconciler.wanted_file(view));
         let file = off_thread(move || this.drop_in.inspect(this.text(&wanted).as_deref()));
         let search = reconciler.search(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
-        let listed = search.candidates.iter().filter(|one| one.source == Source::LastGoodList);
+        let listed = search.candidates.iter().filter(|one| one.source == Source::Remembered);
         let ports = listed.map(|one| async { (&one.gossip, connects(&one.gossip).await) });
         let probes = timeout(INSPECT_TIMEOUT, probe::search(&search, &self.settings.api.tls));
         let ((change, file), ports, probes) = tokio::join!(file, join_all(ports), probes);

@@ -1,6 +1,7 @@
 //! Speaks to the Consul agent, its servers and its config folder.
 
 mod api;
+mod config_folder;
 mod diagnostics;
 mod executor;
 mod probe;

@@ -6,8 +6,9 @@ use futures_util::future::join_all;
 
 use super::rpc;
 use crate::agents::consul_agent::logic::{
-    Candidate, Event, JoinAddress, Probe, ProbeResult, Search,
+    Candidate, Event, JoinAddress, Marks, Probe, ProbeResult, Search,
 };
+use crate::model::Endpoint;
 use crate::model::time::secs;
 use crate::system::command::Command;
 use crate::system::tcp::{connects, resolve};
@@ -15,6 +16,8 @@ use crate::system::tls::TlsSettings;
 
 const COMMAND_TIMEOUT: Duration = secs(20);
 const MAX_ADDRESSES_PER_NAME: usize = 16;
+/// One more than can be down in a cluster of five that has a leader.
+const MAX_ASKED_FOR_MARKS: usize = 3;
 
 pub async fn search(search: &Search, tls: &TlsSettings) -> Vec<Probe> {
     let datacenter = search.datacenter.as_deref();
@@ -29,7 +32,7 @@ pub async fn search(search: &Search, tls: &TlsSettings) -> Vec<Probe> {
         join_all(resolved.map(|candidate| probe(candidate, datacenter, tls))).await
     });
     let mut probes: Vec<Probe> = join_all(each).await.into_iter().flatten().collect();
-    // A name may lead to a listed server. The order also keeps messages the same between rounds.
+    // A name may lead to a remembered server. The order also keeps messages the same between rounds.
     probes.sort_by_key(|probe| (probe.candidate.gossip.clone(), probe.candidate.source));
     probes.dedup_by(|later, first| later.candidate.gossip == first.candidate.gossip);
     probes
@@ -44,6 +47,19 @@ async fn probe(candidate: Candidate, datacenter: Option<&str>, tls: &TlsSettings
         (_, Err(why)) => ProbeResult::Silent(why),
     };
     Probe { candidate, result }
+}
+
+/// Asks a few of one cluster's servers in turn, until one tells its marks.
+pub async fn marks(servers: &[Endpoint], datacenter: Option<&str>, tls: &TlsSettings) -> Marks {
+    let mut servers = Vec::from_iter(servers);
+    fastrand::shuffle(&mut servers);
+    for server in servers.into_iter().take(MAX_ASKED_FOR_MARKS) {
+        let answer = Box::pin(rpc::ask(server, datacenter, tls)).await;
+        if let Some(ProbeResult::Ready { marks, .. }) = answer {
+            return marks;
+        }
+    }
+    Marks::new()
 }
 
 pub async fn run_commands(commands: &[Command]) -> Event {

@@ -31,8 +31,6 @@ struct Config {
     #[serde(default, rename = "NodeID")]
     node_id: String,
     server: bool,
-    #[serde(default)]
-    version: String,
 }
 
 #[derive(Deserialize)]
@@ -61,13 +59,17 @@ impl AgentSelf {
         let retry_join =
             debug["RetryJoinLAN"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let entries = retry_join.clone().filter_map(|entry| entry.parse::<JoinAddress>().ok());
+        let count = |key: &str| stats.serf_lan.get(key)?.parse().ok();
         AgentInfo {
             node_id: Some(one_line(&config.node_id, 64)).filter(|id| !id.is_empty()),
             node_name: member.name.clone(),
             address: one_line(&member.addr, 64),
             datacenter: one_line(&config.datacenter, 200),
             is_server: config.server,
-            members: stats.serf_lan.get("members").and_then(|it| it.parse().ok()).unwrap_or(1),
+            members: count("members").unwrap_or(1),
+            failed: count("failed").unwrap_or(0),
+            left: count("left").unwrap_or(0),
+            retry_join: retry_join.clone().collect(),
             gossip_port: port("SerfPortLAN"),
             servers_gossip_port: entries.clone().rev().find_map(|entry| entry.port),
             rpc_port: port("ServerPort"),
@@ -79,14 +81,6 @@ impl AgentSelf {
             needs_recovery_token: false,
             certificate: None,
         }
-    }
-
-    /// Whether it goes on accepting a token that it has seen, once it has lost its servers.
-    pub fn remembers_tokens(&self) -> bool {
-        let mut numbers = self.config.version.split('.').map(|it| it.parse::<u32>().ok());
-        let version = numbers.next().flatten().zip(numbers.next().flatten());
-        let policy = self.text(&["/ACLResolverSettings/ACLDownPolicy", "/ACLDownPolicy"]);
-        version >= Some((1, 10)) && policy.is_some_and(|policy| policy != "deny")
     }
 
     /// The certificate that it shows to the servers.
@@ -110,8 +104,8 @@ mod tests {
 
     use super::*;
 
-    fn agent(version: &str, debug: Value) -> AgentSelf {
-        let config = json!({"Datacenter": "dc1", "Server": false, "Version": version});
+    fn agent(debug: Value) -> AgentSelf {
+        let config = json!({"Datacenter": "dc1", "Server": false});
         let member = json!({"Name": "n", "Addr": "10.0.0.9"});
         serde_json::from_value(json!({"Config": config, "Member": member, "DebugConfig": debug}))
             .unwrap()
@@ -121,19 +115,17 @@ mod tests {
     fn the_settings_are_found_where_a_current_consul_has_them() {
         let tls =
             |https| json!({"InternalRPC": {"CertFile": "/rpc.pem"}, "HTTPS": {"CertFile": https}});
-        let debug = |https| json!({"TLS": tls(https), "HTTPSAddrs": ["tcp://0.0.0.0:8501"], "ACLResolverSettings": {"ACLDownPolicy": "extend-cache"}});
-        let current = agent("1.21.3", debug("/rpc.pem"));
+        let debug = |https| json!({"TLS": tls(https), "HTTPSAddrs": ["tcp://0.0.0.0:8501"]});
+        let current = agent(debug("/rpc.pem"));
         assert_eq!(current.certificate_file(), Some("/rpc.pem".into()));
         assert_eq!(current.https_address(), "127.0.0.1:8501".parse().ok());
-        assert!(current.remembers_tokens() && !agent("1.7.3", debug("")).remembers_tokens());
-        assert_eq!(agent("1.21.3", debug("/web.pem")).https_address(), None);
+        assert_eq!(agent(debug("/web.pem")).https_address(), None);
     }
 
     #[test]
     fn the_servers_port_is_the_last_that_retry_join_names() {
         let info =
-            agent("1.7.3", json!({"SerfPortLAN": 9301, "RetryJoinLAN": ["a:7301", "b:8301", "c"]}))
-                .info();
+            agent(json!({"SerfPortLAN": 9301, "RetryJoinLAN": ["a:7301", "b:8301", "c"]})).info();
         assert_eq!(
             (info.own_port().get(), info.servers_gossip_port),
             (9301, NonZeroU16::new(8301))

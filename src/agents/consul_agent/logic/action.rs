@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::drop_in::WantedFile;
-use super::{AgentInfo, Contact, JoinAddress, Probe, Search};
+use super::{AgentInfo, Cluster, Contact, JoinAddress, Memory, Probe, RetryJoin, Search};
 use crate::consul::node::{NodeQuery, NodeReading};
 use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
@@ -12,8 +12,13 @@ use crate::model::{Endpoint, Problem, Warning};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     SyncFile(WantedFile),
+    SaveMemory(Memory),
     CheckLeader,
     ReadSelf,
+    /// Find out which cluster the agent is in. This is its datacenter, if it has said.
+    Identify(Option<String>),
+    /// Read the gossip addresses of the servers that the agent holds as alive.
+    ListServers,
     /// Read what the catalog holds about this node.
     ReadEntry(NodeQuery),
     /// Wait for the servers to mark the node with this name as failed.
@@ -27,6 +32,8 @@ pub enum Action {
     CheckDead(Vec<Endpoint>),
     /// Join the server at this gossip address.
     Join(Endpoint),
+    /// Remove the failed servers with these RPC addresses from the agent's gossip pool.
+    Forget(Vec<Endpoint>),
     /// Close the agent's connections to these RPC addresses.
     CloseConnections(Vec<Endpoint>),
     Restart,
@@ -35,6 +42,7 @@ pub enum Action {
 #[derive(Debug)]
 pub enum Event {
     FileSynced(Result<(), Problem>),
+    MemorySaved(Result<(), Problem>),
     /// `reconnected` says that the agent may be a new process.
     LeaderChecked {
         contact: Contact,
@@ -42,8 +50,12 @@ pub enum Event {
     },
     SelfRead {
         info: Result<Box<AgentInfo>, Problem>,
+        /// What the other files in the drop-in's folder set.
+        configured: RetryJoin,
         missing_restart: Option<Warning>,
     },
+    Identified(Option<Cluster>),
+    ServersListed(Vec<Endpoint>),
     /// Consul turned the check away with a rate limit.
     CheckRefused(Problem),
     EntryRead(Result<NodeReading, Problem>),
@@ -56,6 +68,7 @@ pub enum Event {
     },
     Searched(Vec<Probe>),
     Joined(Result<(), Problem>),
+    Forgot(Result<(), Problem>),
     DeadChecked(Vec<Endpoint>),
     /// How many were closed, or why none can be.
     ConnectionsClosed(Result<usize, String>),
@@ -68,6 +81,10 @@ impl Describe for Action {
         let call = ActionInfo::call;
         match self {
             Self::SyncFile(_) => ActionInfo::file_work("write the drop-in", MustFinish).routine(),
+            Self::SaveMemory(_) => ActionInfo::file_work("save the agent's cluster", SavesState),
+            Self::Identify(_) => call("identify the agent's cluster", Reads),
+            Self::ListServers => call("list the agent's servers", Reads),
+            Self::Forget(_) => call("make the agent forget its old servers", Changes),
             Self::CheckLeader => call("ask the agent for its leader", Reads).routine(),
             Self::ReadSelf => call("read the agent's settings", Reads),
             Self::ReadEntry(_) => call("read this node in the catalog", Reads).routine(),
@@ -86,7 +103,12 @@ impl Describe for Action {
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::FileSynced(outcome) | Self::Joined(outcome) => write_outcome(outcome, f),
+            Self::FileSynced(outcome)
+            | Self::MemorySaved(outcome)
+            | Self::Joined(outcome)
+            | Self::Forgot(outcome) => write_outcome(outcome, f),
+            Self::Identified(cluster) => write!(f, "{cluster:?}"),
+            Self::ServersListed(servers) => f.write_str(&some_of(servers)),
             Self::LeaderChecked { contact, .. } => write!(f, "{contact:?}"),
             Self::SelfRead { info, .. } => write_outcome(info, f),
             Self::CheckRefused(problem) | Self::EntryRead(Err(problem)) => problem.fmt(f),

@@ -1,10 +1,9 @@
-//! Chooses, from one round of probes, the servers that are safe to join.
-//!
-//! A join merges two gossip pools for good, and takes every peer of the agent along.
+//! Chooses, from one round of probes, the one cluster that could be joined.
 
 use std::fmt;
 use std::num::NonZeroU16;
 
+use super::memory::{Cluster, Marks};
 use crate::model::text::some_of;
 use crate::model::{Endpoint, Problem, Reason};
 
@@ -31,10 +30,11 @@ impl Candidate {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
-    LastGoodList,
+    /// The host's own cluster last had a server there.
+    Remembered,
     /// A name or an address in `fallback`, or a name in the agent's own `retry_join`.
     Config,
-    /// An `exec=` entry printed it, so a restarted agent would not know it.
+    /// An `exec=` entry printed it.
     Command,
 }
 
@@ -46,8 +46,10 @@ pub struct Probe {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProbeResult {
-    /// It has this leader.
-    Ready(Endpoint),
+    Ready {
+        leader: Endpoint,
+        marks: Marks,
+    },
     /// Its gossip port is open, and its RPC port will not talk to us, as under mutual TLS.
     PortOpen,
     Leaderless,
@@ -58,13 +60,27 @@ pub enum ProbeResult {
 impl Probe {
     fn leader(&self) -> Option<&Endpoint> {
         match &self.result {
-            ProbeResult::Ready(leader) => Some(leader),
+            ProbeResult::Ready { leader, .. } => Some(leader),
             _ => None,
         }
     }
 
-    pub fn is_listed(&self) -> bool {
-        self.candidate.source == Source::LastGoodList
+    pub fn is_remembered(&self) -> bool {
+        self.candidate.source == Source::Remembered
+    }
+
+    /// Whether a server of the cluster with these marks answered. Its address counts only where
+    /// there are no marks to compare, because addresses are reused.
+    pub fn is_own(&self, own: &Marks) -> bool {
+        match &self.result {
+            ProbeResult::Ready { marks, .. } if !marks.is_empty() && !own.is_empty() => {
+                !marks.is_disjoint(own)
+            }
+            ProbeResult::Ready { .. } | ProbeResult::Leaderless | ProbeResult::PortOpen => {
+                self.is_remembered()
+            }
+            ProbeResult::OtherDatacenter | ProbeResult::Silent(_) => false,
+        }
     }
 
     pub fn is_silent(&self) -> bool {
@@ -72,16 +88,34 @@ impl Probe {
     }
 }
 
-/// Whether a join may go to a server that has no leader yet. That is safe only while the agent knows
-/// no old server, so it takes a check that began after these probes.
-pub fn needs_a_new_check(probes: &[Probe], knows_no_server: bool) -> bool {
-    knows_no_server && probes.iter().any(|probe| probe.result == ProbeResult::PortOpen)
+/// The servers of one cluster.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub servers: Vec<Candidate>,
+    /// It is absent if they will not talk to us. They may then be of several clusters.
+    pub leader: Option<Endpoint>,
+    pub marks: Marks,
+    pub is_own: bool,
+}
+
+impl Found {
+    /// The first mark is the most lasting one.
+    pub fn id(&self) -> String {
+        let address = self.leader.clone().or(self.servers.iter().map(Candidate::rpc).min());
+        self.marks.first().cloned().or(address.map(|it| it.to_string())).unwrap_or_default()
+    }
+
+    /// What is known to be the cluster of `joined`, which is one of its servers.
+    pub fn cluster(&self, joined: &Candidate) -> Cluster {
+        let servers = self.servers.iter().filter(|it| self.leader.is_some() || *it == joined);
+        Cluster { servers: servers.map(Candidate::rpc).collect(), marks: self.marks.clone() }
+    }
 }
 
 impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = match &self.result {
-            ProbeResult::Ready(_) => "has a leader",
+            ProbeResult::Ready { .. } => "has a leader",
             ProbeResult::PortOpen => "its port is open",
             ProbeResult::Leaderless => "has no leader",
             ProbeResult::OtherDatacenter => "is in another datacenter",
@@ -91,23 +125,28 @@ impl fmt::Display for Probe {
     }
 }
 
-pub const NO_LEADER_HINT: &str =
-    "Restore the quorum of Consul's servers: consul operator raft list-peers -stale";
+/// A server without a leader may only be cut off from the others.
+pub const NO_LEADER_HINT: &str = "Ask each of Consul's servers for /v1/status/leader. If one has a \
+    leader, check the network between it and the others. If none has, start those that are down.";
 
-/// The servers to join, or why there are none. With neither, the agent is best left alone.
-pub fn eligible(probes: &[Probe], knows_no_server: bool) -> Result<Vec<&Candidate>, Problem> {
-    let listed = || probes.iter().filter(|probe| probe.is_listed());
+/// The cluster to join, or why there is none. With neither, the agent is best left alone.
+pub fn choose(
+    probes: &[Probe],
+    own: &Marks,
+    knows_no_server: bool,
+) -> Result<Option<Found>, Problem> {
+    let remembered = || probes.iter().filter(|probe| probe.is_remembered());
     // Until gossip has given up on the old servers, only our own probe can show that they are gone.
-    let are_listed_gone = listed().next().is_some() && listed().all(Probe::is_silent);
-    if !knows_no_server && !are_listed_gone {
-        return Ok(Vec::new());
+    let are_gone = remembered().next().is_some() && remembered().all(Probe::is_silent);
+    if !knows_no_server && !are_gone {
+        return Ok(None);
     }
-    // While a server of the old cluster lives, another cluster is no replacement for it.
-    let is_ours = |probe: &Probe| {
-        probe.is_listed() && matches!(probe.result, ProbeResult::Ready(_) | ProbeResult::Leaderless)
-    };
-    let has_ours = probes.iter().any(is_ours);
-    let pool: Vec<&Probe> = probes.iter().filter(|probe| !has_ours || is_ours(probe)).collect();
+    // While a server of the own cluster lives, neither a copy of it nor a stranger replaces it.
+    let in_place = Vec::from_iter(remembered().filter(|probe| probe.is_own(own)));
+    let moved = Vec::from_iter(probes.iter().filter(|probe| probe.is_own(own)));
+    let is_own = !moved.is_empty();
+    let pool = [in_place, moved].into_iter().find(|pool| !pool.is_empty());
+    let pool = pool.unwrap_or_else(|| probes.iter().collect());
     let with = |wanted: ProbeResult| -> Vec<&Probe> {
         pool.iter().copied().filter(|probe| probe.result == wanted).collect()
     };
@@ -118,15 +157,15 @@ pub fn eligible(probes: &[Probe], knows_no_server: bool) -> Result<Vec<&Candidat
     if leaders.len() > 1 {
         let message = format!("the servers found have several leaders: {}", some_of(leaders));
         return Err(Problem::new(Reason::SeveralClusters, message).hint(
-            "Stop the servers that do not belong to your cluster, or remove them from \
-             fallback and retry_join.",
+            "Make fallback and the agent's retry_join lead to one cluster only, or run \
+             `consul join ADDRESS` with a server of the right one.",
         ));
     }
-    let ready = leaders.first().map_or(Vec::new(), |&one| with(ProbeResult::Ready(one.clone())));
+    let ready = Vec::from_iter(pool.iter().copied().filter(|probe| probe.leader().is_some()));
     let (leaderless, open) = (with(ProbeResult::Leaderless), with(ProbeResult::PortOpen));
     // A stray server may lead itself while the real ones are still electing, so it takes a majority.
-    let chosen = if ready.len() > leaderless.len() {
-        ready
+    let (chosen, leader) = if ready.len() > leaderless.len() {
+        (ready, leaders.first().copied().cloned())
     } else if !leaderless.is_empty() {
         // New servers that hear of the old ones from this agent wait for them, and do not bootstrap.
         let servers = some_of(leaderless.iter().map(|probe| probe.candidate.rpc()));
@@ -134,13 +173,19 @@ pub fn eligible(probes: &[Probe], knows_no_server: bool) -> Result<Vec<&Candidat
         return Err(Problem::new(Reason::NoLeader, message).hint(NO_LEADER_HINT));
     } else if open.is_empty() {
         return Err(nothing_found(probes));
-    } else if knows_no_server {
-        open
     } else {
-        // These may have no leader either, so they wait until the old servers are forgotten.
-        Vec::new()
+        (open, None)
     };
-    Ok(chosen.into_iter().map(|probe| &probe.candidate).collect())
+    // A join tells the servers of those that the agent still holds as alive. Only its own cluster
+    // may hear of them, and only once it has a leader.
+    let may_hear = is_own && leader.is_some();
+    let marks = chosen.iter().filter_map(|probe| match &probe.result {
+        ProbeResult::Ready { marks, .. } => Some(marks),
+        _ => None,
+    });
+    let marks = marks.flatten().cloned().collect();
+    let servers = chosen.iter().map(|probe| probe.candidate.clone()).collect();
+    Ok((knows_no_server || may_hear).then_some(Found { servers, leader, marks, is_own }))
 }
 
 fn nothing_found(probes: &[Probe]) -> Problem {
@@ -169,42 +214,54 @@ mod tests {
     use super::ProbeResult::*;
     use super::*;
 
-    fn ready(leader: &str) -> ProbeResult {
-        Ready(format!("{leader}:8300").parse().unwrap())
+    fn ready(leader: &str, mark: &str) -> ProbeResult {
+        Ready { leader: format!("{leader}:8300").parse().unwrap(), marks: [mark.into()].into() }
     }
 
-    /// The hosts chosen, or the reason. The first host is listed as `a`, and the rest are found as
-    /// `b` and `c`.
+    /// The hosts chosen, with a `?` if they are not known to be the own cluster, or the reason. The
+    /// first host is remembered as `a`, and the rest are found as `b` and `c`.
     fn outcome(results: &[ProbeResult], knows_no_server: bool) -> String {
         let probe = |(result, host): (&ProbeResult, &str)| Probe {
             candidate: Candidate {
                 gossip: format!("{host}:8301").parse().unwrap(),
                 rpc_port: NonZeroU16::MIN,
-                source: if host == "a" { Source::LastGoodList } else { Source::Config },
+                source: if host == "a" { Source::Remembered } else { Source::Config },
             },
             result: result.clone(),
         };
         let probes: Vec<Probe> = results.iter().zip(["a", "b", "c"]).map(probe).collect();
-        match eligible(&probes, knows_no_server) {
-            Ok(chosen) => chosen.iter().map(|one| one.gossip.host.to_string()).collect(),
+        match choose(&probes, &["own".into()].into(), knows_no_server) {
+            Ok(None) => String::new(),
+            Ok(Some(found)) => {
+                let hosts = found.servers.iter().map(|one| one.gossip.host.to_string());
+                hosts.chain((!found.is_own).then(|| "?".into())).collect()
+            }
             Err(problem) => problem.reason.to_string(),
         }
     }
 
     #[test]
-    fn only_one_cluster_with_a_leader_is_joined_and_the_old_one_comes_first() {
+    fn only_one_cluster_with_a_leader_is_chosen_and_the_own_one_comes_first() {
         let gone = || Silent(String::new());
         // What is chosen while the agent still has the old servers, and once it has none.
         let cases = [
-            (vec![gone(), ready("b"), ready("b")], "bc", "bc"),
-            (vec![gone(), ready("b"), PortOpen], "b", "b"),
-            (vec![gone(), ready("b"), ready("c")], "several_clusters", "several_clusters"),
+            (vec![gone(), ready("b", "own"), ready("b", "own")], "bc", "bc"),
+            (vec![gone(), ready("b", "x"), ready("b", "x")], "", "bc?"),
+            (vec![gone(), ready("b", "x"), ready("c", "own")], "c", "c"),
+            (vec![gone(), ready("b", "x"), PortOpen], "", "b?"),
+            (
+                vec![gone(), ready("b", "x"), ready("c", "y")],
+                "several_clusters",
+                "several_clusters",
+            ),
             (vec![gone(), Leaderless, PortOpen], "no_leader", "no_leader"),
-            (vec![gone(), Leaderless, ready("c")], "no_leader", "no_leader"),
-            (vec![gone(), PortOpen, OtherDatacenter], "", "b"),
+            (vec![gone(), Leaderless, ready("c", "x")], "no_leader", "no_leader"),
+            (vec![gone(), PortOpen, OtherDatacenter], "", "b?"),
             (vec![gone(), OtherDatacenter], "servers_unreachable", "servers_unreachable"),
-            (vec![ready("a"), ready("b")], "", "a"),
-            (vec![Leaderless, ready("b")], "", "no_leader"),
+            (vec![ready("a", "own"), ready("b", "own")], "", "a"),
+            (vec![ready("a", "x")], "", "a?"),
+            (vec![PortOpen, ready("b", "x")], "", "a"),
+            (vec![Leaderless, ready("b", "x")], "", "no_leader"),
             (vec![], "", "servers_unreachable"),
         ];
         for (results, early, stranded) in cases {

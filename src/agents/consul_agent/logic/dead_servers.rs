@@ -30,7 +30,7 @@ pub struct DeadServers {
 impl DeadServers {
     /// The check runs beside the search, so that it is often over when the agent has joined.
     pub fn plan_check(&mut self, search: &Search, plan: &mut Plan<Action>) {
-        let listed = search.candidates.iter().filter(|one| one.source == Source::LastGoodList);
+        let listed = search.candidates.iter().filter(|one| one.source == Source::Remembered);
         let suspects = listed.map(|one| one.rpc()).filter(|one| !self.answering.contains(one));
         let suspects = Vec::from_iter(suspects);
         if !self.is_checking && !suspects.is_empty() {
@@ -88,7 +88,7 @@ mod tests {
         let candidate = Candidate {
             gossip: "a:2".parse().unwrap(),
             rpc_port: NonZeroU16::MIN,
-            source: Source::LastGoodList,
+            source: Source::Remembered,
         };
         let mut closes_after = |servers: &mut DeadServers, result| {
             let mut plan = Plan::new(true);

@@ -184,7 +184,7 @@ impl EntryMonitor {
             History::Shaky { until, again } if !clock.reached(until) => Some(again),
             _ => None,
         };
-        match (objection(reading, info), shaky, &reading.entry) {
+        match (self.objection.clone(), shaky, &reading.entry) {
             (Some(problem), ..) if problem.reason == Reason::DuplicateNode => Standing::Dropped(problem),
             (_, Some(true), _) => Standing::Dropped(flaps(info)),
             (Some(problem), ..) => Standing::Dropped(problem),

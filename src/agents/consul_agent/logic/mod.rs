@@ -3,11 +3,14 @@
 mod action;
 mod address;
 mod choice;
+mod consent;
 mod dead_servers;
 pub mod drop_in;
 mod entry;
 pub mod log;
+mod memory;
 mod monitor;
+mod own_cluster;
 mod reconciler;
 mod report;
 mod rescue;
@@ -18,6 +21,7 @@ use std::num::NonZeroU16;
 pub use action::{Action, Event};
 pub use address::JoinAddress;
 pub use choice::{Candidate, Probe, ProbeResult, Search, Source};
+pub use memory::{Cluster, Marks, Memory, RetryJoin};
 pub use monitor::{AgentInfo, Contact};
 pub use reconciler::{ConsulAgentReconciler, Options};
 

@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
+use super::memory::{RetryJoin, Setup};
 use super::{Action, GOSSIP_PORT, JoinAddress};
 use crate::engine::{Job, Plan};
 use crate::model::certificate::HostCertificate;
@@ -48,18 +49,21 @@ pub struct AgentInfo {
     pub is_server: bool,
     /// In its gossip pool, with itself and those that have failed.
     pub members: u32,
+    /// Of those, how many have failed, and how many have left in good order.
+    pub failed: u32,
+    pub left: u32,
     pub gossip_port: Option<NonZeroU16>,
     /// It is absent unless its `retry_join` names a port.
     pub servers_gossip_port: Option<NonZeroU16>,
     pub rpc_port: Option<NonZeroU16>,
-    /// The DNS names in its `retry_join`. An address there may be one that our drop-in had months
-    /// ago, and may belong to another cluster by now.
+    pub retry_join: RetryJoin,
+    /// The DNS names in its `retry_join`. An address there may belong to another cluster by now.
     pub join_names: Vec<JoinAddress>,
     /// Its `retry_join` has a `provider=` entry.
     pub has_auto_join: bool,
     pub has_retry_max: bool,
     pub has_acls: bool,
-    /// The agent would refuse our token for a join, once it has lost its servers.
+    /// The agent may refuse our token for a join, once it has lost its servers.
     pub needs_recovery_token: bool,
     pub uses_auto_encrypt: bool,
     /// It is absent unless its config names a certificate file.
@@ -69,6 +73,17 @@ pub struct AgentInfo {
 impl AgentInfo {
     pub fn own_port(&self) -> NonZeroU16 {
         self.gossip_port.unwrap_or(GOSSIP_PORT)
+    }
+
+    /// With `auto_encrypt`, the API stays down until a server has signed the agent's certificate.
+    pub fn needs_drop_in(&self) -> bool {
+        self.needs_recovery_token || self.uses_auto_encrypt
+    }
+
+    /// Whether no other member is alive, and more have failed than the cluster had servers.
+    pub fn is_isolated(&self, servers: usize) -> bool {
+        let alive = self.members.saturating_sub(self.failed).saturating_sub(self.left);
+        alive <= 1 && self.failed as usize > servers
     }
 }
 
@@ -86,6 +101,9 @@ pub struct AgentMonitor {
     /// Kept through later failures, since an agent with no servers may refuse our token.
     info: Option<AgentInfo>,
     read_error: Option<Problem>,
+    configured: RetryJoin,
+    /// When the last read that has ended began.
+    read_at: Option<Instant>,
 }
 
 impl AgentMonitor {
@@ -153,7 +171,13 @@ impl AgentMonitor {
         matches!(self.contact, Some(Contact::Leader(_)))
     }
 
-    pub fn self_read(&mut self, outcome: Result<AgentInfo, Problem>, clock: &mut Clock) {
+    pub fn self_read(
+        &mut self,
+        outcome: Result<AgentInfo, Problem>,
+        configured: RetryJoin,
+        clock: &mut Clock,
+    ) {
+        (self.configured, self.read_at) = (configured, self.read.started_at());
         match outcome {
             Ok(info) => {
                 // The next check was timed for a pool of an assumed size.
@@ -178,6 +202,19 @@ impl AgentMonitor {
 
     pub fn check_now(&mut self, clock: &mut Clock) {
         self.check.run_now(clock);
+    }
+
+    pub fn read_now(&mut self, clock: &mut Clock) {
+        self.read.run_now(clock);
+    }
+
+    pub fn setup(&self) -> Setup {
+        let info = self.info.as_ref().filter(|_| self.read_error.is_none());
+        Setup {
+            loaded: info.map(|info| info.retry_join.clone()),
+            configured: self.configured.clone(),
+            needs_drop_in: info.is_none_or(AgentInfo::needs_drop_in),
+        }
     }
 
     pub fn contact(&self) -> Option<&Contact> {
@@ -222,6 +259,10 @@ impl AgentMonitor {
 
     pub fn was_checked_since(&self, moment: Instant) -> bool {
         self.asked_at.is_some_and(|at| at >= moment)
+    }
+
+    pub fn was_read_since(&self, moment: Instant) -> bool {
+        self.read_at.is_some_and(|at| at >= moment)
     }
 
     pub fn knows_no_server(&self) -> bool {

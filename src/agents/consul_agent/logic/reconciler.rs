@@ -3,26 +3,32 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use super::consent::Circumstances;
 use super::drop_in::WantedFile;
 use super::entry::EntryMonitor;
 use super::log::AgentLog;
+use super::memory::Setup;
 use super::monitor::AgentMonitor;
+use super::own_cluster::OwnCluster;
 use super::report::Evidence;
 use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
 use super::{
-    Action, AgentInfo, Candidate, Contact, Event, GOSSIP_PORT, JoinAddress, RPC_PORT, Search,
-    Source,
+    Action, AgentInfo, Candidate, Contact, Event, GOSSIP_PORT, JoinAddress, Memory, RPC_PORT,
+    RetryJoin, Search, Source,
 };
 use crate::consul::node::NodeEntry;
 use crate::engine::{
-    Budget, FileSync, Gate, Inputs, ListOrigin, Plan, Proof, Reconciler, ServerView, Verdict,
+    Budget, FileSync, Gate, Inputs, Job, ListOrigin, Plan, Proof, Reconciler, ServerView,
+    StateFileStatus, Verdict,
 };
-use crate::model::time::Clock;
+use crate::model::time::{Clock, secs};
 use crate::model::{CertificateExpiry, Endpoint, Problem, Reason, Warning};
 
 /// A cluster has at most 7 servers, unless its catalog is wrong.
 const MAX_PER_SOURCE: usize = 16;
+/// How often the servers of an agent that they refuse are read for the drop-in.
+const LIST_PERIOD: Duration = secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -32,6 +38,9 @@ pub struct Options {
     pub gossip_port: Option<NonZeroU16>,
     /// The one in the drop-in at the start. It stands until the agent has been read.
     pub written_port: Option<NonZeroU16>,
+    /// What an earlier process saved.
+    pub memory: Option<Memory>,
+    pub dead_after: Duration,
     pub closes_connections: bool,
     pub is_single_pass: bool,
     pub splay: Option<Duration>,
@@ -42,6 +51,8 @@ pub struct Options {
 pub struct ConsulAgentReconciler {
     options: Options,
     agent: AgentMonitor,
+    own: OwnCluster,
+    list_servers: Job,
     entry: EntryMonitor,
     log: AgentLog,
     drop_in: FileSync<WantedFile>,
@@ -60,16 +71,16 @@ impl Options {
 
     fn search(
         &self,
-        view: &ServerView,
+        own: &[Endpoint],
         info: Option<&AgentInfo>,
         printed: &[JoinAddress],
         clock: &mut Clock,
     ) -> Search {
         let (own_port, servers_port) =
             (info.map_or(GOSSIP_PORT, AgentInfo::own_port), self.servers_port(info));
-        let listed_port = listed(view).next().map(|server| server.port);
+        let listed_port = own.first().map(|server| server.port);
         let rpc_port = listed_port.or(info.and_then(|info| info.rpc_port)).unwrap_or(RPC_PORT);
-        let servers = clock.sample(listed(view), MAX_PER_SOURCE).into_iter();
+        let servers = clock.sample(own, MAX_PER_SOURCE).into_iter();
         let mut candidates: Vec<Candidate> = servers
             .map(|server| Candidate {
                 gossip: Endpoint {
@@ -77,7 +88,7 @@ impl Options {
                     port: servers_port.unwrap_or(own_port),
                 },
                 rpc_port: server.port,
-                source: Source::LastGoodList,
+                source: Source::Remembered,
             })
             .collect();
         let names = info.map_or(&[][..], |info| &info.join_names);
@@ -97,19 +108,15 @@ impl Options {
     }
 }
 
-/// Nothing new is made from a list that was saved under another selection.
-fn listed(view: &ServerView) -> impl Iterator<Item = &Endpoint> {
-    view.servers.addresses().filter(|_| view.origin != ListOrigin::OtherSelection)
-}
-
 impl ConsulAgentReconciler {
-    pub fn new(options: Options) -> Self {
+    pub fn new(mut options: Options) -> Self {
         Self {
+            own: OwnCluster::new(options.memory.take()),
+            list_servers: Job::default(),
             restart: Restart::new(Gate::new(options.restarts, None)),
             entry: EntryMonitor::new(options.is_single_pass),
             options,
             agent: AgentMonitor::default(),
-
             log: AgentLog::default(),
             drop_in: FileSync::default(),
             rescue: None,
@@ -131,12 +138,20 @@ impl ConsulAgentReconciler {
 
     /// What a rescue would probe now, without the commands.
     pub fn search(&self, view: &ServerView, clock: &mut Clock) -> Search {
-        self.options.search(view, self.agent.info(), &[], clock)
+        self.options.search(&self.own.servers(view), self.agent.info(), &[], clock)
     }
 
-    /// The agent tries its entries in turn, and waits 10 s for a silent one. So `fallback`, which
-    /// outlives the servers, comes first.
     pub fn wanted_file(&self, view: &ServerView) -> WantedFile {
+        let memory = self.own.memory.get();
+        if !memory.for_next_start.is_empty() {
+            let entry = |it: &Endpoint| JoinAddress { host: it.host.clone(), port: Some(it.port) };
+            return WantedFile::ForRestart(memory.for_next_start.iter().map(entry).collect());
+        }
+        let is_elsewhere =
+            memory.setup.is_some() && self.own.is_pointed_elsewhere(&self.agent, view);
+        if is_elsewhere || !self.own.needs_drop_in(&self.agent) {
+            return WantedFile::Empty;
+        }
         let info = self.agent.info();
         let with_port = |entry: &JoinAddress| {
             // With auto_encrypt, Consul skips an IPv6 address that has no port.
@@ -144,31 +159,57 @@ impl ConsulAgentReconciler {
             let own_port = is_ipv6.then(|| info.map_or(GOSSIP_PORT, AgentInfo::own_port));
             entry.or_port(self.options.servers_port(info).or(own_port))
         };
-        let mut entries: Vec<_> = self.options.fallback.iter().map(with_port).collect();
-        for server in listed(view).take(MAX_PER_SOURCE) {
-            let entry = with_port(&JoinAddress { host: server.host.clone(), port: None });
-            if !entries.contains(&entry) {
-                entries.push(entry);
-            }
+        let servers = self.own.servers(view).into_iter().take(MAX_PER_SOURCE);
+        let own = Vec::from_iter(servers.map(|it| JoinAddress { host: it.host, port: None }));
+        // Only a host that has no cluster yet may join whatever `fallback` leads to.
+        let entries = if own.is_empty() { &self.options.fallback } else { &own };
+        let is_current =
+            memory.setup.is_some() || matches!(view.origin, ListOrigin::Consul | ListOrigin::Saved);
+        WantedFile::Standing {
+            entries: entries.iter().map(with_port).collect(),
+            keeps_existing: own.is_empty() || !is_current,
         }
-        let is_current = matches!(view.origin, ListOrigin::Consul | ListOrigin::Saved);
-        WantedFile { entries, keeps_existing: view.servers.is_empty() || !is_current }
     }
 
     fn plan_rescue(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
-        let Self { options, agent, rescue, .. } = self;
+        let Self { options, agent, own, rescue, .. } = self;
         if !agent.is_cut_off(clock) {
             rescue.take_if(|rescue| !rescue.has_action_under_way());
+            rescue.iter_mut().for_each(|rescue| rescue.consent.interrupt());
             return;
         }
         let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options, clock));
-        let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search(view, agent.info(), printed, clock)
+        let (servers, info) = (own.servers(view), agent.info());
+        let host = Circumstances {
+            is_pointed_elsewhere: own.is_pointed_elsewhere(agent, view),
+            is_new: servers.is_empty() && info.is_some_and(|info| info.members <= 1),
+            is_isolated: info.is_some_and(|info| info.is_isolated(servers.len())),
         };
-        rescue.plan(agent, search, plan, clock);
+        let search = |printed: &[JoinAddress], clock: &mut Clock| {
+            options.search(&servers, info, printed, clock)
+        };
+        rescue.plan(agent, own.marks(), host, search, plan, clock);
         if options.has_commands {
             rescue.plan_commands(plan, clock);
         }
+    }
+
+    /// Chooses the servers that only a restart can bring the agent to. They stay chosen while it is
+    /// down.
+    fn plan_next_start(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
+        let rescue = self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock));
+        if self.needs_a_new_certificate(clock) {
+            plan.start_if_due(&mut self.list_servers, clock, || Action::ListServers);
+        } else if let Some(servers) = rescue.and_then(Rescue::denied_servers) {
+            self.own.set_next_start(servers, clock);
+        } else if matches!(self.agent.contact(), Some(Contact::Leader(_) | Contact::Leaderless)) {
+            self.own.set_next_start(Vec::new(), clock);
+        }
+    }
+
+    /// The agent gossips with servers that refuse its certificate from `auto_encrypt`.
+    fn needs_a_new_certificate(&self, clock: &Clock) -> bool {
+        self.log.is_refused(clock.now) && self.agent.info().is_some_and(|it| it.uses_auto_encrypt)
     }
 
     fn evidence(&self, clock: &mut Clock) -> Evidence<'_> {
@@ -187,14 +228,30 @@ impl ConsulAgentReconciler {
         }
         if self.agent.checked(contact, reconnected, clock) {
             self.entry.interrupt(&self.agent, clock);
+            self.own.recheck(&self.agent, clock);
         }
     }
 
-    fn self_read(&mut self, info: Result<AgentInfo, Problem>, clock: &mut Clock) {
+    fn self_read(
+        &mut self,
+        info: Result<AgentInfo, Problem>,
+        configured: RetryJoin,
+        clock: &mut Clock,
+    ) {
         let node =
             |info: &AgentInfo| (info.node_name.clone(), info.node_id.clone(), info.address.clone());
         let before = self.agent.info().map(node);
-        self.agent.self_read(info, clock);
+        let old_setup = self.agent.has_answers().then(|| self.agent.setup());
+        // The operator may have pointed the agent elsewhere.
+        if old_setup.as_ref().is_some_and(|old| old.configured != configured) {
+            self.own.set_next_start(Vec::new(), clock);
+        }
+        self.agent.self_read(info, configured, clock);
+        // An edit of its files counts only once the agent has been started with them.
+        let loaded = |setup: Setup| (setup.loaded, setup.needs_drop_in);
+        if old_setup.is_some_and(|old| loaded(old) != loaded(self.agent.setup())) {
+            self.own.recheck(&self.agent, clock);
+        }
         if before.is_some() && before != self.agent.info().map(node) {
             self.entry.interrupt(&self.agent, clock);
         }
@@ -208,6 +265,15 @@ impl Reconciler for ConsulAgentReconciler {
     fn observe(&mut self, event: Event, clock: &mut Clock) {
         match (event, &mut self.rescue) {
             (Event::FileSynced(outcome), _) => self.drop_in.written(outcome, clock),
+            (Event::MemorySaved(outcome), _) => self.own.memory.saved(outcome, clock),
+            (Event::Identified(cluster), _) => self.own.identified(cluster, &self.agent, clock),
+            (Event::Forgot(outcome), _) => self.own.forgot(outcome, clock),
+            (Event::ServersListed(servers), _) => {
+                self.list_servers.finish(LIST_PERIOD, clock);
+                if !servers.is_empty() {
+                    self.own.set_next_start(servers, clock);
+                }
+            }
             (Event::LeaderChecked { contact, reconnected }, _) => {
                 self.leader_checked(contact, reconnected, clock);
             }
@@ -215,8 +281,8 @@ impl Reconciler for ConsulAgentReconciler {
             (Event::EntryRead(outcome), _) => self.entry.was_read(outcome, &self.agent, clock),
             (Event::EntryWatched(outcome), _) => self.entry.watched(outcome, &self.agent, clock),
             (Event::LogRead(causes), _) => self.log.was_read(causes, clock),
-            (Event::SelfRead { info, missing_restart }, _) => {
-                self.self_read(info.map(|info| *info), clock);
+            (Event::SelfRead { info, configured, missing_restart }, _) => {
+                self.self_read(info.map(|info| *info), configured, clock);
                 self.missing_restart = missing_restart;
             }
             (Event::Restarted(attempt), _) => {
@@ -230,7 +296,9 @@ impl Reconciler for ConsulAgentReconciler {
                 rescue.searched(probes, &mut self.agent, clock)
             }
             (Event::Joined(outcome), Some(rescue)) => {
-                rescue.joined(outcome, clock);
+                if let Some(cluster) = rescue.joined(outcome, clock) {
+                    self.own.replace(cluster, &self.agent, clock);
+                }
                 self.agent.check_now(clock);
             }
             (Event::DeadChecked(dead), Some(Rescue { dead_servers: Some(servers), .. })) => {
@@ -250,12 +318,20 @@ impl Reconciler for ConsulAgentReconciler {
         }
     }
 
-    fn plan(&mut self, Inputs { view, .. }: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+    fn adopt(&mut self, offer: &str, clock: &mut Clock) {
+        self.rescue.iter_mut().for_each(|rescue| rescue.adopt(offer, clock));
+    }
+
+    fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
+        let view = inputs.view;
         self.agent.plan(plan, clock);
-        if !self.agent.is_server() {
+        self.plan_rescue(view, plan, clock);
+        self.plan_next_start(plan, clock);
+        self.own.plan(&self.agent, inputs, plan, clock);
+        let is_known = self.agent.has_answers() || self.own.memory.get().setup.is_some();
+        if is_known && !self.agent.is_server() {
             self.drop_in.plan(self.wanted_file(view), Action::SyncFile, view, plan, clock);
         }
-        self.plan_rescue(view, plan, clock);
         self.entry.plan(&self.agent, plan, clock);
         let is_out = self.agent.knows_no_server()
             || (self.agent.reaches_leader() && self.entry.is_in_doubt());
@@ -263,7 +339,7 @@ impl Reconciler for ConsulAgentReconciler {
         let situation = Situation {
             agent: &self.agent,
             rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
-            is_refused: self.log.is_refused(clock.now),
+            needs_a_new_certificate: self.needs_a_new_certificate(clock),
             is_file_written: self.drop_in.is_written(),
             servers: view.servers.fingerprint(),
         };
@@ -280,6 +356,8 @@ impl Reconciler for ConsulAgentReconciler {
                 .push(problem.hint("Remove [consul_agent] from rejoin's config on this host."));
         } else {
             verdict.problems.extend(self.drop_in.problem().cloned());
+            verdict.problems.extend(self.own.memory.problem().cloned());
+            verdict.offers = Vec::from_iter(evidence.rescue.and_then(Rescue::offer));
             verdict.problems.extend(self.restart.problems());
             verdict.warnings = evidence.warnings();
             verdict.warnings.extend(self.missing_restart.clone());
@@ -303,6 +381,7 @@ impl Reconciler for ConsulAgentReconciler {
             && !self.entry.is_reading()
             && !(self.agent.reaches_leader() && verdict.proof != Proof::Joined)
             && !awaits_list
+            && (self.own.is_settled() || inputs.state_file == StateFileStatus::Off)
             && self.rescue.as_ref().is_none_or(Rescue::is_exhausted);
         verdict
     }

@@ -103,11 +103,8 @@ impl Evidence<'_> {
     /// This reason is listed first, so its line carries the cause.
     fn stranded(&self, problem: &Problem, search: Option<&Problem>, now: Instant) -> Problem {
         let own_attempt = self.log.cause(Reason::ServersUnreachable, now);
-        let found = search.filter(|it| {
-            !(it.reason == Reason::ServersUnreachable
-                && it.detail.is_none()
-                && own_attempt.is_some())
-        });
+        let says_nothing = self.rescue.is_some_and(Rescue::has_nowhere_to_look);
+        let found = search.filter(|_| !(says_nothing && own_attempt.is_some()));
         let problem = match found.or(own_attempt) {
             Some(cause) => because(problem.clone(), cause),
             None => problem.clone(),
@@ -115,7 +112,7 @@ impl Evidence<'_> {
         problem.hint(match found.filter(|it| it.reason != Reason::ServersUnreachable) {
             Some(cause) => &cause.hint,
             None if self.has_fallback => "Start Consul's servers. Check that [consul_agent] fallback leads to them, and that no firewall is in between.",
-            None => "Run `consul join ADDRESS` with the address of a running server. To have rejoin find new servers, set [consul_agent] fallback.",
+            None => "Run `consul join ADDRESS` with the address of a running server of this host's cluster. To have rejoin find new servers, set [consul_agent] fallback.",
         })
     }
 
@@ -138,7 +135,7 @@ impl Evidence<'_> {
             self.is_self_denied() || info.is_some_and(|info| info.needs_recovery_token);
         let token = cannot_join.then(|| {
             let message =
-                "if the agent loses its servers, ACLs will not let rejoin join it to new ones";
+                "if the agent loses its servers, ACLs may not let rejoin join it to new ones";
             Warning::new(WarningReason::CannotPush, message).hint(RECOVERY_TOKEN_HINT)
         });
         let nameless = (info.is_none() && self.is_self_denied()).then(|| {

@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::choice::{eligible, needs_a_new_check};
+use super::choice::{Found, choose};
+use super::consent::{Circumstances, Consent, Hold};
 use super::dead_servers::DeadServers;
 use super::monitor::{AgentMonitor, Contact};
-use super::{Action, Candidate, JoinAddress, Options, Probe, Search, Source};
+use super::{Action, Candidate, Cluster, JoinAddress, Marks, Options, Probe, Search};
 use crate::engine::{Job, Plan};
 use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
-use crate::model::{Problem, Reason};
+use crate::model::{Endpoint, Offer, Problem, Reason};
 
 /// One join brings back the whole gossip pool, so a large pool's hosts search less often.
 const FLEET_SEARCHES_PER_SECOND: u32 = 50;
@@ -30,12 +31,24 @@ enum Phase {
     Waiting(Instant),
     /// Ends with the probes' results.
     Searching { since: Instant },
-    /// Ends with a join or a wait, as soon as a check has failed.
+    /// Ends with a join or a wait, as soon as a check has failed and the agent has been read again.
     Searched { since: Instant, ended_at: Instant, probes: Vec<Probe> },
-    /// Ends when the agent has answered.
-    Joining,
+    /// Ends when the agent has answered. It holds the cluster, if that is to become the own one.
+    Joining(Option<Cluster>),
     /// The agent has taken a join. Ends at `until`, or from `earliest` if it knows no server.
     Settling { earliest: Instant, until: Instant },
+}
+
+/// What the last search came to.
+#[derive(Debug)]
+enum Outcome {
+    /// The agent is best left alone.
+    Wait,
+    Joinable(Found),
+    Held(Found, Hold),
+    /// There was no candidate to probe.
+    NowhereToLook(Problem),
+    Failed(Problem),
 }
 
 /// It lasts for as long as the agent is cut off.
@@ -47,8 +60,8 @@ pub struct Rescue {
     commands: Job,
     printed: Vec<JoinAddress>,
     failed_commands: Vec<String>,
-    /// What the last search came to.
-    found: Option<Result<Vec<Candidate>, Problem>>,
+    outcome: Option<Outcome>,
+    pub consent: Consent,
     join_error: Option<Problem>,
     /// It is absent if no connection is to be closed.
     pub dead_servers: Option<DeadServers>,
@@ -64,15 +77,18 @@ impl Rescue {
             commands: Job::default(),
             printed: Vec::new(),
             failed_commands: Vec::new(),
-            found: None,
+            outcome: None,
+            consent: Consent::new(options.dead_after),
             join_error: None,
             dead_servers: options.closes_connections.then(DeadServers::default),
         }
     }
 
-    /// The commands run only once a search has found nothing without them.
+    /// The commands run only once a search has found nothing to join without them.
     pub fn plan_commands(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
-        if matches!(self.found, Some(Err(_))) || self.join_error.is_some() {
+        if !matches!(self.outcome, None | Some(Outcome::Wait | Outcome::Joinable(_)))
+            || self.join_error.is_some()
+        {
             plan.start_if_due(&mut self.commands, clock, || Action::RunCommands);
         }
     }
@@ -81,6 +97,8 @@ impl Rescue {
     pub fn plan(
         &mut self,
         agent: &AgentMonitor,
+        own: &Marks,
+        host: Circumstances,
         search: impl FnOnce(&[JoinAddress], &mut Clock) -> Search,
         plan: &mut Plan<Action>,
         clock: &mut Clock,
@@ -90,24 +108,39 @@ impl Rescue {
             Phase::Settling { earliest, until } => {
                 clock.reached(if agent.knows_no_server() { *earliest } else { *until })
             }
-            Phase::Searching { .. } | Phase::Joining => false,
+            Phase::Searching { .. } | Phase::Joining(_) => false,
             // A check that is only slow starts a search, but must fail before a join.
             Phase::Searched { .. } if matches!(agent.contact(), Some(Contact::Leader(_))) => false,
+            // Meanwhile the agent may have met a server, or be a new process with another config.
             Phase::Searched { ended_at, probes, .. }
-                if needs_a_new_check(probes, agent.knows_no_server())
-                    && !agent.was_checked_since(*ended_at) =>
+                if has_an_answer(probes)
+                    && !(agent.was_read_since(*ended_at)
+                        && (agent.was_checked_since(*ended_at) || !agent.knows_no_server())) =>
             {
                 false
             }
-            Phase::Searched { since, probes, .. } => {
-                let found = eligible(probes, agent.knows_no_server());
-                let found = found.map(|all| all.into_iter().cloned().collect::<Vec<_>>());
-                let chosen = clock.sample(found.iter().flatten(), 1).pop().cloned();
+            Phase::Searched { since, ended_at, probes } => {
+                let found = choose(probes, own, agent.knows_no_server());
+                let own_answers = probes.iter().any(|probe| probe.is_own(own));
+                let offer = found.as_ref().ok().and_then(Option::as_ref);
+                self.consent.searched(own_answers, offer, (*since, *ended_at));
                 let next = *since + clock.about(self.period(agent, clock.now));
-                self.found = Some(found);
                 self.dead_servers.iter_mut().for_each(|servers| servers.probed(probes));
-                if chosen.is_some_and(|server| plan.start(Action::Join(server.gossip))) {
-                    self.phase = Phase::Joining;
+                self.outcome = Some(match found {
+                    Ok(None) => Outcome::Wait,
+                    Ok(Some(found)) => match self.consent.hold(&found, host) {
+                        None => Outcome::Joinable(found),
+                        Some(hold) => Outcome::Held(found, hold),
+                    },
+                    Err(problem) if probes.is_empty() => Outcome::NowhereToLook(problem),
+                    Err(problem) => Outcome::Failed(problem),
+                });
+                if let Some(Outcome::Joinable(found)) = &self.outcome
+                    && let Some(server) = clock.sample(&found.servers, 1).pop()
+                    && plan.start(Action::Join(server.gossip.clone()))
+                {
+                    let is_change = !found.is_own || host.is_pointed_elsewhere;
+                    self.phase = Phase::Joining(is_change.then(|| found.cluster(server)));
                     return;
                 }
                 let next = next.max(clock.now + millis(100));
@@ -136,8 +169,11 @@ impl Rescue {
     }
 
     pub fn searched(&mut self, probes: Vec<Probe>, agent: &mut AgentMonitor, clock: &mut Clock) {
-        if needs_a_new_check(&probes, agent.knows_no_server()) {
-            agent.check_now(clock);
+        if has_an_answer(&probes) {
+            agent.read_now(clock);
+            if agent.knows_no_server() {
+                agent.check_now(clock);
+            }
         }
         if let Phase::Searching { since } = self.phase {
             self.phase = Phase::Searched { since, ended_at: clock.now, probes };
@@ -157,7 +193,12 @@ impl Rescue {
         self.commands.retry(COMMAND_RETRY, Duration::ZERO, clock);
     }
 
-    pub fn joined(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
+    /// Gives the cluster that has now become the own one, if any has.
+    pub fn joined(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) -> Option<Cluster> {
+        let cluster = match &mut self.phase {
+            Phase::Joining(cluster) if outcome.is_ok() => cluster.take(),
+            _ => None,
+        };
         let earliest = clock.now + JOIN_RETRY.delay(self.joins, clock);
         self.joins = self.joins.saturating_add(1);
         self.phase = match outcome {
@@ -165,11 +206,28 @@ impl Rescue {
             Err(_) => Phase::Waiting(earliest),
         };
         self.join_error = outcome.err();
+        cluster
+    }
+
+    pub fn offer(&self) -> Option<Offer> {
+        let Some(Outcome::Held(found, _)) = &self.outcome else { return None };
+        Some(Offer { id: found.id(), servers: found.servers.iter().map(Candidate::rpc).collect() })
+    }
+
+    /// The join follows a new search, so that it rests on nothing old.
+    pub fn adopt(&mut self, id: &str, clock: &mut Clock) {
+        if self.offer().is_some_and(|offer| offer.id == id) {
+            self.consent.adopt(id);
+            self.outcome = Some(Outcome::Wait);
+            if let Phase::Waiting(due) = &mut self.phase {
+                *due = clock.now;
+            }
+        }
     }
 
     /// Its event must not reach a later rescue.
     pub fn has_action_under_way(&self) -> bool {
-        matches!(self.phase, Phase::Searching { .. } | Phase::Joining)
+        matches!(self.phase, Phase::Searching { .. } | Phase::Joining(_))
             || self.commands.is_running()
             || self.dead_servers.as_ref().is_some_and(DeadServers::has_action_under_way)
     }
@@ -177,35 +235,53 @@ impl Rescue {
     /// Whether a single pass has tried all that it can.
     pub fn is_exhausted(&self) -> bool {
         matches!(self.phase, Phase::Waiting(_))
-            && self.found.is_some()
+            && self.outcome.is_some()
             && !self.commands.is_running()
     }
 
-    fn has_eligible(&self) -> bool {
-        self.found.iter().flatten().any(|servers| !servers.is_empty())
-    }
-
     pub fn found_nothing(&self) -> bool {
-        matches!(&self.found, Some(Err(why)) if why.reason == Reason::ServersUnreachable)
+        matches!(&self.outcome, Some(Outcome::NowhereToLook(why) | Outcome::Failed(why)) if why.reason == Reason::ServersUnreachable)
     }
 
-    /// ACLs refuse the join of a server that the agent would find by itself at its next start.
-    pub fn is_denied_a_known_server(&self) -> bool {
-        let mut servers = self.found.iter().flatten().flatten();
-        self.join_error.as_ref().is_some_and(|why| why.reason == Reason::AgentDenied)
-            && servers.any(|server| server.source != Source::Command)
+    /// The gossip addresses that the agent may join, if ACLs refuse the join. It is absent until a
+    /// search has ended.
+    pub fn denied_servers(&self) -> Option<Vec<Endpoint>> {
+        let is_denied = self.join_error.as_ref().map(|why| why.reason == Reason::AgentDenied);
+        match (self.outcome.as_ref()?, is_denied) {
+            (Outcome::Joinable(_), None) => None,
+            (Outcome::Joinable(found), Some(true)) => {
+                // The agent would join them all, and they may be of several clusters.
+                let count = if found.is_own || found.leader.is_some() { usize::MAX } else { 1 };
+                Some(found.servers.iter().take(count).map(|it| it.gossip.clone()).collect())
+            }
+            _ => Some(Vec::new()),
+        }
+    }
+
+    pub fn has_nowhere_to_look(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::NowhereToLook(_)))
     }
 
     pub fn problem(&self) -> Option<Problem> {
-        match self.found.as_ref()? {
-            Ok(_) => self.join_error.clone().filter(|_| self.has_eligible()),
-            Err(why) if self.failed_commands.is_empty() => Some(why.clone()),
-            Err(why) => {
+        match self.outcome.as_ref()? {
+            Outcome::Wait => None,
+            Outcome::Joinable(_) => self.join_error.clone(),
+            Outcome::Held(found, hold) => Some(hold.problem(found)),
+            Outcome::NowhereToLook(why) | Outcome::Failed(why)
+                if self.failed_commands.is_empty() =>
+            {
+                Some(why.clone())
+            }
+            Outcome::NowhereToLook(why) | Outcome::Failed(why) => {
                 let message = format!("{}; {} failed", why.message, some_of(&self.failed_commands));
                 Some(Problem { message, ..why.clone() })
             }
         }
     }
+}
+
+fn has_an_answer(probes: &[Probe]) -> bool {
+    !probes.iter().all(Probe::is_silent)
 }
 
 fn fleet_period(agent: &AgentMonitor) -> Duration {

@@ -17,8 +17,8 @@ const WAIT: Duration = secs(45);
 pub struct Situation<'a> {
     pub agent: &'a AgentMonitor,
     pub rescue: Option<&'a Rescue>,
-    /// The servers refuse the agent's TLS.
-    pub is_refused: bool,
+    /// The servers refuse its certificate from `auto_encrypt`.
+    pub needs_a_new_certificate: bool,
     /// Otherwise a restarted agent might not find its servers in the drop-in.
     pub is_file_written: bool,
     /// The fingerprint of the server list.
@@ -69,23 +69,25 @@ impl Restart {
     /// What a restart would cure, if anything.
     fn cause(
         &self,
-        Situation { agent, rescue, is_refused, .. }: Situation,
+        Situation { agent, rescue, needs_a_new_certificate, .. }: Situation,
     ) -> Option<&'static str> {
-        if is_refused && agent.info().is_some_and(|info| info.uses_auto_encrypt) {
+        if needs_a_new_certificate {
             return Some(
                 "the servers refuse the certificate from auto_encrypt, and the agent gets a new one only at startup",
             );
         }
         let rescue = rescue.filter(|_| agent.knows_no_server())?;
         // An agent that has met nobody since its start is still running its `retry_join`.
-        if agent.members() <= 1 {
-            None
-        } else if rescue.is_denied_a_known_server() {
+        let could_find_more =
+            agent.members() > 1 && agent.info().is_some_and(|info| info.has_auto_join);
+        if rescue.denied_servers().is_some_and(|servers| !servers.is_empty()) {
             Some(
                 "ACLs do not let rejoin join the agent, and the agent runs retry_join only at \
                  startup",
             )
-        } else if rescue.found_nothing() && agent.info().is_some_and(|info| info.has_auto_join) {
+        } else if could_find_more && rescue.found_nothing() && rescue.consent.is_own_cluster_dead()
+        {
+            // What auto-join finds may be an unknown cluster.
             Some("only cloud auto-join can find the servers, and the agent runs it only at startup")
         } else {
             None
