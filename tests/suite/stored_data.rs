@@ -55,6 +55,20 @@ fn the_memory_of_a_cluster_opens_whole() {
 }
 
 #[test]
+fn the_memory_of_a_consul_agent_opens_whole() {
+    lab(&[], |lab| {
+        lab.sh(&format!("cp -r {REPOSITORY}/tests/fixtures/state-v1-consul-agent state"));
+        let file = "state/consul_agent.cluster.json";
+        let fixture = lab.read(file);
+        lab.configure("[consul_agent]\nfile = 'c.hcl'");
+        let _rejoin = Rejoin::start(lab);
+        until("the drop-in", || lab.read("c.hcl").contains("10.0.0.1:9301"));
+        lab.remove(file);
+        until("it to be saved again", || lab.read(file) == fixture.trim());
+    });
+}
+
+#[test]
 fn a_corrupt_state_file_is_set_aside_and_the_drop_in_keeps_its_list() {
     lab(&[], |lab| {
         lab.write(

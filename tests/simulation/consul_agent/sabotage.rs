@@ -98,7 +98,7 @@ impl Reconciler for Saboteur {
         let Some(vice) = self.vice else { return };
         tamper(inputs, plan, |actions| {
             if vice == Vice::JoinsOnEveryCheck && actions.contains(&Action::CheckLeader) {
-                actions.push(Action::Join(rpc_address(0)));
+                actions.push(Action::Join(rpc_address(3)));
             }
             actions.retain_mut(|action| match (action, vice) {
                 (

@@ -1,11 +1,12 @@
 //! `[consul_agent]` and `consul_agent_stranded`, against real Consul servers and a real client.
 
+mod clusters;
 mod proof;
 mod site;
 
-use site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
+use site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site, member_addresses};
 
-use crate::lab::consul::Consul;
+use crate::lab::consul::{Consul, MASTER_TOKEN};
 use crate::lab::rejoin::{Rejoin, reasons};
 use crate::lab::{holds_for, lab, until};
 
@@ -30,11 +31,11 @@ fn a_stranded_agent_is_named_on_every_target_and_joined_by_its_own_retry_join() 
         let agent = site.client(&format!("retry_join = [{NAME:?}]\n{QUICK_GOSSIP}"));
         lab.write("t.j2", "{{ servers | length }}");
         site.configure(
-            "remove_after = '0s'\n[template.t]\nservice = 'consul'\nsource = 't.j2'\nfile = 't.out'",
+            "dead_after = '1s'\n[template.t]\nservice = 'consul'\nsource = 't.j2'\nfile = 't.out'",
         );
         let rejoin = Rejoin::start(lab);
         rejoin.await_health(200, "consul_agent: joined");
-        site.await_drop_in(&OLD[..1]);
+        site.await_drop_in(&[]);
         lab.rejoin(&["doctor"]).expect_code(0).says("the agent reaches 127.0.0.2:8300");
 
         lab.rejoin(&["pause", "consul_agent"]).expect_code(0);
@@ -57,7 +58,9 @@ fn a_stranded_agent_is_named_on_every_target_and_joined_by_its_own_retry_join() 
         lab.rejoin(&["resume"]).expect_code(0);
         rejoin.await_health(200, "consul_agent: joined");
         assert_eq!(leader(&agent), "127.0.0.5:8300");
-        site.await_drop_in(&NEW[..1]);
+        until("the old server to be forgotten", || {
+            member_addresses(&agent) == ["127.0.0.1", NEW[0]]
+        });
         assert_eq!(rejoin.metric(JOINS), 1.0);
     });
 }
@@ -71,11 +74,11 @@ fn a_drop_in_that_is_purged_twice_warns() {
         let _agent = site.client(&format!("retry_join = [{:?}]", OLD[0]));
         site.configure("");
         let rejoin = Rejoin::start(lab);
-        site.await_drop_in(&OLD[..1]);
+        site.await_drop_in(&[]);
         for _ in 0..2 {
             assert_eq!(rejoin.warning("file_keeps_vanishing"), None);
             lab.remove(DROP_IN);
-            site.await_drop_in(&OLD[..1]);
+            site.await_drop_in(&[]);
         }
         rejoin.await_health(200, "consul_agent: joined\nwarning file_keeps_vanishing: ");
     });
@@ -88,6 +91,7 @@ fn mistakes_in_the_section_are_named() {
             ("fallback = ['provider=aws secret_access_key=hunter2']", "Consul's own retry_join"),
             ("fallback = ['a b']", "expected HOST"),
             ("fallback = ['exec=']", "needs a program"),
+            ("dead_after = '0s'", "at least"),
             ("file = 'join.conf'", ".hcl or .json"),
             ("datacenters = ['dc2']", "only its own datacenter"),
             ("[consul]\naddress = '192.0.2.1'", "needs the Consul agent on this host"),
@@ -101,28 +105,36 @@ fn mistakes_in_the_section_are_named() {
 
 #[test]
 #[ignore = "starts seven agents; run make test-system"]
-fn black_holed_servers_are_replaced_under_acls_and_tls_before_gossip_notices() {
+fn black_holed_servers_are_restored_under_acls_and_tls_before_gossip_notices() {
     lab(&["consul", "nft", "openssl"], |lab| {
         let site = Site::locked(lab);
         site.point_name_at(&OLD);
         let old = site.servers(&OLD);
         let named = format!("{NAME}:9301");
-        site.configure(&format!("fallback = [{named:?}]\nremove_after = '0s'"));
+        site.configure(&format!("fallback = [{named:?}]"));
         let rejoin = Rejoin::start(lab);
         // The drop-in is all that this agent has.
         site.await_drop_in(&[&named]);
         let agent = site.client("");
         rejoin.await_health(200, "consul_agent: joined");
         until("the warning", || rejoin.warning("cannot_push").is_some());
+        site.await_drop_in(&["127.0.0.2:9301", "127.0.0.3:9301", "127.0.0.4:9301"]);
         drop(rejoin);
         lab.write("consul-agent-token", RECOVERY_TOKEN);
         let rejoin = Rejoin::start(lab);
         rejoin.await_status(60, "the agent's ID", |target| target["node_id"].is_string());
         rejoin.await_health(200, "consul_agent: joined");
         assert_eq!(rejoin.warning("cannot_push"), None);
-        site.await_drop_in(&[&named, "127.0.0.2:9301", "127.0.0.3:9301", "127.0.0.4:9301"]);
+        site.await_drop_in(&[]);
 
+        let snapshot = |verb: &str, ip: &str| {
+            lab.sh(&format!(
+                "consul snapshot {verb} -http-addr {ip}:8500 -token {MASTER_TOKEN} saved"
+            ));
+        };
+        snapshot("save", OLD[0]);
         let _new = site.servers(&NEW);
+        snapshot("restore", NEW[0]);
         site.point_name_at(&NEW);
         OLD.iter().for_each(|ip| lab.black_hole(ip));
         drop(old);
@@ -131,9 +143,8 @@ fn black_holed_servers_are_replaced_under_acls_and_tls_before_gossip_notices() {
         let is_old_and_alive =
             |it: &&serde_json::Value| OLD.iter().any(|ip| it["Addr"] == *ip) && it["Status"] == 1;
         assert_ne!(members.as_array().unwrap().iter().filter(is_old_and_alive).count(), 0);
-        site.await_drop_in(&[&named, "127.0.0.5:9301", "127.0.0.6:9301", "127.0.0.7:9301"]);
         rejoin.await_health(200, "consul_agent: joined");
-        assert!(NEW.iter().any(|ip| leader(&agent) == format!("{ip}:9300")));
+        until("the new leader", || NEW.iter().any(|ip| leader(&agent) == format!("{ip}:9300")));
         if rejoin::system::sockets::can_close().is_ok() {
             assert!(rejoin.metric("rejoin_connections_closed_total") > 0.0);
         }
@@ -147,9 +158,17 @@ fn only_one_cluster_of_our_datacenter_with_a_leader_is_joined() {
     lab(&["consul"], |lab| {
         let site = Site::plain(lab);
         let agent = site.client("");
-        let _foreign = site.launch_servers(&["127.0.0.8"], "datacenter = \"far\"");
+        // It passes calls for our datacenter on to a server that has a leader.
+        let federated = format!(
+            "datacenter = \"far\", retry_join_wan = [{:?}], retry_interval_wan = \"100ms\"",
+            OLD[0]
+        );
+        let foreign = site.launch_servers(&["127.0.0.8"], &federated);
         let _unelected = site.launch_servers(&["127.0.0.9"], "bootstrap_expect = 3");
         let _clusters = [site.servers(&OLD[..1]), site.servers(&NEW[..1])];
+        until("the federation", || {
+            foreign[0].call("GET", "status/leader?dc=dc1", "").body.contains(OLD[0])
+        });
         lab.write("printed", "");
         site.configure(&format!("fallback = [{NAME:?}, 'exec=cat {}']", lab.path("printed")));
         let rejoin = Rejoin::start(lab);
@@ -168,11 +187,11 @@ fn only_one_cluster_of_our_datacenter_with_a_leader_is_joined() {
         site.point_name_at(&[]);
         lab.write("printed", "warning: use 127.0.0.5\n");
         lab.remove(DROP_IN);
-        lab.rejoin(&["once", "--dry-run"]).says(NAME);
+        lab.rejoin(&["once", "--dry-run"]).says("retry_join");
         assert!(is_stranded(&agent) && !lab.exists(DROP_IN));
         lab.rejoin(&["once"]).expect_code(0);
         assert_eq!(leader(&agent), "127.0.0.5:8300");
-        site.await_drop_in(&[NAME, NEW[0]]);
+        assert!(lab.read("state/consul_agent.cluster.json").contains(NEW[0]));
     });
 }
 
@@ -198,36 +217,35 @@ fn a_long_poll_to_a_silent_server_does_not_hide_that_the_agent_is_stranded() {
 
 #[test]
 #[ignore = "starts three agents; run make test-system"]
-fn an_ordinary_token_warns_only_where_it_cannot_join_and_the_recovery_token_needs_no_certificate() {
+fn servers_that_rejoin_cannot_question_wait_for_adopt_and_a_refused_join_for_a_restart() {
     lab(&["consul", "openssl"], |lab| {
         let site = Site::locked(lab);
         let old = site.servers(&OLD[..1]);
         site.point_name_at(&OLD[..1]);
         let agent = site.client(&format!("retry_join = [\"{NAME}:9301\"]\n{QUICK_GOSSIP}"));
-        lab.write("token", old[0].token(r#"agent_prefix "" { policy = "write" }"#).secret);
+        lab.write("token", old[0].token(r#"agent_prefix "" { policy = "read" }"#).secret);
         // Over plain HTTP, rejoin has no certificate with which to question a server.
         lab.configure(&format!(
-            "[consul_agent]\nfile = '{DROP_IN}'\ntoken_file = 'token'\nport = 9301"
+            "[consul_agent]\nfile = '{DROP_IN}'\ntoken_file = 'token'\nfallback = ['{NAME}:9301']\ndead_after = '1s'"
         ));
         let rejoin = Rejoin::start(lab);
         rejoin.await_status(60, "the agent's ID", |target| target["node_id"].is_string());
-        site.await_drop_in(&["127.0.0.2:9301"]);
-        let can_join = !lab.sh("consul version").starts_with("Consul v1.7");
-        until("the warning", || rejoin.warning("cannot_push").is_none() == can_join);
+        until("the warning", || rejoin.warning("cannot_push").is_some());
+        until("the memory", || lab.read("state/consul_agent.cluster.json").contains(OLD[0]));
+        site.await_drop_in(&[]);
 
         drop(old);
         until("the agent to give up", || is_stranded(&agent));
         let _new = site.servers(&NEW[..1]);
         site.point_name_at(&NEW[..1]);
-        if can_join {
-            until("a join", || rejoin.metric(JOINS) > 0.0);
-        } else {
-            rejoin.await_problem("agent_denied", "refused the token");
-            assert!(rejoin.has("consul_agent_stranded") && is_stranded(&agent));
-        }
+        rejoin.await_problem("unknown_cluster", "do not tell rejoin which cluster");
+        lab.rejoin(&["adopt", "consul_agent"]).expect_code(0);
+        rejoin.await_problem("agent_denied", "refused the token");
+        site.await_drop_in(&["127.0.0.5:9301"]);
+        assert!(rejoin.has("consul_agent_stranded") && is_stranded(&agent));
         lab.write("token", RECOVERY_TOKEN);
         rejoin.await_health(200, "consul_agent: joined");
-        site.await_drop_in(&["127.0.0.5:9301"]);
+        site.await_drop_in(&[]);
         until("the warning to end", || rejoin.warning("cannot_push").is_none());
     });
 }

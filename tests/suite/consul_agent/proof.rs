@@ -4,7 +4,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
+use super::site::{NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
 use super::{NEW, OLD};
 use crate::lab::consul::{ACLS, Consul, MASTER_TOKEN, node_name};
 use crate::lab::rejoin::Rejoin;
@@ -202,11 +202,11 @@ fn the_servers_gossip_port_comes_from_retry_join_and_is_named_when_it_is_blocked
     lab(&["consul", "nft"], |lab| {
         let site = Site::plain(lab);
         let old = server(&site, "");
-        let agent = site.client(&format!(
+        let _agent = site.client(&format!(
             "ports {{ serf_lan = 9301 }}, retry_join = [\"127.0.0.2:8301\"]\n{QUICK_GOSSIP}"
         ));
-        let rejoin = start(&site, lab, "fallback = ['127.0.0.5', '::1']");
-        site.await_drop_in(&["127.0.0.5:8301", "[::1]:8301", "127.0.0.2:8301"]);
+        let rejoin = start(&site, lab, "fallback = ['127.0.0.5']\ndead_after = '1s'");
+        until("the memory", || lab.read("state/consul_agent.cluster.json").contains(OLD[0]));
 
         lab.sh(
             "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; \
@@ -217,13 +217,6 @@ fn the_servers_gossip_port_comes_from_retry_join_and_is_named_when_it_is_blocked
         expect_line(&rejoin, "not_joined gossip_failed", "gossip port 8301");
         lab.sh("nft delete table ip wall");
         rejoin.await_health(200, "consul_agent: joined");
-
-        // At a boot, rejoin writes the file before the agent can be asked.
-        until("the saved list", || lab.read("state/consul_agent.servers.json").contains(NEW[0]));
-        drop((rejoin, agent));
-        let _rejoin = start(&site, lab, "fallback = ['127.0.0.6']");
-        until("the file", || lab.read(DROP_IN).contains("127.0.0.6"));
-        assert!(lab.read(DROP_IN).contains("127.0.0.6:8301"));
     });
 }
 
@@ -277,10 +270,15 @@ fn auto_encrypt_after_a_rebuild_needs_a_restart() {
 
         drop(old);
         let _new = site.launch_servers(&NEW[..1], &of_server);
+        // The agent keeps its certificate to itself, so rejoin cannot question the servers.
+        rejoin.await_problem("unknown_cluster", "127.0.0.5");
+        lab.rejoin(&["adopt", "consul_agent"]).expect_code(0);
         expect_line(&rejoin, "not_joined tls_failed", "TLS");
         rejoin.await_problem("restart_needed", "auto_encrypt");
+        site.await_drop_in(&["127.0.0.5:8301"]);
         drop(agent);
         let _agent = site.client(&of_client);
         rejoin.await_health(200, "consul_agent: joined");
+        site.await_drop_in(&[]);
     });
 }

@@ -14,6 +14,15 @@ const READ_TOKEN: &str = "5c3d1f0e-7b1a-4c55-9d0e-2f6a8b9c0d1e";
 pub const QUICK_GOSSIP: &str =
     r#"gossip_lan { probe_interval = "100ms", probe_timeout = "50ms", suspicion_mult = 2 }"#;
 
+/// The members of the agent's gossip pool in any state, sorted.
+pub fn member_addresses(agent: &Consul) -> Vec<String> {
+    let members = agent.call("GET", "agent/members", "").json();
+    let addresses = members.as_array().into_iter().flatten().map(|it| it["Addr"].clone());
+    let mut addresses = strings(&Value::from_iter(addresses));
+    addresses.sort();
+    addresses
+}
+
 pub struct Site<'a> {
     lab: &'a Lab,
     /// With ACLs, mutual TLS, a gossip key, and servers on other ports than the client.
@@ -105,8 +114,8 @@ impl<'a> Site<'a> {
     #[track_caller]
     pub fn await_drop_in(&self, entries: &[&str]) {
         until(&format!("the drop-in to have {entries:?}"), || {
-            strings(&hcl::from_str::<Value>(&self.lab.read(DROP_IN)).unwrap()["retry_join"])
-                == entries
+            let file = hcl::from_str::<Value>(&self.lab.read(DROP_IN)).unwrap();
+            file.get("retry_join").is_some_and(|list| strings(list) == entries)
         });
     }
 }

@@ -136,8 +136,8 @@ fn no_command_shows_a_line_that_rejoin_did_not_write() {
         let diff = lab.rejoin(&["once", "--dry-run"]).stdout;
         for (sign, host) in [('-', "127.0.0.2"), ('+', "127.0.0.3")] {
             let lines = diff.lines().filter(|line| line.starts_with(sign) && line.contains(host));
-            // Nomad has its IP file too.
-            assert_eq!(lines.count(), 4, "{diff}");
+            // Nomad has its IP file too, and Consul's drop-in is empty.
+            assert_eq!(lines.count(), 3, "{diff}");
         }
     });
 }

@@ -1,6 +1,6 @@
 //! The local agent's own routes.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use futures_util::future::OptionFuture;
 use hyper::{Method, StatusCode};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
@@ -51,8 +52,9 @@ struct Tags {
 pub struct Api {
     consul: Arc<Consul>,
     client: Client,
-    /// Each read of the log ends its connection, which must not look like a restart of the agent.
-    log_client: Client,
+    /// A new connection of `client` tells the next check that the agent may have restarted. Calls
+    /// that would fake that news or use it up go through this one.
+    side_client: Client,
     /// Whether this token is an ordinary one. Asking about the recovery token puts an error in the
     /// agent's log, so it is asked once.
     judged_token: Mutex<Option<(Secret, bool)>>,
@@ -60,8 +62,8 @@ pub struct Api {
 
 impl Api {
     pub fn new(consul: Arc<Consul>, settings: ClientSettings) -> Self {
-        let (client, log_client) = (Client::new(settings.clone()), Client::new(settings));
-        Self { consul, client, log_client, judged_token: Mutex::default() }
+        let (client, side_client) = (Client::new(settings.clone()), Client::new(settings));
+        Self { consul, client, side_client, judged_token: Mutex::default() }
     }
 
     /// Also says whether the agent may be a new process. It fails only on a rate limit.
@@ -122,7 +124,7 @@ impl Api {
     /// Their gossip addresses.
     pub async fn live_servers(&self) -> Vec<Endpoint> {
         let members = self.servers(ALIVE).await.unwrap_or_default().into_iter();
-        let gossip = |it: Member| SocketAddr::new(it.addr, it.port.get()).to_string().parse().ok();
+        let gossip = |it: Member| Some(Endpoint { host: it.addr.try_into().ok()?, port: it.port });
         let mut servers = Vec::from_iter(members.filter_map(gossip));
         servers.sort();
         servers
@@ -130,12 +132,19 @@ impl Api {
 
     /// The RPC addresses of the servers in the agent's cluster. This needs no token.
     pub async fn peers(&self) -> Option<Vec<Endpoint>> {
-        let call = Call::get("/v1/status/peers").within(READ_TIMEOUT);
-        let reply = self.client.call(call).await.ok().filter(|it| it.status.is_success())?;
-        let mut peers: Vec<Endpoint> = json::parse(&reply.body).ok()?;
+        let mut peers: Vec<Endpoint> = self.status("peers").await?;
+        // A lone server that has moved is still listed at its old address.
+        peers.push(self.status("leader").await?);
         peers.sort();
+        peers.dedup();
         peers.truncate(MAX_SERVERS);
-        (!peers.is_empty()).then_some(peers)
+        Some(peers)
+    }
+
+    async fn status<T: DeserializeOwned>(&self, what: &str) -> Option<T> {
+        let call = Call::get(format!("/v1/status/{what}")).within(READ_TIMEOUT);
+        let reply = self.side_client.call(call).await.ok().filter(|it| it.status.is_success())?;
+        json::parse(&reply.body).ok()
     }
 
     /// Gossip would otherwise dial each of them for three days, and join whatever answers.
@@ -171,7 +180,7 @@ impl Api {
     pub async fn read_log(&self) -> Option<Vec<Problem>> {
         let (call, began) =
             (Call::get("/v1/agent/monitor?loglevel=warn").within(secs(40)), Instant::now());
-        match self.log_client.call(Call { stream_for: Some(LOG_SPAN), ..call }).await {
+        match self.side_client.call(Call { stream_for: Some(LOG_SPAN), ..call }).await {
             // A stream that ends at once would otherwise be opened again in a busy loop.
             Ok(reply) if reply.status.is_success() && began.elapsed() >= LOG_SPAN => {
                 Some(log::explain(&String::from_utf8_lossy(&reply.body)))

@@ -18,7 +18,6 @@ const HEADER: &str =
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WantedFile {
-    /// A file that does not exist is not made.
     Empty,
     /// For the restart that the agent needs now.
     ForRestart(Vec<JoinAddress>),
@@ -43,7 +42,7 @@ impl WantedFile {
             Self::Standing { entries, keeps_existing } if !has_own_retry_join() => {
                 (!(exists && *keeps_existing)).then_some(entries)
             }
-            Self::Empty | Self::Standing { .. } => exists.then_some(&[]),
+            Self::Empty | Self::Standing { .. } => Some(&[]),
         }
     }
 }

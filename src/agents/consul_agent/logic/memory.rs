@@ -20,6 +20,13 @@ pub struct Cluster {
     pub marks: Marks,
 }
 
+/// A join that takes the agent to a cluster which was not known to be its own.
+#[derive(Debug)]
+pub struct Switch {
+    pub from: Vec<Endpoint>,
+    pub to: Cluster,
+}
+
 /// The entries of a `retry_join`. One that is no address may hold a credential, and is kept only as
 /// a digest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

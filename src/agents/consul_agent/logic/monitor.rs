@@ -114,12 +114,14 @@ impl AgentMonitor {
 
     /// Says whether the agent may be a new process, or has lost or changed its leader.
     pub fn checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) -> bool {
-        let is_same_kind = |old| std::mem::discriminant(old) == std::mem::discriminant(&contact);
-        if self.contact.as_ref().is_some_and(|old| reconnected || !is_same_kind(old)) {
-            self.read.run_now(clock);
-        }
         let is_interrupted =
             self.contact.as_ref().is_some_and(|old| reconnected || *old != contact);
+        // The words of a failure vary from one call to the next.
+        let is_same_kind = |old| std::mem::discriminant(old) == std::mem::discriminant(&contact);
+        let is_news = |old| reconnected || !is_same_kind(old) || matches!(old, Contact::Leader(_));
+        if is_interrupted && self.contact.as_ref().is_some_and(is_news) {
+            self.read.run_now(clock);
+        }
         let spread = self.spread();
         let period = match contact {
             Contact::Leader(_) => self.period(),

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::memory::{Cluster, Marks, Memory, Setup};
+use super::memory::{Cluster, Memory, Setup, Switch};
 use super::monitor::AgentMonitor;
 use super::{Action, AgentInfo};
 use crate::engine::{Inputs, Job, ListOrigin, Persisted, Plan, ServerView};
@@ -43,8 +43,8 @@ impl OwnCluster {
         }
     }
 
-    pub fn marks(&self) -> &Marks {
-        &self.memory.get().cluster.marks
+    pub fn cluster(&self, view: &ServerView) -> Cluster {
+        Cluster { servers: self.servers(view), marks: self.memory.get().cluster.marks.clone() }
     }
 
     /// Whether the operator has pointed the agent somewhere new since it was last seen joined.
@@ -116,17 +116,14 @@ impl OwnCluster {
         self.memory.set(new, clock);
     }
 
-    /// The agent has joined a cluster that was not known to be its own.
-    pub fn replace(&mut self, cluster: Cluster, agent: &AgentMonitor, clock: &mut Clock) {
-        // An answer that is on its way is about the old cluster.
+    pub fn switched(&mut self, switch: Switch, agent: &AgentMonitor, clock: &mut Clock) {
+        // An answer that is on its way may be about the old cluster.
         self.asked_with = None;
-        let replace = |memory: &mut Memory| {
-            let old = std::mem::replace(&mut memory.cluster, cluster);
-            let is_gone = |server: &Endpoint| !memory.cluster.servers.contains(server);
-            memory.former_servers = old.servers.into_iter().filter(is_gone).collect();
-            memory.setup = Some(agent.setup());
-        };
-        self.memory.update(replace, clock);
+        self.identify.run_now(clock);
+        let Switch { from: mut former_servers, to: cluster } = switch;
+        former_servers.retain(|server| !cluster.servers.contains(server));
+        let setup = Some(agent.setup());
+        self.memory.set(Memory { cluster, setup, former_servers, ..Memory::default() }, clock);
     }
 
     pub fn forgot(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {

@@ -179,16 +179,17 @@ impl ConsulAgentReconciler {
             return;
         }
         let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options, clock));
-        let (servers, info) = (own.servers(view), agent.info());
+        let (cluster, info) = (own.cluster(view), agent.info());
+        let servers = &cluster.servers;
         let host = Circumstances {
             is_pointed_elsewhere: own.is_pointed_elsewhere(agent, view),
             is_new: servers.is_empty() && info.is_some_and(|info| info.members <= 1),
             is_isolated: info.is_some_and(|info| info.is_isolated(servers.len())),
         };
         let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search(&servers, info, printed, clock)
+            options.search(servers, info, printed, clock)
         };
-        rescue.plan(agent, own.marks(), host, search, plan, clock);
+        rescue.plan(agent, &cluster, host, search, plan, clock);
         if options.has_commands {
             rescue.plan_commands(plan, clock);
         }
@@ -243,7 +244,8 @@ impl ConsulAgentReconciler {
         let before = self.agent.info().map(node);
         let old_setup = self.agent.has_answers().then(|| self.agent.setup());
         // The operator may have pointed the agent elsewhere.
-        if old_setup.as_ref().is_some_and(|old| old.configured != configured) {
+        let known = old_setup.as_ref().or(self.own.memory.get().setup.as_ref());
+        if known.is_some_and(|known| known.configured != configured) {
             self.own.set_next_start(Vec::new(), clock);
         }
         self.agent.self_read(info, configured, clock);
@@ -296,8 +298,8 @@ impl Reconciler for ConsulAgentReconciler {
                 rescue.searched(probes, &mut self.agent, clock)
             }
             (Event::Joined(outcome), Some(rescue)) => {
-                if let Some(cluster) = rescue.joined(outcome, clock) {
-                    self.own.replace(cluster, &self.agent, clock);
+                if let Some(switch) = rescue.joined(outcome, clock) {
+                    self.own.switched(switch, &self.agent, clock);
                 }
                 self.agent.check_now(clock);
             }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use super::choice::{Found, choose};
 use super::consent::{Circumstances, Consent, Hold};
 use super::dead_servers::DeadServers;
+use super::memory::Switch;
 use super::monitor::{AgentMonitor, Contact};
-use super::{Action, Candidate, Cluster, JoinAddress, Marks, Options, Probe, Search};
+use super::{Action, Candidate, Cluster, JoinAddress, Options, Probe, Search};
 use crate::engine::{Job, Plan};
 use crate::model::text::some_of;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -33,8 +34,8 @@ enum Phase {
     Searching { since: Instant },
     /// Ends with a join or a wait, as soon as a check has failed and the agent has been read again.
     Searched { since: Instant, ended_at: Instant, probes: Vec<Probe> },
-    /// Ends when the agent has answered. It holds the cluster, if that is to become the own one.
-    Joining(Option<Cluster>),
+    /// Ends when the agent has answered.
+    Joining(Option<Switch>),
     /// The agent has taken a join. Ends at `until`, or from `earliest` if it knows no server.
     Settling { earliest: Instant, until: Instant },
 }
@@ -97,7 +98,7 @@ impl Rescue {
     pub fn plan(
         &mut self,
         agent: &AgentMonitor,
-        own: &Marks,
+        own: &Cluster,
         host: Circumstances,
         search: impl FnOnce(&[JoinAddress], &mut Clock) -> Search,
         plan: &mut Plan<Action>,
@@ -120,8 +121,8 @@ impl Rescue {
                 false
             }
             Phase::Searched { since, ended_at, probes } => {
-                let found = choose(probes, own, agent.knows_no_server());
-                let own_answers = probes.iter().any(|probe| probe.is_own(own));
+                let found = choose(probes, &own.marks, agent.knows_no_server());
+                let own_answers = probes.iter().any(|probe| probe.is_own(&own.marks));
                 let offer = found.as_ref().ok().and_then(Option::as_ref);
                 self.consent.searched(own_answers, offer, (*since, *ended_at));
                 let next = *since + clock.about(self.period(agent, clock.now));
@@ -140,7 +141,8 @@ impl Rescue {
                     && plan.start(Action::Join(server.gossip.clone()))
                 {
                     let is_change = !found.is_own || host.is_pointed_elsewhere;
-                    self.phase = Phase::Joining(is_change.then(|| found.cluster(server)));
+                    let switch = || Switch { from: own.servers.clone(), to: found.cluster(server) };
+                    self.phase = Phase::Joining(is_change.then(switch));
                     return;
                 }
                 let next = next.max(clock.now + millis(100));
@@ -193,10 +195,10 @@ impl Rescue {
         self.commands.retry(COMMAND_RETRY, Duration::ZERO, clock);
     }
 
-    /// Gives the cluster that has now become the own one, if any has.
-    pub fn joined(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) -> Option<Cluster> {
-        let cluster = match &mut self.phase {
-            Phase::Joining(cluster) if outcome.is_ok() => cluster.take(),
+    /// Says so if the agent has changed its cluster.
+    pub fn joined(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) -> Option<Switch> {
+        let switch = match &mut self.phase {
+            Phase::Joining(switch) if outcome.is_ok() => switch.take(),
             _ => None,
         };
         let earliest = clock.now + JOIN_RETRY.delay(self.joins, clock);
@@ -206,7 +208,7 @@ impl Rescue {
             Err(_) => Phase::Waiting(earliest),
         };
         self.join_error = outcome.err();
-        cluster
+        switch
     }
 
     pub fn offer(&self) -> Option<Offer> {
