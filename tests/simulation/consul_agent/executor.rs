@@ -151,8 +151,6 @@ impl World {
         Ok(AgentInfo {
             members: if self.agent.is_retrying { 1 } else { self.site.members },
             retry_join: loaded.iter().map(String::as_str).chain(own).collect(),
-            join_names: NAME.parse().into_iter().filter(|_| own == Some(NAME)).collect(),
-            has_auto_join: own.is_some_and(|it| it.starts_with("provider=")),
             needs_recovery_token: self.site.is_join_denied,
             ..AgentInfo::default()
         })

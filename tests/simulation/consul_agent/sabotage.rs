@@ -74,7 +74,7 @@ impl Reconciler for Saboteur {
                 *contact = Contact::Leader(rpc_address(0));
             }
             (Event::SelfRead { info: Ok(info), .. }, Some(Vice::TakesAutoJoinForGranted)) => {
-                (info.has_auto_join, info.join_names) = (true, Vec::new());
+                info.retry_join = RetryJoin::from_iter(["provider=cloud"]);
             }
             (Event::EntryRead(Ok(reading)), Some(Vice::TakesTheAgentsWord)) => {
                 reading.entry.iter_mut().for_each(|entry| entry.is_alive = true);

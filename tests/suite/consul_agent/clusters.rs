@@ -1,13 +1,12 @@
 //! Two clusters with one datacenter name and no gossip key, which any wrong join would merge.
 
-use super::site::{DROP_IN, NAME, QUICK_GOSSIP, Site, member_addresses};
+use super::site::{DROP_IN, MEMORY, NAME, QUICK_GOSSIP, Site, member_addresses};
 use super::{JOINS, NEW, OLD, leader};
 use crate::lab::consul::Consul;
 use crate::lab::rejoin::Rejoin;
 use crate::lab::{holds_for, lab, until};
 
 const AGENT: &str = "127.0.0.1";
-const MEMORY: &str = "state/consul_agent.cluster.json";
 
 #[test]
 fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() {
@@ -50,15 +49,20 @@ fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() 
 fn an_agent_that_is_pointed_elsewhere_is_not_brought_back() {
     lab(&["consul"], |lab| {
         let site = Site::plain(lab);
-        let _old = site.servers(&OLD[..1]);
+        let old = site.servers(&OLD[..1]);
         // An earlier release kept the servers here.
         lab.write(DROP_IN, format!("retry_join = [{:?}]", OLD[0]));
-        let agent = site.client("");
+        let agent = site.client(QUICK_GOSSIP);
         site.configure(&format!("fallback = [{:?}]\ndead_after = '1s'", OLD[0]));
         let rejoin = Rejoin::start(lab);
         site.await_drop_in(&[]);
         until("the cluster to be remembered", || lab.read(MEMORY).contains(OLD[0]));
 
+        // Otherwise the old server would gossip with whatever has the agent's address next.
+        agent.call("PUT", "agent/leave", "");
+        until("the agent to have left", || {
+            !old[0].call("GET", "catalog/nodes", "").body.contains(AGENT)
+        });
         drop(agent);
         lab.sh("rm -r client-data");
         let agent = site.client(&format!("retry_join = [{:?}]", NEW[0]));

@@ -4,7 +4,7 @@ mod clusters;
 mod proof;
 mod site;
 
-use site::{DROP_IN, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site, member_addresses};
+use site::{DROP_IN, MEMORY, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site, member_addresses};
 
 use crate::lab::consul::{Consul, MASTER_TOKEN};
 use crate::lab::rejoin::{Rejoin, reasons};
@@ -91,7 +91,7 @@ fn mistakes_in_the_section_are_named() {
             ("fallback = ['provider=aws secret_access_key=hunter2']", "Consul's own retry_join"),
             ("fallback = ['a b']", "expected HOST"),
             ("fallback = ['exec=']", "needs a program"),
-            ("dead_after = '0s'", "at least"),
+            ("dead_after = '0s'", "from 1s"),
             ("file = 'join.conf'", ".hcl or .json"),
             ("datacenters = ['dc2']", "only its own datacenter"),
             ("[consul]\naddress = '192.0.2.1'", "needs the Consul agent on this host"),
@@ -118,6 +118,7 @@ fn black_holed_servers_are_restored_under_acls_and_tls_before_gossip_notices() {
         let agent = site.client("");
         rejoin.await_health(200, "consul_agent: joined");
         until("the warning", || rejoin.warning("cannot_push").is_some());
+        until("the cluster's mark", || lab.read(MEMORY).contains("acl:"));
         site.await_drop_in(&["127.0.0.2:9301", "127.0.0.3:9301", "127.0.0.4:9301"]);
         drop(rejoin);
         lab.write("consul-agent-token", RECOVERY_TOKEN);
@@ -191,7 +192,7 @@ fn only_one_cluster_of_our_datacenter_with_a_leader_is_joined() {
         assert!(is_stranded(&agent) && !lab.exists(DROP_IN));
         lab.rejoin(&["once"]).expect_code(0);
         assert_eq!(leader(&agent), "127.0.0.5:8300");
-        assert!(lab.read("state/consul_agent.cluster.json").contains(NEW[0]));
+        assert!(lab.read(MEMORY).contains(NEW[0]));
     });
 }
 
@@ -231,7 +232,7 @@ fn servers_that_rejoin_cannot_question_wait_for_adopt_and_a_refused_join_for_a_r
         let rejoin = Rejoin::start(lab);
         rejoin.await_status(60, "the agent's ID", |target| target["node_id"].is_string());
         until("the warning", || rejoin.warning("cannot_push").is_some());
-        until("the memory", || lab.read("state/consul_agent.cluster.json").contains(OLD[0]));
+        until("the memory", || lab.read(MEMORY).contains(OLD[0]));
         site.await_drop_in(&[]);
 
         drop(old);

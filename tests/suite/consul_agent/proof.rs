@@ -4,7 +4,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::site::{NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
+use super::site::{MEMORY, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site};
 use super::{NEW, OLD};
 use crate::lab::consul::{ACLS, Consul, MASTER_TOKEN, node_name};
 use crate::lab::rejoin::Rejoin;
@@ -206,7 +206,7 @@ fn the_servers_gossip_port_comes_from_retry_join_and_is_named_when_it_is_blocked
             "ports {{ serf_lan = 9301 }}, retry_join = [\"127.0.0.2:8301\"]\n{QUICK_GOSSIP}"
         ));
         let rejoin = start(&site, lab, "fallback = ['127.0.0.5']\ndead_after = '1s'");
-        until("the memory", || lab.read("state/consul_agent.cluster.json").contains(OLD[0]));
+        until("the memory", || lab.read(MEMORY).contains(OLD[0]));
 
         lab.sh(
             "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; \

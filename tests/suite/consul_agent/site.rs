@@ -8,6 +8,7 @@ use crate::lab::{Lab, shipped, until};
 
 pub const NAME: &str = "consul.lab.test";
 pub const DROP_IN: &str = "consul.d/00-rejoin.hcl";
+pub const MEMORY: &str = "state/consul_agent.cluster.json";
 pub const RECOVERY_TOKEN: &str = "the-recovery-token";
 const READ_TOKEN: &str = "5c3d1f0e-7b1a-4c55-9d0e-2f6a8b9c0d1e";
 /// So that the agent gives up on a dead server in a second or two.

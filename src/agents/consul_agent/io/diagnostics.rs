@@ -42,7 +42,7 @@ pub fn fallback(
         Finding::Ok(format!("answers from {}", some_of(named.map(|one| &one.gossip))))
     } else if has_commands {
         Finding::Ok("it has an exec= entry, which runs only when no server answers".into())
-    } else if may_restart && info.is_some_and(|info| info.has_auto_join) {
+    } else if may_restart && info.is_some_and(|info| info.retry_join.has_auto_join()) {
         Finding::Ok("the agent uses cloud auto-join after rejoin restarts it".into())
     } else {
         Finding::warning(

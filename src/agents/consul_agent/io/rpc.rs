@@ -89,6 +89,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
     }
 
     async fn read_marks(&mut self, datacenter: &str, marks: &mut Marks) -> io::Result<()> {
+        // These calls must name a datacenter. A server lists its own first.
+        let known: Option<Vec<String>> = match datacenter {
+            "" => self.call("Catalog.ListDatacenters", json!({})).await?,
+            _ => None,
+        };
+        let datacenter = known.iter().flatten().next().map_or(datacenter, String::as_str);
         let mut add = |kind: &str, value: &str| {
             if !value.is_empty() {
                 marks.insert(format!("{kind}:{:.16}", sha256_hex(value.as_bytes())));

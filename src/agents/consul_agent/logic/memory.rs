@@ -8,6 +8,8 @@ use super::JoinAddress;
 use crate::model::text::sha256_hex;
 use crate::model::{Endpoint, StateFormat};
 
+const AUTO_JOIN: &str = "provider=";
+
 /// Values that only one cluster has, and that its servers tell to anyone. A server keeps them when
 /// it moves, and a snapshot holds them. So one in common proves that two clusters are the same.
 pub type Marks = BTreeSet<String>;
@@ -36,7 +38,10 @@ impl<'a> FromIterator<&'a str> for RetryJoin {
     fn from_iter<I: IntoIterator<Item = &'a str>>(entries: I) -> Self {
         let kept = |entry: &str| match entry.parse::<JoinAddress>() {
             Ok(address) => address.to_string(),
-            Err(_) => format!("#{:.16}", sha256_hex(entry.as_bytes())),
+            Err(_) => {
+                let kind = if entry.contains(AUTO_JOIN) { AUTO_JOIN } else { "" };
+                format!("{kind}#{:.16}", sha256_hex(entry.as_bytes()))
+            }
         };
         Self(entries.into_iter().map(kept).collect())
     }
@@ -45,6 +50,14 @@ impl<'a> FromIterator<&'a str> for RetryJoin {
 impl RetryJoin {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = JoinAddress> {
+        self.0.iter().filter_map(|entry| entry.parse().ok())
+    }
+
+    pub fn has_auto_join(&self) -> bool {
+        self.0.iter().any(|entry| entry.starts_with(AUTO_JOIN))
     }
 
     /// Whether it has an entry that `known` lacks, and that is none of these servers.

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
 use super::memory::{RetryJoin, Setup};
-use super::{Action, GOSSIP_PORT, JoinAddress};
+use super::{Action, GOSSIP_PORT};
 use crate::engine::{Job, Plan};
 use crate::model::certificate::HostCertificate;
 use crate::model::time::{Backoff, Clock, millis, secs};
@@ -57,10 +57,6 @@ pub struct AgentInfo {
     pub servers_gossip_port: Option<NonZeroU16>,
     pub rpc_port: Option<NonZeroU16>,
     pub retry_join: RetryJoin,
-    /// The DNS names in its `retry_join`. An address there may belong to another cluster by now.
-    pub join_names: Vec<JoinAddress>,
-    /// Its `retry_join` has a `provider=` entry.
-    pub has_auto_join: bool,
     pub has_retry_max: bool,
     pub has_acls: bool,
     /// The agent may refuse our token for a join, once it has lost its servers.
@@ -208,6 +204,11 @@ impl AgentMonitor {
 
     pub fn read_now(&mut self, clock: &mut Clock) {
         self.read.run_now(clock);
+    }
+
+    /// For an agent that has never said, the files stand in.
+    pub fn retry_join(&self) -> &RetryJoin {
+        self.info.as_ref().map_or(&self.configured, |info| &info.retry_join)
     }
 
     pub fn setup(&self) -> Setup {

@@ -1,6 +1,7 @@
 //! Keeps the memory up to date. The host's own cluster is the one in which the agent last reached
 //! a leader, or the one that rejoin has joined it to since.
 
+use std::mem;
 use std::time::Duration;
 
 use super::memory::{Cluster, Memory, Setup, Switch};
@@ -21,6 +22,8 @@ const RETRY: Backoff = Backoff { first: secs(1), max: secs(60) };
 pub struct OwnCluster {
     pub memory: Persisted<Memory>,
     identify: Job,
+    /// Something has changed since `identify` was last given a time.
+    is_outdated: bool,
     /// The agent's setup when the running `Identify` began. A later one may be a new process's.
     asked_with: Option<Setup>,
     /// The fingerprint of the server list on the last turn.
@@ -30,8 +33,8 @@ pub struct OwnCluster {
 
 impl OwnCluster {
     pub fn new(saved: Option<Memory>) -> Self {
-        let (identify, asked_with, list, forget) = Default::default();
-        Self { memory: Persisted::new(saved), identify, asked_with, list, forget }
+        let (identify, is_outdated, asked_with, list, forget) = Default::default();
+        Self { memory: Persisted::new(saved), identify, is_outdated, asked_with, list, forget }
     }
 
     /// Until a cluster is remembered, the last good list stands in for it.
@@ -73,11 +76,15 @@ impl OwnCluster {
         clock: &mut Clock,
     ) {
         let list = inputs.view.servers.fingerprint();
-        if std::mem::replace(&mut self.list, list) != list {
-            self.recheck(agent, clock);
-        }
+        self.is_outdated |= mem::replace(&mut self.list, list) != list;
         let is_read = agent.read_error().is_none_or(|it| it.reason == Reason::AgentDenied);
         if agent.reaches_leader() && agent.has_answers() && is_read && !agent.is_server() {
+            if mem::take(&mut self.is_outdated) {
+                let is_first = self.memory.get().setup.is_none();
+                let spread =
+                    if is_first { Duration::ZERO } else { agent.spread() * COST_IN_CHECKS };
+                self.identify.run_within(spread, clock);
+            }
             let datacenter = || agent.info().map(|info| info.datacenter.clone());
             if plan.start_if_due(&mut self.identify, clock, || Action::Identify(datacenter())) {
                 self.asked_with = Some(agent.setup());
@@ -92,10 +99,8 @@ impl OwnCluster {
     }
 
     /// The agent may be in another cluster, or be set up in another way.
-    pub fn recheck(&mut self, agent: &AgentMonitor, clock: &mut Clock) {
-        let is_first = self.memory.get().setup.is_none();
-        let spread = if is_first { Duration::ZERO } else { agent.spread() * COST_IN_CHECKS };
-        self.identify.run_within(spread, clock);
+    pub fn recheck(&mut self) {
+        self.is_outdated = true;
     }
 
     pub fn identified(&mut self, found: Option<Cluster>, agent: &AgentMonitor, clock: &mut Clock) {

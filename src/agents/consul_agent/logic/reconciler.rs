@@ -63,21 +63,24 @@ pub struct ConsulAgentReconciler {
 
 impl Options {
     /// Where it is not known, the agent dials the port on which it gossips itself.
-    fn servers_port(&self, info: Option<&AgentInfo>) -> Option<NonZeroU16> {
+    fn servers_port(&self, agent: &AgentMonitor) -> Option<NonZeroU16> {
         let from_agent =
             |info: &AgentInfo| info.servers_gossip_port.filter(|it| *it != info.own_port());
-        self.gossip_port.or(info.map_or(self.written_port, from_agent))
+        let from_files =
+            || self.written_port.or(agent.retry_join().addresses().find_map(|it| it.port));
+        self.gossip_port.or(agent.info().map_or_else(from_files, from_agent))
     }
 
     fn search(
         &self,
         own: &[Endpoint],
-        info: Option<&AgentInfo>,
+        agent: &AgentMonitor,
         printed: &[JoinAddress],
         clock: &mut Clock,
     ) -> Search {
+        let info = agent.info();
         let (own_port, servers_port) =
-            (info.map_or(GOSSIP_PORT, AgentInfo::own_port), self.servers_port(info));
+            (info.map_or(GOSSIP_PORT, AgentInfo::own_port), self.servers_port(agent));
         let listed_port = own.first().map(|server| server.port);
         let rpc_port = listed_port.or(info.and_then(|info| info.rpc_port)).unwrap_or(RPC_PORT);
         let servers = clock.sample(own, MAX_PER_SOURCE).into_iter();
@@ -91,10 +94,12 @@ impl Options {
                 source: Source::Remembered,
             })
             .collect();
-        let names = info.map_or(&[][..], |info| &info.join_names);
+        // An address in `retry_join` may belong to another cluster by now.
+        let names =
+            Vec::from_iter(agent.retry_join().addresses().filter(|it| it.host.ip().is_none()));
         for (entries, port, source) in [
             (&self.fallback[..], servers_port, Source::Config),
-            (names, None, Source::Config),
+            (&names, None, Source::Config),
             (printed, servers_port, Source::Command),
         ] {
             for entry in clock.sample(entries, MAX_PER_SOURCE) {
@@ -138,7 +143,7 @@ impl ConsulAgentReconciler {
 
     /// What a rescue would probe now, without the commands.
     pub fn search(&self, view: &ServerView, clock: &mut Clock) -> Search {
-        self.options.search(&self.own.servers(view), self.agent.info(), &[], clock)
+        self.options.search(&self.own.servers(view), &self.agent, &[], clock)
     }
 
     pub fn wanted_file(&self, view: &ServerView) -> WantedFile {
@@ -157,7 +162,7 @@ impl ConsulAgentReconciler {
             // With auto_encrypt, Consul skips an IPv6 address that has no port.
             let is_ipv6 = entry.host.ip().is_some_and(|ip| ip.is_ipv6());
             let own_port = is_ipv6.then(|| info.map_or(GOSSIP_PORT, AgentInfo::own_port));
-            entry.or_port(self.options.servers_port(info).or(own_port))
+            entry.or_port(self.options.servers_port(&self.agent).or(own_port))
         };
         let servers = self.own.servers(view).into_iter().take(MAX_PER_SOURCE);
         let own = Vec::from_iter(servers.map(|it| JoinAddress { host: it.host, port: None }));
@@ -187,7 +192,7 @@ impl ConsulAgentReconciler {
             is_isolated: info.is_some_and(|info| info.is_isolated(servers.len())),
         };
         let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search(servers, info, printed, clock)
+            options.search(servers, agent, printed, clock)
         };
         rescue.plan(agent, &cluster, host, search, plan, clock);
         if options.has_commands {
@@ -229,7 +234,7 @@ impl ConsulAgentReconciler {
         }
         if self.agent.checked(contact, reconnected, clock) {
             self.entry.interrupt(&self.agent, clock);
-            self.own.recheck(&self.agent, clock);
+            self.own.recheck();
         }
     }
 
@@ -252,7 +257,7 @@ impl ConsulAgentReconciler {
         // An edit of its files counts only once the agent has been started with them.
         let loaded = |setup: Setup| (setup.loaded, setup.needs_drop_in);
         if old_setup.is_some_and(|old| loaded(old) != loaded(self.agent.setup())) {
-            self.own.recheck(&self.agent, clock);
+            self.own.recheck();
         }
         if before.is_some() && before != self.agent.info().map(node) {
             self.entry.interrupt(&self.agent, clock);

@@ -78,8 +78,7 @@ impl Restart {
         }
         let rescue = rescue.filter(|_| agent.knows_no_server())?;
         // An agent that has met nobody since its start is still running its `retry_join`.
-        let could_find_more =
-            agent.members() > 1 && agent.info().is_some_and(|info| info.has_auto_join);
+        let could_find_more = agent.members() > 1 && agent.retry_join().has_auto_join();
         if rescue.denied_servers().is_some_and(|servers| !servers.is_empty()) {
             Some(
                 "ACLs do not let rejoin join the agent, and the agent runs retry_join only at \
