@@ -7,6 +7,7 @@ use crate::lab::rejoin::Rejoin;
 use crate::lab::{holds_for, lab, until};
 
 const AGENT: &str = "127.0.0.1";
+const LEFT: u8 = 3;
 
 #[test]
 fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() {
@@ -61,7 +62,8 @@ fn an_agent_that_is_pointed_elsewhere_is_not_brought_back() {
         // Otherwise the old server would gossip with whatever has the agent's address next.
         agent.call("PUT", "agent/leave", "");
         until("the agent to have left", || {
-            !old[0].call("GET", "catalog/nodes", "").body.contains(AGENT)
+            let members = old[0].call("GET", "agent/members", "").json();
+            members.as_array().unwrap().iter().any(|it| it["Addr"] == AGENT && it["Status"] == LEFT)
         });
         drop(agent);
         lab.sh("rm -r client-data");

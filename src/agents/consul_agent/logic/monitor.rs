@@ -264,8 +264,9 @@ impl AgentMonitor {
         self.asked_at.is_some_and(|at| at >= moment)
     }
 
+    /// A read that is under way may be of a new process, so the one before it does not count.
     pub fn was_read_since(&self, moment: Instant) -> bool {
-        self.read_at.is_some_and(|at| at >= moment)
+        self.read_at.is_some_and(|at| at >= moment) && !self.read.is_running()
     }
 
     pub fn knows_no_server(&self) -> bool {
