@@ -363,6 +363,8 @@ impl World {
                 (self.home, self.was_moved) = (RIVAL, true);
                 self.start_agent();
             }
+            // The move has dropped the only entry that could lead to that cluster's next servers.
+            Change::Adopt if self.was_moved && self.finds_servers_itself() => {}
             Change::Adopt => self.adopt()?,
             Change::OneServerFails { lasts } => {
                 self.servers.stop(present.start, true, now, now + lasts);

@@ -24,10 +24,14 @@ fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() 
         site.configure(&format!("fallback = [{NAME:?}]"));
         let rejoin = Rejoin::start(lab);
         until("the server's ID", || lab.read(MEMORY).contains("server:"));
+        let flags = ["-data-dir", "peer", "-retry-join", AGENT];
+        let peer = Consul::launch(lab, OLD[2], &flags, QUICK_GOSSIP).ready();
 
         drop(own);
         site.point_name_at(&NEW[..1]);
         rejoin.await_problem("unknown_cluster", "have been gone for 5m");
+        drop(peer);
+        rejoin.await_problem("unknown_cluster", "this host may only be cut off");
         // The server has moved with its data, and neither it nor the wiped agent knows the other.
         drop((agent, rejoin));
         lab.sh("rm -r own/serf client-data");

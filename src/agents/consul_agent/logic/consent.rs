@@ -140,3 +140,23 @@ impl Hold {
         Problem::new(Reason::UnknownCluster, message).hint(hint)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unbroken_row_of_searches_counts_towards_dead_after() {
+        let (mut consent, start) = (Consent::new(secs(60)), Instant::now());
+        let is_dead_after = |consent: &mut Consent, second, own_answers| {
+            let at = start + secs(second);
+            consent.searched(own_answers, None, (at, at));
+            consent.is_own_cluster_dead()
+        };
+        let searches = [(0, false), (59, true), (60, false), (119, false), (120, false)];
+        let verdicts = searches.map(|(second, own)| is_dead_after(&mut consent, second, own));
+        assert_eq!(verdicts, [false, false, false, false, true]);
+        consent.interrupt();
+        assert!(!is_dead_after(&mut consent, 500, false));
+    }
+}
