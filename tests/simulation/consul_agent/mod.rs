@@ -26,7 +26,7 @@ fn every_schedule_keeps_every_rule() {
     assert_share(logs.iter().map(|log| log.offers > 0), 10, "an unknown cluster on offer");
     assert_share(logs.iter().map(|log| log.changes_of_cluster > 0), 10, "a change of cluster");
     assert_share(logs.iter().map(|log| log.forgotten > 0), 30, "forgotten servers");
-    assert_share(logs.iter().map(|log| log.adoptions > 0), 30, "an adoption");
+    assert_share(logs.iter().map(|log| log.adoptions > 0), 60, "an adoption");
 }
 
 #[test]
