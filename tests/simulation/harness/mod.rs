@@ -54,6 +54,8 @@ pub enum Rule {
     PrunesOnlyTheGone,
     KeepsQuorum,
     JoinsOnlyItsCluster,
+    NoEarlyMerge,
+    ForgetsOldServers,
     OneOwner,
     ForcedSideWritesNothing,
     InitsOnce,

@@ -1,5 +1,6 @@
 //! The local agent's own routes.
 
+use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -7,11 +8,12 @@ use std::time::{Duration, Instant, SystemTime};
 use futures_util::future::OptionFuture;
 use hyper::{Method, StatusCode};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
 use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, log};
-use crate::consul::{Consul, Right, has_rights, reply};
+use crate::consul::{Consul, reply};
 use crate::model::certificate::HostCertificate;
 use crate::model::text::url_part;
 use crate::model::time::secs;
@@ -26,12 +28,33 @@ const READ_TIMEOUT: Duration = secs(3);
 const JOIN_TIMEOUT: Duration = secs(12);
 /// How long the log is read after its first line.
 const LOG_SPAN: Duration = secs(1);
+const MAX_SERVERS: usize = 16;
+/// The states of a member.
+const ALIVE: u8 = 1;
+const FAILED: u8 = 4;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Member {
+    name: String,
+    addr: IpAddr,
+    port: NonZeroU16,
+    status: u8,
+    tags: Tags,
+}
+
+#[derive(Deserialize)]
+struct Tags {
+    #[serde(default)]
+    role: String,
+}
 
 pub struct Api {
     consul: Arc<Consul>,
     client: Client,
-    /// Each read of the log ends its connection, which must not look like a restart of the agent.
-    log_client: Client,
+    /// A new connection of `client` tells the next check that the agent may have restarted. Calls
+    /// that would fake that news or use it up go through this one.
+    side_client: Client,
     /// Whether this token is an ordinary one. Asking about the recovery token puts an error in the
     /// agent's log, so it is asked once.
     judged_token: Mutex<Option<(Secret, bool)>>,
@@ -39,8 +62,8 @@ pub struct Api {
 
 impl Api {
     pub fn new(consul: Arc<Consul>, settings: ClientSettings) -> Self {
-        let (client, log_client) = (Client::new(settings.clone()), Client::new(settings));
-        Self { consul, client, log_client, judged_token: Mutex::default() }
+        let (client, side_client) = (Client::new(settings.clone()), Client::new(settings));
+        Self { consul, client, side_client, judged_token: Mutex::default() }
     }
 
     /// Also says whether the agent may be a new process. It fails only on a rate limit.
@@ -81,38 +104,63 @@ impl Api {
         let mut info = found.info();
         // That port may be one that our own drop-in had long ago, so the servers' word beats it.
         if info.servers_gossip_port.is_some_and(|port| port != info.own_port()) {
-            info.servers_gossip_port =
-                self.port_of_a_live_server().await.or(info.servers_gossip_port);
+            let port = self.live_servers().await.iter().map(|server| server.port).min();
+            info.servers_gossip_port = port.or(info.servers_gossip_port);
         }
-        let needs_recovery_token = info.has_acls
-            && self.has_ordinary_token().await
-            && !(found.remembers_tokens() && self.may_join(&info.node_name).await);
+        let needs_recovery_token = info.has_acls && self.has_ordinary_token().await;
         Ok(AgentInfo { needs_recovery_token, certificate: self.certificate(&found).await, ..info })
     }
 
     /// The reply lists the whole pool, but the agent gives it from memory.
-    async fn port_of_a_live_server(&self) -> Option<NonZeroU16> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Member {
-            port: NonZeroU16,
-            status: u8,
-            tags: Tags,
-        }
-        #[derive(Deserialize)]
-        struct Tags {
-            role: String,
-        }
-        const ALIVE: u8 = 1;
+    async fn servers(&self, status: u8) -> Result<Vec<Member>, Problem> {
         let call = Call { limit: reply::MAX_BYTES, ..Call::get("/v1/agent/members") };
-        let members: Vec<Member> = json::parse(&self.client.call(call).await.ok()?.body).ok()?;
-        let servers = members.iter().filter(|it| it.status == ALIVE && it.tags.role == "consul");
-        servers.map(|server| server.port).min()
+        let reply = self.call(call.within(READ_TIMEOUT)).await?;
+        let mut members: Vec<Member> =
+            json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
+        members.retain(|member| member.status == status && member.tags.role == "consul");
+        Ok(members)
     }
 
-    async fn may_join(&self, node: &str) -> bool {
-        let right = Right { resource: "agent", segment: node, access: "write" };
-        has_rights(&self.client, [right]).await != Some([false])
+    /// Their gossip addresses.
+    pub async fn live_servers(&self) -> Vec<Endpoint> {
+        let members = self.servers(ALIVE).await.unwrap_or_default().into_iter();
+        let gossip = |it: Member| Some(Endpoint { host: it.addr.try_into().ok()?, port: it.port });
+        let mut servers = Vec::from_iter(members.filter_map(gossip));
+        servers.sort();
+        servers
+    }
+
+    /// The RPC addresses of the servers in the agent's cluster. This needs no token.
+    pub async fn peers(&self) -> Option<Vec<Endpoint>> {
+        let mut peers: Vec<Endpoint> = self.status("peers").await?;
+        // A lone server that has moved is still listed at its old address.
+        peers.push(self.status("leader").await?);
+        peers.sort();
+        peers.dedup();
+        peers.truncate(MAX_SERVERS);
+        Some(peers)
+    }
+
+    async fn status<T: DeserializeOwned>(&self, what: &str) -> Option<T> {
+        let call = Call::get(format!("/v1/status/{what}")).within(READ_TIMEOUT);
+        let reply = self.side_client.call(call).await.ok().filter(|it| it.status.is_success())?;
+        json::parse(&reply.body).ok()
+    }
+
+    /// Gossip would otherwise dial each of them for three days, and join whatever answers.
+    pub async fn forget(&self, servers: &[Endpoint]) -> Result<(), Problem> {
+        let is_named = |it: &&Member| servers.iter().any(|one| one.host.ip() == Some(it.addr));
+        for member in self.servers(FAILED).await?.iter().filter(is_named) {
+            let path = format!("/v1/agent/force-leave/{}?prune", url_part(&member.name));
+            // The recovery token never has the right to do this.
+            let reply = self.consul.client.call(Call::new(Method::PUT, path).within(JOIN_TIMEOUT));
+            let reply = reply.await.map_err(|error| self.consul.unreachable(&error))?;
+            if !reply.status.is_success() {
+                return Err(self.consul.refusal(reply.status, &reply.excerpt()));
+            }
+            tracing::info!(server = %member.addr, "made the Consul agent forget an old server");
+        }
+        Ok(())
     }
 
     async fn certificate(&self, agent: &AgentSelf) -> Option<HostCertificate> {
@@ -132,7 +180,7 @@ impl Api {
     pub async fn read_log(&self) -> Option<Vec<Problem>> {
         let (call, began) =
             (Call::get("/v1/agent/monitor?loglevel=warn").within(secs(40)), Instant::now());
-        match self.log_client.call(Call { stream_for: Some(LOG_SPAN), ..call }).await {
+        match self.side_client.call(Call { stream_for: Some(LOG_SPAN), ..call }).await {
             // A stream that ends at once would otherwise be opened again in a busy loop.
             Ok(reply) if reply.status.is_success() && began.elapsed() >= LOG_SPAN => {
                 Some(log::explain(&String::from_utf8_lossy(&reply.body)))

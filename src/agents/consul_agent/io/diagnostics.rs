@@ -25,7 +25,8 @@ pub fn fallback(
 ) -> Diagnostic {
     let is_named = search.candidates.iter().any(|one| one.source == Source::Config);
     let is_dead_end = |probe: &&Probe| {
-        !probe.is_listed() && (probe.is_silent() || probe.result == ProbeResult::OtherDatacenter)
+        !probe.is_remembered()
+            && (probe.is_silent() || probe.result == ProbeResult::OtherDatacenter)
     };
     let dead_ends = some_of(probes.iter().filter(is_dead_end));
     let finding = if !dead_ends.is_empty() {
@@ -41,7 +42,7 @@ pub fn fallback(
         Finding::Ok(format!("answers from {}", some_of(named.map(|one| &one.gossip))))
     } else if has_commands {
         Finding::Ok("it has an exec= entry, which runs only when no server answers".into())
-    } else if may_restart && info.is_some_and(|info| info.has_auto_join) {
+    } else if may_restart && info.is_some_and(|info| info.retry_join.has_auto_join()) {
         Finding::Ok("the agent uses cloud auto-join after rejoin restarts it".into())
     } else {
         Finding::warning(
@@ -62,6 +63,7 @@ pub fn leader(contact: Option<&Contact>) -> Diagnostic {
         Reason::TlsFailed,
         Reason::NoLeader,
         Reason::SeveralClusters,
+        Reason::UnknownCluster,
         Reason::RestartNeeded,
         Reason::ReloadFailed,
     ];
