@@ -93,7 +93,7 @@ SIMULATION := CARGO_INCREMENTAL=0 cargo test --locked --test simulation \
 	--config profile.dev.package.rejoin.opt-level=3 -- --nocapture --test-threads 1
 SCHEDULES := 1000000
 FIRST := 0
-KIND := consul_agent nomad swarm template
+KIND := consul_agent nomad servers swarm template
 
 simulate:
 	SIMULATION_FIRST=$(FIRST) SIMULATION_SCHEDULES=$(SCHEDULES) $(SIMULATION) --include-ignored \

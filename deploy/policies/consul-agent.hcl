@@ -15,6 +15,5 @@ node_prefix "" {
   policy = "read"
 }
 
-# After a join to an unknown cluster, rejoin makes the agent forget its old servers only with this
-# rule. It also lets the token remove Raft peers, so it is left out.
-# operator = "write"
+# On a server, it reads who keeps up with the leader.
+operator = "read"

@@ -7,6 +7,11 @@ agent {
   policy = "write"
 }
 
+# On a server, rejoin reads whether it keeps up, and whether the quorum is at risk.
+operator {
+  policy = "read"
+}
+
 # With it, rejoin checks that the servers hold this node as ready, and that no other host uses its ID.
 node {
   policy = "read"

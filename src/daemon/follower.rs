@@ -17,8 +17,7 @@ use crate::telemetry::StatusStore;
 
 /// A file that is rewritten in place is empty for a moment, which is valid too.
 const SETTLE: Duration = secs(1);
-const AGENT_IS_LOST: &[Reason] =
-    &[Reason::AgentUnreachable, Reason::AgentDenied, Reason::NotAClient];
+const AGENT_IS_LOST: &[Reason] = &[Reason::AgentUnreachable, Reason::AgentDenied];
 const CONSUL_IS_LOST: &[Reason] = &[Reason::ConsulUnreachable, Reason::ConsulAgentStranded];
 
 pub struct Follower {

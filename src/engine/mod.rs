@@ -16,6 +16,7 @@ mod job;
 mod last_good;
 mod persisted;
 mod plan;
+pub mod raft;
 mod runner;
 mod running;
 mod saved_list;

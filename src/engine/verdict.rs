@@ -5,12 +5,13 @@ use crate::model::{
     CertificateExpiry, Heartbeat, Offer, Problem, ServerSet, State, TargetStatus, Warning,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proof {
+    Joined,
     /// The agent has not been asked yet, or not lately.
     #[default]
     Pending,
-    Joined,
     /// The agent is up, but does not let us see.
     Unobservable,
     NotJoined,
@@ -48,6 +49,14 @@ impl Verdict {
 
     pub fn not_joined(problem: Problem) -> Self {
         Self { proof: Proof::NotJoined, problems: vec![problem], ..Self::default() }
+    }
+
+    /// For a host that needs both proofs. The first verdict's problems win where both have a reason.
+    pub fn and(mut self, other: Self) -> Self {
+        self.proof = self.proof.max(other.proof);
+        self.problems.extend(other.problems);
+        self.warnings.extend(other.warnings);
+        self
     }
 
     /// Replaces the hint of the problem that is shown first.

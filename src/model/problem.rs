@@ -81,8 +81,6 @@ reasons! {
         "Check that the agent is running, and that rejoin has the right address and TLS settings for it.",
     AgentDenied "agent_denied"
         "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token_file; after changing a systemd credential, restart rejoin.",
-    NotAClient "not_a_client"
-        "Point [nomad] address at this host's client, or remove [nomad] on a server.",
     NotAManager "not_a_manager"
         "Set bootstrap = true, or run `docker swarm init` or join as a manager. On a worker, remove publish.",
     JoinedAsManager "joined_as_manager"
@@ -99,7 +97,7 @@ reasons! {
     ServerIsolated "server_isolated"
         "Check the routes and firewalls between this host and the other servers. Do not change the cluster: it may be fine.",
     NoLeader "no_leader"
-        "Run `nomad operator raft list-peers -stale` on each server. Those that this host reaches may be cut off from the rest.",
+        "Look at `rejoin status` on each server. Those that this host reaches may be cut off from the rest.",
     SeveralClusters "several_clusters"
         "Stop the servers that do not belong to your cluster, or give each cluster its own service name.",
     UnknownCluster "unknown_cluster"
@@ -154,6 +152,8 @@ reasons! {
         "Give rejoin CAP_NET_ADMIN. Or, in Nomad 1.10 and later, set rpc { keep_alive_interval = \"2s\" connection_write_timeout = \"3s\" }. With ACLs, also raise token_ttl and policy_ttl in the acl block.",
     ManagerUnreachable "manager_unreachable"
         "Bring that manager back, or demote and remove it.",
+    QuorumAtRisk "quorum_at_risk"
+        "Bring that server back, or add a server. If one is gone for good, remove it with `operator raft remove-peer`.",
     NotSchedulable "not_schedulable"
         "If that is not intended, run: nomad node drain -disable -self; nomad node eligibility -enable -self",
     FileKeepsVanishing "file_keeps_vanishing"

@@ -138,7 +138,7 @@ impl TargetStatus {
         use Reason::*;
         let is_independent = |reason| match reason {
             // With a list in hand, trouble in Consul does not explain an agent that is out of reach.
-            AgentUnreachable | AgentDenied | NotAClient | WrongRegion => !self.servers.is_empty(),
+            AgentUnreachable | AgentDenied | WrongRegion => !self.servers.is_empty(),
             // These come from the servers themselves. With no leader, their checks fail too.
             TlsFailed | DuplicateNode | NodeRejected | ServerIsolated | NoLeader => true,
             GossipFailed | NodeFailed | SyncFailed | UnknownCluster => true,

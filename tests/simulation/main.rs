@@ -5,5 +5,6 @@
 mod consul_agent;
 mod harness;
 mod nomad;
+mod servers;
 mod swarm;
 mod template;

@@ -56,7 +56,6 @@ fn a_sound_host_passes_every_link_and_each_wrong_setting_is_named() {
             ("min_servers = 3", "health", "too_few_servers"),
             ("port = 4699", "ports", "servers_unreachable"),
             ("address = '127.0.0.1:4699'", "agent", "agent_unreachable"),
-            ("address = '127.0.0.2:4646'", "agent", "not_a_client"),
         ];
         for (setting, link, reason) in mistakes {
             lab.configure_nomad(setting);

@@ -15,6 +15,7 @@ mod package;
 mod released;
 mod scripts;
 mod selection;
+mod servers;
 mod stored_data;
 mod swarm;
 mod template;

@@ -163,6 +163,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
         WarningReason::CannotRestart => "restart",
         WarningReason::SlowRescue => "rescue",
         WarningReason::ManagerUnreachable => "managers",
+        WarningReason::QuorumAtRisk => "quorum",
         WarningReason::NotSchedulable => "scheduling",
         WarningReason::FileKeepsVanishing => "file removals",
     };

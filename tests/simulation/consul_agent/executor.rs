@@ -7,6 +7,7 @@ use rejoin::agents::consul_agent::logic::{
 };
 use rejoin::consul::node::{NodeEntry, NodeReading};
 use rejoin::engine::Attempt;
+use rejoin::engine::raft::{Answer, RaftAction, RaftEvent};
 use rejoin::model::{Endpoint, Problem, Reason};
 
 use super::agent::{
@@ -72,6 +73,11 @@ impl World {
             Action::CloseConnections(servers) => {
                 (Event::ConnectionsClosed(Ok(self.close(&servers))), 0)
             }
+            Action::Raft(RaftAction::Ask(servers), _) => {
+                let answers = servers.into_iter().map(|server| (server, Answer::Closed));
+                (Event::Raft(RaftEvent::Asked(answers.collect())), 0)
+            }
+            Action::Raft(..) => unreachable!("this agent is only a client"),
             Action::Restart => {
                 self.log.restarts += 1;
                 self.start_agent();

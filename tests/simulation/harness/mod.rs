@@ -55,6 +55,7 @@ pub enum Rule {
     KeepsQuorum,
     JoinsOnlyItsCluster,
     NoEarlyMerge,
+    NoBridge,
     ForgetsOldServers,
     OneOwner,
     ForcedSideWritesNothing,

@@ -249,7 +249,7 @@ impl Host<'_> {
     /// Cuts this host off from the other hosts, but not from Consul.
     pub fn partition(&self) {
         self.drop_packets(&format!(
-            "ip saddr {{ {HUB}, {} }} ip daddr {{ {HUB}, {0} }} accept;",
+            "ip saddr {{ {HUB}, {}, 127.0.0.1 }} ip daddr {{ {HUB}, {0}, 127.0.0.1 }} accept;",
             self.ip
         ));
     }

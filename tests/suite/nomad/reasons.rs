@@ -53,7 +53,7 @@ fn a_client_in_the_wrong_region_is_told_so_and_gets_no_push() {
 }
 
 #[test]
-fn a_server_a_frozen_client_and_a_stopped_client_are_not_joined() {
+fn a_frozen_client_and_a_stopped_client_are_not_joined_and_a_server_is() {
     lab(AGENTS, |lab| {
         let mut cluster = Cluster::joined(lab, "");
         cluster.client.signal(Signal::STOP);
@@ -66,6 +66,6 @@ fn a_server_a_frozen_client_and_a_stopped_client_are_not_joined() {
 
         lab.configure_nomad("address = '127.0.0.2:4646'");
         cluster.rejoin.process.signal(Signal::HUP);
-        cluster.rejoin.await_health(503, "nomad: not_joined not_a_client: ");
+        cluster.rejoin.await_health(200, "nomad: joined");
     });
 }

@@ -8,7 +8,7 @@ use crate::lab::lab;
 
 const REASONS: &str = "consul_unreachable consul_denied consul_stale consul_bad_reply
     no_such_service no_matching_instance no_healthy_server too_few_servers value_missing
-    render_failed check_failed write_failed agent_unreachable agent_denied not_a_client
+    render_failed check_failed write_failed agent_unreachable agent_denied
     not_a_manager joined_as_manager wrong_region restart_needed servers_unreachable reload_failed
     probe_failed paused token_missing token_malformed token_rejected wrong_cluster node_down
     node_removed swarm_locked never_registered heartbeat_stale";

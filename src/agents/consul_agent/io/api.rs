@@ -13,7 +13,9 @@ use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
 use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, log};
+use crate::agents::raft;
 use crate::consul::{Consul, reply};
+use crate::engine::raft::Reading;
 use crate::model::certificate::HostCertificate;
 use crate::model::text::url_part;
 use crate::model::time::secs;
@@ -109,6 +111,10 @@ impl Api {
         }
         let needs_recovery_token = info.has_acls && self.has_ordinary_token().await;
         Ok(AgentInfo { needs_recovery_token, certificate: self.certificate(&found).await, ..info })
+    }
+
+    pub async fn read_server(&self) -> Result<Reading, Problem> {
+        raft::read_server("Consul", &self.side_client, &self.consul.client).await
     }
 
     /// The reply lists the whole pool, but the agent gives it from memory.

@@ -11,7 +11,7 @@ pub fn agent(info: Option<&AgentInfo>) -> Diagnostic {
         let role = if info.is_server { "server" } else { "client" };
         format!("a {role} in datacenter {}", info.datacenter)
     });
-    let reasons = &[Reason::AgentUnreachable, Reason::AgentDenied, Reason::NotAClient];
+    let reasons = &[Reason::AgentUnreachable, Reason::AgentDenied];
     Diagnostic::new("agent", reasons, evidence)
 }
 
@@ -61,6 +61,7 @@ pub fn leader(contact: Option<&Contact>) -> Diagnostic {
     };
     let reasons = &[
         Reason::TlsFailed,
+        Reason::ServerIsolated,
         Reason::NoLeader,
         Reason::SeveralClusters,
         Reason::UnknownCluster,

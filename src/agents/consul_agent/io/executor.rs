@@ -11,7 +11,6 @@ use tokio::time::timeout;
 
 use super::api::Api;
 use super::{config_folder, diagnostics, probe};
-use crate::agents::connections;
 use crate::agents::consul_agent::config::ConsulAgentSettings;
 use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in, render};
 use crate::agents::consul_agent::logic::{
@@ -20,7 +19,9 @@ use crate::agents::consul_agent::logic::{
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
+use crate::agents::{connections, raft};
 use crate::consul::Consul;
+use crate::engine::raft::{RaftAction, RaftEvent};
 use crate::engine::{
     Diagnostic, Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings,
 };
@@ -134,6 +135,21 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 &servers,
                 &self.metrics,
             )),
+            Action::Raft(action, datacenter) => Event::Raft(match action {
+                RaftAction::ReadServer => {
+                    RaftEvent::ServerRead(self.api.read_server().await.into())
+                }
+                RaftAction::Ask(servers) => RaftEvent::Asked(
+                    probe::ask_all(&servers, datacenter.as_deref(), &self.settings.api.tls).await,
+                ),
+                RaftAction::Join(servers) => {
+                    let outcomes =
+                        join_all(servers.iter().map(|server| self.api.join(server))).await;
+                    let outcome = outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()));
+                    raft::note_join("Consul", &servers, &outcome, &self.metrics);
+                    RaftEvent::Joined(outcome)
+                }
+            }),
             Action::Restart => Event::Restarted(self.restarter.run(AGENT, ready(Ok(()))).await),
         }
     }

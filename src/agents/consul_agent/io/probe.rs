@@ -1,5 +1,6 @@
 //! Resolves and probes the candidates of one search, and runs the `exec=` entries.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -8,6 +9,7 @@ use super::rpc;
 use crate::agents::consul_agent::logic::{
     Candidate, Event, JoinAddress, Marks, Probe, ProbeResult, Search,
 };
+use crate::engine::raft::{Answer, RaftView};
 use crate::model::Endpoint;
 use crate::model::time::secs;
 use crate::system::command::Command;
@@ -42,11 +44,36 @@ async fn probe(candidate: Candidate, datacenter: Option<&str>, tls: &TlsSettings
     let rpc_port = candidate.rpc();
     let asked = Box::pin(rpc::ask(&rpc_port, datacenter, tls));
     let result = match tokio::join!(asked, connects(&candidate.gossip)) {
-        (Some(result), _) => result,
+        (Some((result, _)), _) => result,
         (_, Ok(())) => ProbeResult::PortOpen,
         (_, Err(why)) => ProbeResult::Silent(why),
     };
     Probe { candidate, result }
+}
+
+/// Asks each of these servers about Raft. A name stands for all its addresses.
+pub async fn ask_all(
+    servers: &[Endpoint],
+    datacenter: Option<&str>,
+    tls: &TlsSettings,
+) -> Vec<(Endpoint, Answer)> {
+    let resolved = join_all(servers.iter().map(resolve)).await.into_iter();
+    let servers: BTreeSet<_> =
+        resolved.flat_map(|it| it.into_iter().take(MAX_ADDRESSES_PER_NAME)).collect();
+    let ask = async |server: Endpoint| {
+        let answer = match Box::pin(rpc::ask(&server, datacenter, tls)).await {
+            Some((ProbeResult::Ready { leader, marks }, peers)) => {
+                Answer::Raft(RaftView { leader: Some(leader), peers, marks, regions: Vec::new() })
+            }
+            Some((ProbeResult::OtherDatacenter, _)) => Answer::Differs("datacenter"),
+            Some((_, peers)) => Answer::Raft(RaftView { peers, ..RaftView::default() }),
+            None => connects(&server)
+                .await
+                .map_or_else(|why| Answer::of_failure(&why), |()| Answer::Closed),
+        };
+        (server, answer)
+    };
+    join_all(servers.into_iter().map(ask)).await
 }
 
 /// Asks a few of one cluster's servers in turn, until one tells its marks.
@@ -55,7 +82,7 @@ pub async fn marks(servers: &[Endpoint], datacenter: Option<&str>, tls: &TlsSett
     fastrand::shuffle(&mut servers);
     for server in servers.into_iter().take(MAX_ASKED_FOR_MARKS) {
         let answer = Box::pin(rpc::ask(server, datacenter, tls)).await;
-        if let Some(ProbeResult::Ready { marks, .. }) = answer {
+        if let Some((ProbeResult::Ready { marks, .. }, _)) = answer {
             return marks;
         }
     }

@@ -28,12 +28,12 @@ const MAX_REPLY_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 32;
 const MAX_SERVERS: usize = 16;
 
-/// `None` if the server is silent, or will not say.
+/// Also gives the server's Raft peers. `None` if it is silent, or will not say.
 pub async fn ask(
     server: &Endpoint,
     datacenter: Option<&str>,
     tls: &TlsSettings,
-) -> Option<ProbeResult> {
+) -> Option<(ProbeResult, Vec<Endpoint>)> {
     let (mut stream, round_trip) = connect(server).await.ok()?;
     let (datacenter, patience) = (datacenter.unwrap_or_default(), round_trip.allow(TIMEOUT));
     // With no certificate of ours, TLS opens no server that is closed to plain text.
@@ -54,7 +54,7 @@ async fn over_tls(
     datacenter: &str,
     patience: Duration,
     tls: &TlsSettings,
-) -> io::Result<ProbeResult> {
+) -> io::Result<(ProbeResult, Vec<Endpoint>)> {
     stream.write_all(&[START_TLS]).await?;
     let stream = timeout_at(Instant::now() + patience, tls.connect_unverified(stream)).await??;
     Session { stream, patience }.question(datacenter).await
@@ -67,12 +67,19 @@ struct Session<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
-    async fn question(mut self, datacenter: &str) -> io::Result<ProbeResult> {
+    async fn question(mut self, datacenter: &str) -> io::Result<(ProbeResult, Vec<Endpoint>)> {
         self.stream.write_all(&[START_RPC]).await?;
         let own: Option<String> = self.call("Status.Leader", json!({})).await?;
         let own = own.ok_or(io::ErrorKind::InvalidData)?;
         // A server of another datacenter passes this call on, and so gives another answer.
         let named = self.call("Status.Leader", json!({"Datacenter": datacenter})).await?;
+        let peers: Option<Option<Vec<String>>> = self.call("Status.Peers", json!({})).await?;
+        let peers = peers
+            .flatten()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.parse().ok())
+            .take(MAX_SERVERS);
         let result = if named.as_ref() != Some(&own) {
             ProbeResult::OtherDatacenter
         } else if own.is_empty() {
@@ -85,7 +92,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
         };
         // Without TLS's closing message, the server would log an error.
         let _ = timeout_at(Instant::now() + self.patience, self.stream.shutdown()).await;
-        Ok(result)
+        Ok((result, peers.collect()))
     }
 
     async fn read_marks(&mut self, datacenter: &str, marks: &mut Marks) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::fmt;
 use super::drop_in::WantedFile;
 use super::{AgentInfo, Cluster, Contact, JoinAddress, Memory, Probe, RetryJoin, Search};
 use crate::consul::node::{NodeQuery, NodeReading};
+use crate::engine::raft::{RaftAction, RaftEvent};
 use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
 use crate::model::{Endpoint, Problem, Warning};
@@ -37,6 +38,8 @@ pub enum Action {
     /// Close the agent's connections to these RPC addresses.
     CloseConnections(Vec<Endpoint>),
     Restart,
+    /// The datacenter is the agent's own, if it has said.
+    Raft(RaftAction, Option<String>),
 }
 
 #[derive(Debug)]
@@ -73,6 +76,7 @@ pub enum Event {
     /// How many were closed, or why none can be.
     ConnectionsClosed(Result<usize, String>),
     Restarted(Attempt),
+    Raft(RaftEvent),
 }
 
 impl Describe for Action {
@@ -95,6 +99,7 @@ impl Describe for Action {
             Self::CheckDead(_) => call("check whether the old servers are dead", Reads),
             Self::Join(_) => call("join a server", Changes),
             Self::CloseConnections(_) => call("close connections to the old servers", Changes),
+            Self::Raft(action, _) => action.info(),
             Self::Restart => ActionInfo::restart("restart the agent"),
         }
     }
@@ -118,6 +123,7 @@ impl fmt::Display for Event {
             Self::CommandsRan { found, failed } => {
                 write!(f, "found {}, and {} failed", found.len(), failed.len())
             }
+            Self::Raft(event) => event.fmt(f),
             Self::Restarted(attempt) => attempt.fmt(f),
             Self::DeadChecked(dead) => write!(f, "the dead are [{}]", some_of(dead)),
             Self::ConnectionsClosed(Ok(count)) => write!(f, "closed {count}"),

@@ -125,10 +125,6 @@ impl fmt::Display for Probe {
     }
 }
 
-/// A server without a leader may only be cut off from the others.
-pub const NO_LEADER_HINT: &str = "Ask each of Consul's servers for /v1/status/leader. If one has a \
-    leader, check the network between it and the others. If none has, start those that are down.";
-
 /// The cluster to join, or why there is none. With neither, the agent is best left alone.
 pub fn choose(
     probes: &[Probe],
@@ -170,7 +166,7 @@ pub fn choose(
         // New servers that hear of the old ones from this agent wait for them, and do not bootstrap.
         let servers = some_of(leaderless.iter().map(|probe| probe.candidate.rpc()));
         let message = format!("no leader at {servers}");
-        return Err(Problem::new(Reason::NoLeader, message).hint(NO_LEADER_HINT));
+        return Err(Problem::new(Reason::NoLeader, message));
     } else if open.is_empty() {
         return Err(nothing_found(probes));
     } else {

@@ -15,7 +15,7 @@ use crate::model::{Endpoint, Problem, Reason};
 const AFTER_A_CHANGE: Duration = secs(10);
 const PERIOD: Duration = secs(3600);
 /// Asking a server takes a new connection, which costs it about this many checks of the leader.
-const COST_IN_CHECKS: u32 = 10;
+pub const COST_IN_CHECKS: u32 = 10;
 const RETRY: Backoff = Backoff { first: secs(1), max: secs(60) };
 
 #[derive(Debug)]
@@ -78,7 +78,7 @@ impl OwnCluster {
         let list = inputs.view.servers.fingerprint();
         self.is_outdated |= mem::replace(&mut self.list, list) != list;
         let is_read = agent.read_error().is_none_or(|it| it.reason == Reason::AgentDenied);
-        if agent.reaches_leader() && agent.has_answers() && is_read && !agent.is_server() {
+        if agent.reaches_leader() && agent.has_answers() && is_read {
             if mem::take(&mut self.is_outdated) {
                 let is_first = self.memory.get().setup.is_none();
                 let spread =

@@ -9,7 +9,7 @@ use super::entry::EntryMonitor;
 use super::log::AgentLog;
 use super::memory::Setup;
 use super::monitor::AgentMonitor;
-use super::own_cluster::OwnCluster;
+use super::own_cluster::{COST_IN_CHECKS, OwnCluster};
 use super::report::Evidence;
 use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
@@ -18,6 +18,7 @@ use super::{
     RetryJoin, Search, Source,
 };
 use crate::consul::node::NodeEntry;
+use crate::engine::raft::{Peers, ServerMonitor};
 use crate::engine::{
     Budget, FileSync, Gate, Inputs, Job, ListOrigin, Plan, Proof, Reconciler, ServerView,
     StateFileStatus, Verdict,
@@ -51,6 +52,7 @@ pub struct Options {
 pub struct ConsulAgentReconciler {
     options: Options,
     agent: AgentMonitor,
+    server: ServerMonitor,
     own: OwnCluster,
     list_servers: Job,
     entry: EntryMonitor,
@@ -122,6 +124,7 @@ impl ConsulAgentReconciler {
             entry: EntryMonitor::new(options.is_single_pass),
             options,
             agent: AgentMonitor::default(),
+            server: ServerMonitor::default(),
             log: AgentLog::default(),
             drop_in: FileSync::default(),
             rescue: None,
@@ -200,6 +203,34 @@ impl ConsulAgentReconciler {
         }
     }
 
+    fn runs_a_server(&self) -> bool {
+        self.agent.is_server() && self.agent.outage().is_none()
+    }
+
+    /// Follows a server, or finds out why a client's servers have no leader.
+    fn plan_server(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
+        let runs_a_server = self.runs_a_server();
+        let Self { options, agent, server, own, .. } = self;
+        let wrap = |action| Action::Raft(action, agent.info().map(|it| it.datacenter.clone()));
+        let servers = || {
+            let port = agent.info().and_then(|info| info.rpc_port).unwrap_or(RPC_PORT);
+            let named = options.fallback.iter().cloned().chain(agent.retry_join().addresses());
+            let named = named.map(|entry| Endpoint { host: entry.host, port });
+            Vec::from_iter(own.servers(view).into_iter().chain(named))
+        };
+        if runs_a_server {
+            let marks = &own.memory.get().cluster.marks;
+            return server.plan(|| Peers { servers: servers(), marks }, wrap, plan, clock);
+        }
+        server.forget();
+        server.plan_asking(
+            (agent.contact() == Some(&Contact::Leaderless)).then(servers),
+            wrap,
+            plan,
+            clock,
+        );
+    }
+
     /// Chooses the servers that only a restart can bring the agent to. They stay chosen while it is
     /// down.
     fn plan_next_start(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
@@ -219,10 +250,10 @@ impl ConsulAgentReconciler {
     }
 
     fn evidence(&self, clock: &mut Clock) -> Evidence<'_> {
-        let Self { options, agent, entry, log, .. } = self;
+        let Self { options, agent, entry, log, server, .. } = self;
         let rescue = self.rescue.as_ref().filter(|_| agent.is_cut_off(clock));
         let has_fallback = !options.fallback.is_empty() || options.has_commands;
-        Evidence { agent, entry, log, rescue, has_fallback }
+        Evidence { agent, entry, log, server, rescue, has_fallback }
     }
 
     fn leader_checked(&mut self, contact: Contact, reconnected: bool, clock: &mut Clock) {
@@ -274,6 +305,14 @@ impl Reconciler for ConsulAgentReconciler {
             (Event::FileSynced(outcome), _) => self.drop_in.written(outcome, clock),
             (Event::MemorySaved(outcome), _) => self.own.memory.saved(outcome, clock),
             (Event::Identified(cluster), _) => self.own.identified(cluster, &self.agent, clock),
+            (Event::Raft(event), _) => {
+                let splay = if self.agent.is_server() {
+                    Duration::ZERO
+                } else {
+                    self.agent.spread() * COST_IN_CHECKS
+                };
+                self.server.observe(event, splay, clock)
+            }
             (Event::Forgot(outcome), _) => self.own.forgot(outcome, clock),
             (Event::ServersListed(servers), _) => {
                 self.list_servers.finish(LIST_PERIOD, clock);
@@ -333,6 +372,7 @@ impl Reconciler for ConsulAgentReconciler {
         let view = inputs.view;
         self.agent.plan(plan, clock);
         self.plan_rescue(view, plan, clock);
+        self.plan_server(view, plan, clock);
         self.plan_next_start(plan, clock);
         self.own.plan(&self.agent, inputs, plan, clock);
         let is_known = self.agent.has_answers() || self.own.memory.get().setup.is_some();
@@ -356,19 +396,18 @@ impl Reconciler for ConsulAgentReconciler {
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
         let evidence = self.evidence(clock);
         let mut verdict = evidence.judge(clock);
-        if self.agent.is_server() {
-            let problem = Problem::new(Reason::NotAClient, "the Consul agent is a server");
-            verdict
-                .problems
-                .push(problem.hint("Remove [consul_agent] from rejoin's config on this host."));
-        } else {
-            verdict.problems.extend(self.drop_in.problem().cloned());
-            verdict.problems.extend(self.own.memory.problem().cloned());
-            verdict.offers = Vec::from_iter(evidence.rescue.and_then(Rescue::offer));
-            verdict.problems.extend(self.restart.problems());
-            verdict.warnings = evidence.warnings();
-            verdict.warnings.extend(self.missing_restart.clone());
+        if self.runs_a_server() {
+            let server = self.server.verdict(&self.own.memory.get().cluster.marks, clock.now);
+            // Without a leader, the catalog can say nothing of this node.
+            verdict = if server.proof == Proof::NotJoined { server } else { server.and(verdict) };
         }
+        verdict.problems.extend(self.drop_in.problem().cloned());
+        verdict.problems.extend(self.own.memory.problem().cloned());
+        verdict.offers = Vec::from_iter(evidence.rescue.and_then(Rescue::offer));
+        verdict.problems.extend(self.restart.problems());
+        verdict
+            .warnings
+            .extend(evidence.warnings().into_iter().chain(self.missing_restart.clone()));
         verdict.node_id = self.agent.info().and_then(|info| info.node_id.clone());
         let certificate = self.agent.info().and_then(|info| info.certificate.as_ref()?.weakest());
         let expiry = certificate
@@ -384,6 +423,7 @@ impl Reconciler for ConsulAgentReconciler {
                 .is_some_and(|it| it.reason == Reason::ConsulAgentStranded);
         verdict.settled = (self.drop_in.is_settled() || !inputs.may_act || self.agent.is_server())
             && self.agent.has_answers()
+            && !(self.runs_a_server() && self.server.has_work())
             && !self.agent.is_checking()
             && !self.entry.is_reading()
             && !(self.agent.reaches_leader() && verdict.proof != Proof::Joined)

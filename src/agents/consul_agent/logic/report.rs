@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use super::choice::NO_LEADER_HINT;
 use super::entry::{EntryMonitor, Standing};
 use super::log::AgentLog;
 use super::monitor::AgentMonitor;
 use super::rescue::Rescue;
 use super::{AgentInfo, Contact, RECOVERY_TOKEN_HINT};
+use crate::engine::raft::ServerMonitor;
 use crate::engine::{Proof, Verdict};
 use crate::model::time::Clock;
 use crate::model::{Problem, Reason, Warning, WarningReason};
@@ -19,6 +19,7 @@ pub struct Evidence<'a> {
     pub agent: &'a AgentMonitor,
     pub entry: &'a EntryMonitor,
     pub log: &'a AgentLog,
+    pub server: &'a ServerMonitor,
     /// It is absent unless the agent is cut off.
     pub rescue: Option<&'a Rescue>,
     /// The config names somewhere to look for new servers.
@@ -82,10 +83,9 @@ impl Evidence<'_> {
                 );
             }
             Some(Contact::Leaderless) => {
-                vec![
-                    Problem::new(Reason::NoLeader, "the agent's server has no leader")
-                        .hint(NO_LEADER_HINT),
-                ]
+                let unexplained =
+                    || Problem::new(Reason::NoLeader, "the agent's server has no leader");
+                vec![self.server.clients_cause().unwrap_or_else(unexplained)]
             }
             Some(Contact::Stranded(why)) => {
                 let stranded = self.stranded(why, search.as_ref(), now);

@@ -44,6 +44,11 @@ fn mentions(reply: &Reply, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| page.contains(phrase))
 }
 
+fn addresses(servers: &[Endpoint]) -> String {
+    Vec::from_iter(servers.iter().map(|one| format!("address={}", url_part(&one.to_string()))))
+        .join("&")
+}
+
 pub struct Api {
     pub(super) calls: Client,
     /// Has a connection to itself, whose loss tells us that the client may have restarted.
@@ -99,7 +104,7 @@ impl Api {
         let health = match json::parse(&reply.body) {
             Ok(Health { client }) if client.ok => HealthCheck::HasServers,
             Ok(Health { client }) if client.message.contains("not enabled") => {
-                HealthCheck::Absent(self.problem(Reason::NotAClient, "it is not a client"))
+                HealthCheck::OnlyServer
             }
             Ok(_) => HealthCheck::NoServers,
             Err(_) => HealthCheck::Unreadable(self.unexpected(Reason::AgentUnreachable, &reply)),
@@ -142,9 +147,7 @@ impl Api {
     }
 
     pub async fn push(&self, servers: &[Endpoint]) -> Result<(), Problem> {
-        let query: Vec<String> =
-            servers.iter().map(|one| format!("address={}", url_part(&one.to_string()))).collect();
-        let call = Call::new(Method::PUT, format!("/v1/agent/servers?{}", query.join("&")));
+        let call = Call::new(Method::PUT, format!("/v1/agent/servers?{}", addresses(servers)));
         let refused = |what| self.problem(Reason::ReloadFailed, what);
         match self.calls.call(call.without_deadline()).await {
             Ok(reply) if reply.status.is_success() => Ok(()),
@@ -156,6 +159,36 @@ impl Api {
                 .unwrap_or_else(|| self.unexpected(Reason::ReloadFailed, &reply))),
             Err(error) => Err(refused(format!("could not give it the server list: {error}"))),
         }
+    }
+
+    pub async fn join(&self, servers: &[Endpoint]) -> Result<(), Problem> {
+        #[derive(Deserialize)]
+        struct Joined {
+            num_joined: usize,
+            error: String,
+        }
+        let call = Call::new(Method::PUT, format!("/v1/agent/join?{}", addresses(servers)));
+        let reply = self.calls.call(call.within(secs(45))).await;
+        let reply = reply.map_err(|error| self.problem(Reason::AgentUnreachable, error))?;
+        let (message, hint, detail) = match json::parse(&reply.body) {
+            Ok(Joined { num_joined: 1.., .. }) => return Ok(()),
+            Ok(Joined { error, .. }) if error.to_lowercase().contains("crypt") => (
+                "its gossip key differs from the other servers'",
+                "Give all servers the same encrypt key.",
+                error,
+            ),
+            Ok(Joined { error, .. }) => (
+                "it cannot join the others on their gossip port",
+                "Open the gossip port between the servers.",
+                error,
+            ),
+            Err(_) => {
+                return Err(self
+                    .denial(&reply, "agent:write")
+                    .unwrap_or_else(|| self.unexpected(Reason::ReloadFailed, &reply)));
+            }
+        };
+        Err(Problem::new(Reason::GossipFailed, message).hint(hint).detail(detail))
     }
 
     /// Any call that the client forwards with success ends its backoff. An error is in Nomad's words.

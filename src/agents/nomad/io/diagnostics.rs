@@ -3,7 +3,9 @@
 use futures_util::future::join_all;
 
 use crate::agents::nomad::logic::servers::choice;
-use crate::agents::nomad::logic::{ClientMonitor, JoinConfig, ProbeResult, RPC_PORT, ServerTable};
+use crate::agents::nomad::logic::{
+    ClientMonitor, HealthCheck, JoinConfig, ProbeResult, RPC_PORT, ServerTable,
+};
 use crate::engine::{Diagnostic, Finding};
 use crate::model::Endpoint;
 use crate::model::Reason::{self, *};
@@ -18,14 +20,14 @@ pub fn ports(table: &ServerTable) -> Diagnostic {
 }
 
 pub fn agent(client: &ClientMonitor) -> [Diagnostic; 2] {
-    let answers = client.has_servers() || client.has_no_servers();
+    let answers = match client.health() {
+        Some(HealthCheck::HasServers | HealthCheck::NoServers) => Some("a client answers"),
+        Some(HealthCheck::OnlyServer) => Some("a server answers"),
+        _ => None,
+    };
     let token = client.info().map(|_| "rejoin may read the client's state".to_owned());
     [
-        Diagnostic::new(
-            "agent",
-            &[AgentUnreachable, NotAClient],
-            answers.then(|| "a client answers".to_owned()),
-        ),
+        Diagnostic::new("agent", &[AgentUnreachable], answers.map(str::to_owned)),
         Diagnostic::new("agent token", &[AgentDenied], token),
     ]
 }
@@ -82,7 +84,11 @@ pub fn tls(table: &ServerTable) -> Diagnostic {
 pub fn cluster(table: &ServerTable) -> Diagnostic {
     let has_leader = table.ready().next().is_some();
     let evidence = has_leader.then(|| "the servers have a leader".to_owned());
-    Diagnostic::new("cluster", &[NoLeader, SeveralClusters, UnknownCluster, WrongCluster], evidence)
+    Diagnostic::new(
+        "cluster",
+        &[ServerIsolated, NoLeader, SeveralClusters, UnknownCluster, WrongCluster],
+        evidence,
+    )
 }
 
 pub fn node(client: &ClientMonitor) -> Diagnostic {

@@ -14,24 +14,26 @@ use super::api::Api;
 use super::certificate::LoadedCertificate;
 use super::config_folder::ConfigFolder;
 use super::files::JoinFiles;
-use super::probe::{checks_tls, probe_server};
+use super::probe::{KEYS_PATH, checks_tls, key_ids, probe_server};
 use super::registration::Registration;
 use super::{client_log, config_diagnostics, diagnostics};
-use crate::agents::connections;
 use crate::agents::nomad::Defaults;
 use crate::agents::nomad::config::NomadSettings;
 use crate::agents::nomad::logic::servers::choice;
 use crate::agents::nomad::logic::{
-    Acls, Action, AgentSelf, ClusterRecord, Event, HostFacts, Liveness, LogExcerpt, LogSource,
-    NomadReconciler, Past, ServerTable,
+    Acls, Action, AgentSelf, Candidate, ClusterRecord, Event, HostFacts, Liveness, LogExcerpt,
+    LogSource, NomadReconciler, Past, ServerTable,
 };
 use crate::agents::restart::Restarter;
 use crate::agents::target::Context;
+use crate::agents::{connections, raft};
+use crate::engine::raft::{RaftEvent, Reading};
 use crate::engine::{Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings};
 use crate::model::text::some_of;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, ServerSet};
 use crate::system::files::{StateFile, off_thread, write_state};
+use crate::system::http::{Call, json};
 use crate::system::lock;
 use crate::system::tcp::{first_to_answer, is_dead, resolve};
 use crate::telemetry::Metrics;
@@ -92,6 +94,19 @@ impl NomadExecutor {
             self.registration.note_open();
         }
         read
+    }
+
+    async fn read_server(&self) -> Result<Reading, Problem> {
+        let mut reading = raft::read_server("Nomad", &self.api.calls, &self.api.calls).await?;
+        let get = async |path| self.api.calls.call(Call::get(path).without_token()).await.ok();
+        if reading.view.leader.is_none() {
+            let regions = get("/v1/regions").await.and_then(|it| json::parse(&it.body).ok());
+            reading.view.regions = regions.unwrap_or_default();
+        } else {
+            let keys = get(KEYS_PATH).await.as_ref().and_then(key_ids);
+            reading.view.marks.extend(keys.into_iter().flatten());
+        }
+        Ok(reading)
     }
 
     async fn wake(&self) -> Result<(), String> {
@@ -187,6 +202,21 @@ impl Executor<NomadReconciler> for NomadExecutor {
             }
             Action::Push(servers) => Event::Pushed(self.push(servers).await),
             Action::Wake => Event::Woke(self.wake().await),
+            Action::ReadServer => {
+                Event::Raft(RaftEvent::ServerRead(self.read_server().await.into()))
+            }
+            Action::AskPeers(servers, client) => {
+                let ask = async |server: Candidate| {
+                    let probe = probe_server(&server, &client, &self.settings.api).await;
+                    (server.address, probe.result.answer(probe.raft.as_ref()))
+                };
+                Event::Raft(RaftEvent::Asked(join_all(servers.into_iter().map(ask)).await))
+            }
+            Action::JoinPeers(servers) => {
+                let outcome = self.api.join(&servers).await;
+                raft::note_join("Nomad", &servers, &outcome, &self.metrics);
+                Event::Raft(RaftEvent::Joined(outcome))
+            }
             Action::Restart => {
                 Event::Restarted(self.restarter.run("the client", ready(Ok(()))).await)
             }

@@ -12,6 +12,7 @@ use super::rpc::{self, Handshake};
 use crate::agents::nomad::logic::{
     Candidate, ClientProfile, ClusterId, Probe, ProbeResult, Refusal, ServerInfo,
 };
+use crate::engine::raft::RaftView;
 use crate::model::Endpoint;
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
@@ -21,6 +22,7 @@ use crate::system::tls::TlsSettings;
 const TIMEOUT: Duration = secs(1);
 const LEADER_POLL: Duration = millis(100);
 const KEYRING_POLL: Duration = millis(50);
+pub const KEYS_PATH: &str = "/.well-known/jwks.json?stale";
 const KEYRING_POLLS: usize = 30;
 
 /// `local` is how we reach the client, whose certificates also open the servers' API.
@@ -57,6 +59,7 @@ pub async fn probe_server(
         }
         None => None,
     };
+    let (asked, raft) = asked.unzip();
     let mut result = asked.unwrap_or(ProbeResult::PortOpen).given_handshake(names, refusal, client);
     // A handshake has shown that already.
     if client.is_long_stranded
@@ -66,7 +69,7 @@ pub async fn probe_server(
     {
         result = ProbeResult::Refuses(refusal);
     }
-    Probe { result, certificate_ends: certificate.map(|it| it.not_after) }
+    Probe { result, certificate_ends: certificate.map(|it| it.not_after), raft }
 }
 
 pub fn checks_tls(client: &ClientProfile, local: &ClientSettings) -> bool {
@@ -109,14 +112,19 @@ impl ServerApi {
     }
 }
 
-async fn ask(api: &ServerApi, region: Option<&str>) -> Option<ProbeResult> {
-    if !has_leader(api).await? {
-        return Some(ProbeResult::Leaderless);
-    }
-    let keys = signing_keys(api).await;
+async fn ask(api: &ServerApi, region: Option<&str>) -> Option<(ProbeResult, RaftView)> {
+    let leader = leader(api).await?;
+    let keys = if leader.is_empty() { Vec::new() } else { signing_keys(api).await };
     let peers: Vec<String> = get(api, "/v1/status/peers?stale").await.unwrap_or_default();
-    let cluster = ClusterId::new(keys, peers.iter().filter_map(|peer| peer.parse().ok()));
+    let addresses: Vec<Endpoint> = peers.iter().filter_map(|peer| peer.parse().ok()).collect();
+    let cluster = ClusterId::new(keys, addresses.iter().cloned());
     let mut regions: Vec<String> = get(api, "/v1/regions").await?;
+    let marks = cluster.keys().clone();
+    let raft =
+        RaftView { leader: leader.parse().ok(), peers: addresses, regions: regions.clone(), marks };
+    if leader.is_empty() {
+        return Some((ProbeResult::Leaderless, raft));
+    }
     // A federated server lists every region. It is of ours only if it has our region's peers.
     if let Some(own) = region.filter(|own| regions.len() > 1 && regions.iter().any(|it| it == own))
     {
@@ -127,12 +135,12 @@ async fn ask(api: &ServerApi, region: Option<&str>) -> Option<ProbeResult> {
             regions.retain(|other| other != own);
         }
     }
-    Some(ProbeResult::Ready(ServerInfo { regions, cluster }))
+    Some((ProbeResult::Ready(ServerInfo { regions, cluster }), raft))
 }
 
 /// It waits a moment for an election. Without `stale` the server would hold the call for us, but it
 /// looks for a leader only about three times a second.
-async fn has_leader(api: &ServerApi) -> Option<bool> {
+async fn leader(api: &ServerApi) -> Option<String> {
     let ask = || get::<String>(api, "/v1/status/leader?stale");
     let mut leader = ask().await?;
     let give_up_at = Instant::now() + TIMEOUT;
@@ -141,13 +149,31 @@ async fn has_leader(api: &ServerApi) -> Option<bool> {
         sleep(LEADER_POLL.mul_f64(0.5 + fastrand::f64())).await;
         leader = ask().await.unwrap_or_default();
     }
-    Some(!leader.is_empty())
+    Some(leader)
 }
 
 /// A new leader refuses registrations until it has made its first key, and a refused client backs
 /// off for 15 to 30 s. So this waits for one. A restarted server replies with HTTP 500 while it
 /// loads its keys, and without them a cluster that has moved would look like another one.
 async fn signing_keys(api: &ServerApi) -> Vec<String> {
+    for _ in 0..KEYRING_POLLS {
+        let Some(reply) = api.get(KEYS_PATH).await else {
+            break;
+        };
+        let is_loading = reply.status == StatusCode::INTERNAL_SERVER_ERROR;
+        match key_ids(&reply) {
+            Some(keys) if keys.is_empty() => sleep(KEYRING_POLL).await,
+            Some(keys) => return keys,
+            None if is_loading => sleep(KEYRING_POLL).await,
+            // Nomad before 1.7 has no such route.
+            None => break,
+        }
+    }
+    Vec::new()
+}
+
+/// Reads the reply from [`KEYS_PATH`].
+pub fn key_ids(reply: &Reply) -> Option<Vec<String>> {
     #[derive(Deserialize)]
     struct Keyring {
         keys: Vec<Key>,
@@ -156,20 +182,7 @@ async fn signing_keys(api: &ServerApi) -> Vec<String> {
     struct Key {
         kid: String,
     }
-    for _ in 0..KEYRING_POLLS {
-        let Some(reply) = api.get("/.well-known/jwks.json?stale").await else {
-            break;
-        };
-        let is_loading = reply.status == StatusCode::INTERNAL_SERVER_ERROR;
-        match parse::<Keyring>(&reply) {
-            Some(keyring) if keyring.keys.is_empty() => sleep(KEYRING_POLL).await,
-            Some(keyring) => return keyring.keys.into_iter().map(|key| key.kid).collect(),
-            None if is_loading => sleep(KEYRING_POLL).await,
-            // Nomad before 1.7 has no such route.
-            None => break,
-        }
-    }
-    Vec::new()
+    Some(parse::<Keyring>(reply)?.keys.into_iter().map(|key| key.kid).collect())
 }
 
 async fn get<T: DeserializeOwned>(api: &ServerApi, path: &str) -> Option<T> {

@@ -8,6 +8,7 @@ use super::{
     AgentSelf, Candidate, ClientProfile, ClusterRecord, HealthCheck, HostFacts, Liveness,
     LogExcerpt, LogSource, Probe, Question, RoundId, ServersAnswer, WantedDropIn,
 };
+use crate::engine::raft::{RaftAction, RaftEvent};
 use crate::engine::{ActionInfo, Attempt, Deadline, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
 use crate::model::time::secs;
@@ -48,6 +49,10 @@ pub enum Action {
     Push(Vec<Endpoint>),
     Wake,
     Restart,
+    ReadServer,
+    /// Ask the local server's peers for their leader.
+    AskPeers(Vec<Candidate>, ClientProfile),
+    JoinPeers(Vec<Endpoint>),
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +84,7 @@ pub enum Event {
     /// Whether the call reached a leader, or else what the client said.
     Woke(Result<(), String>),
     Restarted(Attempt),
+    Raft(RaftEvent),
 }
 
 impl Describe for Action {
@@ -113,6 +119,9 @@ impl Describe for Action {
                 Changes,
                 Deadline::Problem(secs(45), Reason::ReloadFailed),
             ),
+            Self::ReadServer => RaftAction::ReadServer.info(),
+            Self::AskPeers(..) => RaftAction::Ask(Vec::new()).info(),
+            Self::JoinPeers(servers) => RaftAction::Join(servers.clone()).info(),
             Self::Restart => ActionInfo::restart("restart the client"),
         }
     }
@@ -125,6 +134,10 @@ impl fmt::Display for Event {
             | Self::IpFileWritten(outcome)
             | Self::RecordSaved(outcome)
             | Self::Pushed(outcome) => write_outcome(outcome, f),
+            Self::Raft(event) => event.fmt(f),
+            Self::HealthChecked { health: HealthCheck::OnlyServer, .. } => {
+                f.write_str("it is only a server")
+            }
             Self::Restarted(attempt) => attempt.fmt(f),
             Self::HealthChecked { health: HealthCheck::HasServers, .. } => {
                 f.write_str("it has servers")

@@ -14,8 +14,10 @@ pub enum Condition {
     /// the read stalls.
     #[default]
     Unknown,
-    /// It is not running, or is not a client. Ends when a client answers the health check.
+    /// It is not running. Ends when it answers the health check.
     Absent(Problem),
+    /// The agent has no client. Ends when it is restarted with one.
+    OnlyServer,
     /// It is up, but refuses us or gives an answer that we cannot read. Ends with a good answer.
     Unreadable(Problem),
     /// Its heartbeat is in time, and nothing suggests that the next one will fail.
@@ -62,6 +64,7 @@ pub fn assess(facts: Facts, clock: &mut Clock) -> Condition {
     match client.health() {
         None => return Unknown,
         Some(HealthCheck::Absent(problem)) => return Absent(problem.clone()),
+        Some(HealthCheck::OnlyServer) => return OnlyServer,
         Some(HealthCheck::Unreadable(problem)) => return Unreadable(problem.clone()),
         Some(HealthCheck::NoServers) => return Stranded(Loss::NoHeartbeat),
         Some(HealthCheck::HasServers) => {}
@@ -93,7 +96,7 @@ impl Condition {
     /// Whether its last heartbeat is in time, whichever cluster that went to.
     pub fn is_heartbeating(&self) -> bool {
         match self {
-            Self::Unknown | Self::Absent(_) | Self::Unreadable(_) => false,
+            Self::Unknown | Self::OnlyServer | Self::Absent(_) | Self::Unreadable(_) => false,
             Self::Healthy | Self::Suspect(_) => true,
             Self::Stranded(loss) => *loss != Loss::NoHeartbeat,
         }
@@ -108,7 +111,11 @@ impl Condition {
         match self {
             Self::Stranded(_) | Self::Suspect(Doubt::DeadServer) => true,
             Self::Unknown | Self::Suspect(Doubt::UnconfirmedPush) => is_under_way,
-            Self::Absent(_) | Self::Unreadable(_) | Self::Healthy | Self::Suspect(_) => false,
+            Self::OnlyServer
+            | Self::Absent(_)
+            | Self::Unreadable(_)
+            | Self::Healthy
+            | Self::Suspect(_) => false,
         }
     }
 }

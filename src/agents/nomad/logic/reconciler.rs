@@ -9,17 +9,19 @@ use super::files::Files;
 use super::pace::{ask_period, default_splay};
 use super::repair::{Closer, Rescue, Restart, Situation};
 use super::report::{Evidence, HostMonitor, Misadvertised};
+use super::servers::choice::candidate_at;
 use super::servers::{Clusters, Prober, RoundOutcome, Sighting};
 use super::{
     Acls, Action, AgentSelf, ClientMonitor, ClientProfile, Closing, ClusterRecord, Condition,
     Event, HealthCheck, HostFacts, Liveness, Refusal, ServerTable, ServersAnswer, WantedDropIn,
 };
+use crate::engine::raft::{Peers, RaftAction, ServerMonitor};
 use crate::engine::{
     Budget, Gate, Inputs, Persisted, Plan, Proof, Reconciler, ServerView, Verdict,
 };
 use crate::model::text::some_of;
 use crate::model::time::Clock;
-use crate::model::{Endpoint, Problem, ServerSet};
+use crate::model::{Endpoint, Problem, Reason, ServerSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -43,9 +45,11 @@ pub struct Options {
 #[derive(Debug)]
 pub struct NomadReconciler {
     fixed_splay: Option<Duration>,
+    fallback: Vec<Endpoint>,
     is_observe_only: bool,
     condition: Condition,
     pub client: ClientMonitor,
+    server: ServerMonitor,
     log: ClientLog,
     node: NodeMonitor,
     allocations: AllocationIndex,
@@ -72,12 +76,14 @@ impl NomadReconciler {
             is_observe_only: options.is_observe_only,
             condition: Condition::Unknown,
             client: ClientMonitor::new(options.acls, options.client),
+            server: ServerMonitor::default(),
             log: ClientLog::new(options.is_single_pass),
             node: NodeMonitor::default(),
             allocations: AllocationIndex::new(clusters.record.rewind),
             host: HostMonitor::default(),
             table: ServerTable::default(),
-            prober: Prober::new(options.fallback),
+            prober: Prober::new(options.fallback.clone()),
+            fallback: options.fallback,
             saved: Persisted::new(options.record),
             misadvertised: Misadvertised::default(),
             rescue: Rescue::default(),
@@ -219,7 +225,11 @@ impl NomadReconciler {
         let splay = self.splay();
         let Self { condition, client, prober, clusters, node, .. } = self;
         let joined = client.on_time(clock);
-        if joined.is_some() || matches!(condition, Condition::Absent(_) | Condition::Unreadable(_))
+        if joined.is_some()
+            || matches!(
+                condition,
+                Condition::OnlyServer | Condition::Absent(_) | Condition::Unreadable(_)
+            )
         {
             let is_identified = clusters.current().is_some();
             prober.plan_survey((view, client, condition), is_identified, splay, plan, clock);
@@ -234,6 +244,38 @@ impl NomadReconciler {
                 clock,
             );
         }
+    }
+
+    fn runs_a_server(&self) -> bool {
+        let is_up = !matches!(
+            self.client.health(),
+            None | Some(HealthCheck::Absent(_) | HealthCheck::Unreadable(_))
+        );
+        is_up && self.client.is_server()
+    }
+
+    fn plan_server(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
+        if !self.runs_a_server() {
+            return self.server.forget();
+        }
+        let Self { server, client, clusters, fallback, .. } = self;
+        let peers = || {
+            let listed = view
+                .current
+                .iter()
+                .flat_map(|it| it.failing.addresses())
+                .chain(view.servers.addresses());
+            Peers { servers: listed.chain(&*fallback).cloned().collect(), marks: clusters.marks() }
+        };
+        let wrap = |action| match action {
+            RaftAction::ReadServer => Action::ReadServer,
+            RaftAction::Ask(servers) => Action::AskPeers(
+                servers.iter().map(|it| candidate_at(it, view)).collect(),
+                client.profile(),
+            ),
+            RaftAction::Join(servers) => Action::JoinPeers(servers),
+        };
+        server.plan(peers, wrap, plan, clock);
     }
 
     /// Call it after this turn's calls to the client have been planned.
@@ -328,6 +370,7 @@ impl NomadReconciler {
     fn is_learning(&self, clock: &mut Clock) -> bool {
         let is_searching = !self.prober.has_searched(&self.table) || self.client.awaits_read(clock);
         self.prober.is_busy()
+            || (self.runs_a_server() && self.server.has_work())
             || self.files.is_reading()
             || self.host.is_checking()
             || self.node.is_asking()
@@ -414,6 +457,14 @@ impl Reconciler for NomadReconciler {
                     Err(reply) => log.call_failed(&reply, clock.now),
                 }
             }
+            Event::Raft(event) => {
+                self.server.observe(event, Duration::ZERO, clock);
+                if let (Condition::OnlyServer, Some(view)) =
+                    (&self.condition, self.server.led_view())
+                {
+                    clusters.server_is_in(view);
+                }
+            }
             Event::Restarted(attempt) => self.restart.gate.ended(attempt, clock),
         }
     }
@@ -455,6 +506,7 @@ impl Reconciler for NomadReconciler {
         let could_push = inputs.may_act && !self.rescue.eligible().is_empty();
         self.client.plan(could_push, plan, clock);
         self.plan_closes(plan, clock);
+        self.plan_server(view, plan, clock);
         self.host.plan(&self.client, plan, clock);
         self.log.plan(&self.condition, &self.client, plan, clock);
         self.plan_restart(view, plan, clock);
@@ -469,7 +521,7 @@ impl Reconciler for NomadReconciler {
         warnings.extend(self.host.warnings(&self.table));
         warnings.extend(self.node.warnings(info).chain(self.closer.warning()));
         let has_work = self.is_learning(clock) || (inputs.may_act && self.is_mending());
-        Verdict {
+        let mut verdict = Verdict {
             proof,
             evidence: "the client's heartbeat",
             unlisted_servers: self
@@ -482,7 +534,28 @@ impl Reconciler for NomadReconciler {
             certificates: self.host.certificates(&self.table),
             heartbeat: self.client.heartbeat(),
             prepared: self.files.are_prepared(),
-            settled: proof != Proof::Pending && !has_work,
+            settled: false,
+        };
+        if self.runs_a_server() {
+            let server = self.server.verdict(self.clusters.marks(), clock.now);
+            // The client goes through this host's server, which knows better why there is no leader.
+            if server.proof == Proof::NotJoined {
+                let is_echo = |it: &Problem| {
+                    matches!(
+                        it.reason,
+                        Reason::NoLeader | Reason::ServersUnreachable | Reason::UnknownCluster
+                    )
+                };
+                verdict.problems.retain(|problem| !is_echo(problem));
+            }
+            let has_client = self.condition != Condition::OnlyServer;
+            verdict.evidence = if has_client {
+                "the client's heartbeat, and the server's place in Raft"
+            } else {
+                server.evidence
+            };
+            verdict = verdict.and(server);
         }
+        Verdict { settled: verdict.proof != Proof::Pending && !has_work, ..verdict }
     }
 }

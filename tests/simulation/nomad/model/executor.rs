@@ -110,6 +110,9 @@ impl World {
                 (Event::Resolved(self.cluster.live_set().addresses().cloned().collect()), 5)
             }
             Action::Restart => self.restart(),
+            Action::ReadServer | Action::AskPeers(..) | Action::JoinPeers(_) => {
+                unreachable!("this agent is only a client")
+            }
         };
         call.outcome = Some(event);
         Err(self.now + takes)

@@ -161,6 +161,9 @@ impl World {
                 )
             }
             Action::Wake => Ok(()),
+            Action::ReadServer | Action::AskPeers(..) | Action::JoinPeers(_) => {
+                self.require(false, LeaveHealthyAlone, "took a client for a server")
+            }
         }
     }
 

@@ -8,8 +8,8 @@ use crate::model::{Endpoint, Problem, Secret};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HealthCheck {
-    /// Not running, or not a client.
     Absent(Problem),
+    OnlyServer,
     /// Something answers, but not in a way that we can read.
     Unreadable(Problem),
     /// It has had no server since it started.

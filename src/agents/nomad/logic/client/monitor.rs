@@ -87,7 +87,7 @@ impl ClientMonitor {
             self.read_job.run_now(clock);
         }
         let has_restarted = health == HealthCheck::NoServers && self.heartbeat().is_some();
-        if has_restarted || matches!(health, HealthCheck::Absent(_)) {
+        if has_restarted || matches!(health, HealthCheck::Absent(_) | HealthCheck::OnlyServer) {
             (self.snapshot, self.failed_read) = (None, None);
         } else if reconnected && let Some(snapshot) = &mut self.snapshot {
             snapshot.may_have_restarted = true;
@@ -103,8 +103,11 @@ impl ClientMonitor {
                 matches!(read, AgentSelf::Failed(why) if why.reason == Reason::AgentUnreachable)
             });
         }
-        let period =
-            if health == HealthCheck::HasServers { NOTICE_WITHIN } else { HEALTH_WHILE_OUT };
+        let period = if matches!(health, HealthCheck::HasServers | HealthCheck::OnlyServer) {
+            NOTICE_WITHIN
+        } else {
+            HEALTH_WHILE_OUT
+        };
         self.health_job.finish(clock.on_beat(period), clock);
         self.health = Some(health);
     }
@@ -266,7 +269,7 @@ impl ClientMonitor {
     }
 
     pub fn profile(&self) -> ClientProfile {
-        self.profile.clone()
+        ClientProfile { is_server: self.is_server(), ..self.profile.clone() }
     }
 
     pub fn uses_rpc_tls(&self) -> bool {
@@ -274,7 +277,7 @@ impl ClientMonitor {
     }
 
     pub fn is_server(&self) -> bool {
-        self.profile.is_server
+        self.profile.is_server || self.health == Some(HealthCheck::OnlyServer)
     }
 
     pub fn known_servers(&self) -> &[Endpoint] {

@@ -29,7 +29,7 @@ enum Blocker {
     NoEligibleServer,
     /// The operator must mend another file first.
     ShadowedList,
-    /// Every server of a cluster that went back in time would restart in the same minute.
+    /// All servers could restart in the same minute, and lose their quorum.
     IsAServer,
 }
 
@@ -101,7 +101,7 @@ impl Restart {
                 | Condition::Suspect(Doubt::LateHeartbeat)
         ) {
             Some(Blocker::Unsettled)
-        } else if condition.is_heartbeating() && client.is_server() {
+        } else if client.is_server() {
             Some(Blocker::IsAServer)
         } else if !files.are_written() {
             Some(Blocker::FilesNotWritten)

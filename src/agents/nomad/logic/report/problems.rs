@@ -7,6 +7,7 @@ use crate::agents::nomad::logic::repair::{Rescue, Restart};
 use crate::agents::nomad::logic::servers::{Clusters, Suspicion, choice};
 use crate::agents::nomad::logic::{AgentSelf, ClientMonitor, Condition, Past, ServerTable};
 use crate::engine::Proof;
+use crate::engine::raft::unreachable_leader;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, Reason, ServerSet};
 
@@ -28,6 +29,7 @@ impl Evidence<'_> {
     pub fn judge(&self, clock: &mut Clock) -> (Proof, Vec<Problem>) {
         let (proof, mut problems) = match self.condition {
             Condition::Unknown => (Proof::Pending, Vec::new()),
+            Condition::OnlyServer => (Proof::Joined, Vec::new()),
             Condition::Absent(problem) => (Proof::NotJoined, vec![self.why_absent(problem)]),
             Condition::Unreadable(problem) => {
                 let tls = self.tls_fault().filter(|_| problem.reason == Reason::AgentUnreachable);
@@ -137,6 +139,7 @@ impl Evidence<'_> {
             .filter(|it| it.loaded != it.on_disk && it.loaded.is_some());
         causes.extend(expired.and_then(|it| it.fault("Nomad")));
         causes.extend(self.refusal());
+        causes.extend(self.table.silent_leader().map(unreachable_leader));
         if self.rescue.eligible().is_empty() {
             let silent = self.table.probes().filter(|(_, result)| result.is_silent());
             let own = silent.map(|(it, _)| &it.address).find(|it| self.host.is_own_address(it));

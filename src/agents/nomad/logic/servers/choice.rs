@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use super::{Clusters, ProbeResult, ServerTable};
 use crate::agents::nomad::logic::RPC_PORT;
 use crate::engine::ServerView;
+use crate::engine::raft::why_no_leader;
 use crate::model::text::some_of;
 use crate::model::time::Clock;
 use crate::model::{Endpoint, Problem, Reason, Server};
@@ -78,7 +79,8 @@ pub fn add_fallback(
 
 /// For a server that the client knows, and Consul may not list.
 pub fn candidate_at(address: &Endpoint, view: &ServerView) -> Candidate {
-    let listed = view.servers.iter().find(|server| server.address == *address);
+    let failing = view.current.iter().flat_map(|found| found.failing.iter());
+    let listed = view.servers.iter().chain(failing).find(|server| server.address == *address);
     let http_port = match listed {
         Some(server) => http_port(server, view),
         None => (address.port == RPC_PORT).then_some(HTTP_PORT),
@@ -128,7 +130,7 @@ pub fn why_none_eligible(table: &ServerTable, clusters: &Clusters) -> Vec<Proble
         Vec::new()
     } else if table.any_leaderless() {
         let message = "the servers that answer have no leader";
-        vec![Problem::new(Reason::NoLeader, message), unreachable(message)]
+        vec![why_no_leader(&table.answers(), None), unreachable(message)]
     } else if let Some(problem) =
         wrong_region.filter(|_| clusters.record.own.is_none() || is_own_among_them)
     {

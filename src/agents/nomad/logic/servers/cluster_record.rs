@@ -128,6 +128,10 @@ impl ClusterId {
         }
     }
 
+    pub fn keys(&self) -> &BTreeSet<String> {
+        &self.keys
+    }
+
     pub fn has_keys(&self) -> bool {
         !self.keys.is_empty()
     }

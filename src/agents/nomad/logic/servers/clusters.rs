@@ -4,13 +4,14 @@
 //! each round of probes, every server that is neither of that cluster nor of its plain successor is
 //! excluded. Nothing here moves a client: only one that is stranded gets a push.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::cluster_record::Exclusion;
 use super::{Candidate, ClusterId, ClusterRecord, ProbeResult, Rank, Sighting};
 use crate::agents::nomad::logic::ClientInfo;
 use crate::engine::ServerView;
+use crate::engine::raft::RaftView;
 use crate::model::time::secs;
 use crate::model::{Endpoint, ServerSet};
 
@@ -75,6 +76,12 @@ impl Clusters {
         self.region.replace(client.region.clone()).as_ref() != Some(&client.region)
     }
 
+    /// The marks of the host's own cluster.
+    pub fn marks(&self) -> &BTreeSet<String> {
+        const NONE: &BTreeSet<String> = &BTreeSet::new();
+        self.record.own.as_ref().map_or(NONE, ClusterId::keys)
+    }
+
     /// `None` for a server that the client must not be given.
     pub fn standing(&self, server: &Candidate, result: &ProbeResult) -> Option<Standing> {
         match result {
@@ -116,6 +123,13 @@ impl Clusters {
         self.record.excluded.retain(|server, _| {
             view.servers.contains(server) || results.iter().any(|(it, _)| it.address == *server)
         });
+    }
+
+    /// For a host that has only a server, when that has a leader.
+    pub fn server_is_in(&mut self, RaftView { marks, peers, .. }: &RaftView) {
+        let cluster = ClusterId::new(Vec::from_iter(marks.iter().cloned()), peers.iter().cloned());
+        self.record.make_own(&Sighting { cluster: cluster.clone(), servers: peers.clone() });
+        self.record.own.iter_mut().for_each(|own| own.update(&cluster));
     }
 
     fn forget_the_gone(&mut self, now: Instant) {

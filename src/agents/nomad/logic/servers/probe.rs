@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use super::ClusterId;
+use crate::engine::raft::{Answer, RaftView};
 use crate::model::certificate::Certificate;
 use crate::model::text::some_of;
 use crate::model::{Problem, Reason};
@@ -25,6 +26,8 @@ pub struct ClientProfile {
 pub struct Probe {
     pub result: ProbeResult,
     pub certificate_ends: Option<SystemTime>,
+    /// It is absent unless the server's HTTP API answered.
+    pub raft: Option<RaftView>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +63,7 @@ pub enum Refusal {
 
 impl From<ProbeResult> for Probe {
     fn from(result: ProbeResult) -> Self {
-        Self { result, certificate_ends: None }
+        Self { result, certificate_ends: None, raft: None }
     }
 }
 
@@ -71,6 +74,16 @@ impl ServerInfo {
 }
 
 impl ProbeResult {
+    /// `raft` is from the same probe.
+    pub fn answer(&self, raft: Option<&RaftView>) -> Answer {
+        match (self, raft) {
+            (Self::Silent(why), _) => Answer::of_failure(why),
+            (Self::Refuses(why), _) if why.is_about_tls() => Answer::Differs("TLS"),
+            (_, Some(view)) => Answer::Raft(view.clone()),
+            (_, None) => Answer::Closed,
+        }
+    }
+
     pub fn is_silent(&self) -> bool {
         matches!(self, Self::Silent(_))
     }

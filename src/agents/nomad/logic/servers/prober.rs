@@ -207,6 +207,7 @@ impl Prober {
             table.note_silence(server, clock.now);
             self.liveness.check_now(server, clock);
         }
+        table.note_raft(server, probe.raft);
         if let Some(ends) = probe.certificate_ends {
             table.note_certificate(server, ends);
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{Candidate, ProbeResult, Refusal, ServerInfo};
+use crate::engine::raft::{Answer, RaftView};
 use crate::model::Endpoint;
 use crate::model::time::secs;
 
@@ -41,6 +42,7 @@ struct Row {
     /// It is set only when a round ends, so that no choice rests on the first server to answer.
     probe: Option<(Candidate, ProbeResult)>,
     certificate_ends: Option<SystemTime>,
+    raft: Option<RaftView>,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +77,10 @@ impl ServerTable {
 
     pub fn note_certificate(&mut self, server: &Endpoint, ends: SystemTime) {
         self.row(server).certificate_ends = Some(ends);
+    }
+
+    pub fn note_raft(&mut self, server: &Endpoint, raft: Option<RaftView>) {
+        self.row(server).raft = raft;
     }
 
     /// A whole round replaces the last one. A partial round replaces only the rows that it probed.
@@ -169,6 +175,20 @@ impl ServerTable {
 
     pub fn results(&self) -> impl Iterator<Item = &ProbeResult> {
         self.probes().map(|(_, result)| result)
+    }
+
+    pub fn answers(&self) -> Vec<(Endpoint, Answer)> {
+        let answer = |(server, row): (&Endpoint, &Row)| {
+            Some((server.clone(), row.probe.as_ref()?.1.answer(row.raft.as_ref())))
+        };
+        self.rows.iter().filter_map(answer).collect()
+    }
+
+    /// A server that others name as their leader, and that does not answer us.
+    pub fn silent_leader(&self) -> Option<&Endpoint> {
+        let probed = self.rows.values().filter(|row| row.probe.is_some());
+        let mut leaders = probed.filter_map(|row| row.raft.as_ref()?.leader.as_ref());
+        leaders.find(|leader| self.is_silent(leader))
     }
 
     /// What the servers that have a leader said.

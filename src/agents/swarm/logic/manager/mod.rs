@@ -127,7 +127,8 @@ impl Manager {
     /// What `rejoin adopt` would give the name to: this manager's own swarm.
     pub fn offer(&self, monitor: &NodeMonitor) -> Option<Offer> {
         let id = self.publisher.ownership.contender()?.to_owned();
-        Some(Offer { id, servers: monitor.node()?.known_managers.clone() })
+        let own = monitor.history.get().manager.as_ref()?.address.clone();
+        Some(Offer { id, servers: Vec::from_iter(own) })
     }
 
     /// For a node that is in no swarm. As `not_a_manager`, a cause is shown before the empty service
