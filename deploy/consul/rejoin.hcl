@@ -1,11 +1,11 @@
-# Registers this host's rejoin with its Consul agent, for Prometheus and `rejoin fleet` to find.
+# rejoin registers itself. Use this file only if its token may not, and set [consul] register = false.
 # Copy it into the agent's config folder, and run `consul reload`.
 
 service {
   name = "rejoin"
   port = 4649
 
-  # With ACLs, a token that has the policy consul-register.hcl.
+  # With ACLs, a token that has service:write on "rejoin".
   # token = "SECRET"
 
   # Passing is joined, warning is degraded or unknown, and critical is not joined or no answer.

@@ -474,3 +474,73 @@ tests:
       - expr: *firing
         eval_time: 11m
         exp_samples: []
+
+  - name: a host that vanishes alerts for a day, unless it had planned work
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin", datacenter="dc1", node="a"}', values: 1x1500 }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="b"}', values: 1x4 stale }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="c"}', values: 1x4 stale }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="b", target="nomad"}', values: 0x4 stale }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="c", target="nomad"}', values: 0x2 1 1 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 14m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="RejoinHostVanished", datacenter="dc1", node="b"}', value: 1 }
+      - expr: *firing
+        eval_time: 23h
+        exp_samples:
+          - { labels: '{alertname="RejoinHostVanished", datacenter="dc1", node="b"}', value: 1 }
+      - expr: *firing
+        eval_time: 25h
+        exp_samples: []
+
+  - name: planned work hides a host's alerts until it ends, and hides no other target's
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin", datacenter="dc1", node="a"}', values: 1x60 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="a", target="nomad"}', values: 1x39 0x20 }
+      - { series: 'rejoin_joined{datacenter="dc1", node="a", target="nomad"}', values: 0x60 }
+      - { series: 'rejoin_state{datacenter="dc1", node="a", target="nomad", state="not_joined"}', values: 1x60 }
+      - { series: 'rejoin_problem{datacenter="dc1", node="a", target="nomad", reason="consul_unreachable"}', values: 1x60 }
+      - { series: 'rejoin_warning{datacenter="dc1", node="a", target="nomad", reason="cannot_push"}', values: 1x60 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="a", target="swarm"}', values: 0x60 }
+      - { series: 'rejoin_state{datacenter="dc1", node="a", target="swarm", state="not_joined"}', values: 0x29 1x30 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 34m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 39m
+        exp_samples:
+          - { labels: '{alertname="RejoinHostNotJoined", datacenter="dc1", node="a", target="swarm"}', value: 1 }
+      - expr: *firing
+        eval_time: 46m
+        exp_samples:
+          - { labels: '{alertname="RejoinHostNotJoined", datacenter="dc1", node="a", target="swarm"}', value: 1 }
+          - { labels: '{alertname="RejoinHostNotJoined", datacenter="dc1", node="a", target="nomad"}', value: 1 }
+
+  - name: hosts that are off for planned work raise nothing for a day, and then a warning each
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin", datacenter="dc1", node="a"}', values: 1x4 0x1500 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="a", target="nomad"}', values: 1x4 stale }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="b"}', values: 1x4 0x100 1x1400 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="b", target="nomad"}', values: 1x4 stale _x100 0x1400 }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="c"}', values: 1x4 0x100 1x1400 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="c", target="nomad"}', values: 1x4 stale _x100 0x1400 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1h
+        exp_samples: []
+      - expr: *firing
+        eval_time: 23h
+        exp_samples: []
+      - expr: *firing
+        eval_time: 24h5m
+        exp_samples:
+          - { labels: '{alertname="RejoinMaintenanceOverdue", datacenter="dc1", node="a"}', value: 1 }

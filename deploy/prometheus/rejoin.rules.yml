@@ -4,6 +4,8 @@
 # than theirs. They yield to the firing alert and not to its condition: otherwise a count that
 # wavers around the threshold would reset both timers, and nothing would ever fire.
 #
+# Hosts with planned work raise no alert, until that work has lasted for a day.
+#
 # runbook_url is relative to the repository. docs/monitoring.md says how to prefix it.
 
 groups:
@@ -25,11 +27,25 @@ groups:
               rejoin_problem{reason=~"consul_.+"}
             or rejoin_problem{reason=~"no_such_service|no_matching_instance|no_healthy_server|too_few_servers"}
             or rejoin_problem{reason=~"value_missing|render_failed|check_failed|write_failed"}
-          )
+          ) unless on (datacenter, node, target) rejoin_maintenance == 1
+
+      - record: instance_target:rejoin_out:joined
+        expr: rejoin_joined == 0 unless on (datacenter, node, target) rejoin_maintenance == 1
+
+      # These two read their own last value, and so remember a host for a day after it has gone.
+      - record: node:rejoin_seen:timestamp
+        expr: |
+          max by (datacenter, node) (timestamp(up{job="rejoin"}))
+            or node:rejoin_seen:timestamp > time() - 86400
+
+      - record: node:rejoin_maintenance:min
+        expr: |
+          min by (datacenter, node) (rejoin_maintenance)
+            or (node:rejoin_maintenance:min and node:rejoin_seen:timestamp)
 
       - alert: RejoinFleetNotJoined
         expr: |
-          count by (datacenter, target) (rejoin_joined == 0)
+          count by (datacenter, target) (instance_target:rejoin_out:joined)
             >= datacenter_target:rejoin_many_hosts:threshold
         for: 3m
         labels:
@@ -42,6 +58,7 @@ groups:
       - alert: RejoinHostNotJoined
         expr: |
           rejoin_state{state="not_joined"} == 1
+            unless on (datacenter, node, target) rejoin_maintenance == 1
             unless on (datacenter, target) ALERTS{alertname="RejoinFleetNotJoined", alertstate="firing"}
         for: 5m
         labels:
@@ -55,7 +72,7 @@ groups:
       # reset both timers.
       - alert: RejoinHostUnknown
         expr: |
-          rejoin_joined == 0
+          instance_target:rejoin_out:joined
             unless on (datacenter, node, target) ALERTS{alertname="RejoinHostNotJoined", alertstate="firing"}
             unless on (datacenter, target) ALERTS{alertname="RejoinFleetNotJoined", alertstate="firing"}
         for: 10m
@@ -96,6 +113,7 @@ groups:
           rejoin_servers_hash
             != on (datacenter, target) group_left ()
           quantile by (datacenter, target) (0.5, rejoin_servers_hash)
+            unless on (datacenter, node, target) rejoin_maintenance == 1
         for: 15m
         labels:
           severity: warning
@@ -109,6 +127,7 @@ groups:
         expr: |
           sum without (result) (increase(rejoin_reloads_total{result="error"}[10m])) > 0
             unless sum without (result) (increase(rejoin_reloads_total{result="ok"}[10m])) > 0
+            unless on (datacenter, node, target) rejoin_maintenance == 1
             unless on (datacenter, target) ALERTS{alertname="RejoinFleetNotJoined", alertstate="firing"}
         for: 15m
         labels:
@@ -135,7 +154,9 @@ groups:
       # Draining a node is routine, so not_schedulable raises no alert.
       - alert: RejoinFleetWarning
         expr: |
-          count by (datacenter, target, reason) (rejoin_warning{reason!="not_schedulable"})
+          count by (datacenter, target, reason) (
+            rejoin_warning{reason!="not_schedulable"} unless on (datacenter, node, target) rejoin_maintenance == 1
+          )
             >= on (datacenter, target) group_left () datacenter_target:rejoin_many_hosts:threshold
         for: 20m
         labels:
@@ -148,6 +169,7 @@ groups:
       - alert: RejoinHostWarning
         expr: |
           rejoin_warning{reason!="not_schedulable"}
+            unless on (datacenter, node, target) rejoin_maintenance == 1
             unless on (datacenter, target, reason) ALERTS{alertname="RejoinFleetWarning", alertstate="firing"}
         for: 30m
         labels:
@@ -190,7 +212,7 @@ groups:
 
       - alert: RejoinFleetSidecarsDown
         expr: |
-          count by (datacenter) (up{job="rejoin"} == 0)
+          count by (datacenter) (up{job="rejoin"} == 0 unless on (datacenter, node) node:rejoin_maintenance:min == 1)
             >= clamp(count by (datacenter) (up{job="rejoin"}) / 4, 3, 50)
         for: 3m
         labels:
@@ -203,6 +225,7 @@ groups:
       - alert: RejoinSidecarDown
         expr: |
           up{job="rejoin"} == 0
+            unless on (datacenter, node) node:rejoin_maintenance:min == 1
             unless on (datacenter) ALERTS{alertname="RejoinFleetSidecarsDown", alertstate="firing"}
         for: 5m
         labels:
@@ -211,6 +234,34 @@ groups:
           summary: "rejoin on {{ $labels.node }} does not answer"
           description: "Prometheus cannot scrape {{ $labels.instance }}, so no other alert can fire for this host."
           runbook_url: docs/runbook.md#rejoinsidecardown
+
+      # A Consul agent that stops takes its services out of the catalog, so `up` has no series.
+      - alert: RejoinHostVanished
+        expr: |
+          node:rejoin_seen:timestamp
+            unless on (datacenter, node) up{job="rejoin"}
+            unless on (datacenter, node) node:rejoin_maintenance:min == 1
+            unless on (datacenter) ALERTS{alertname="RejoinFleetVanished", alertstate="firing"}
+            unless on () absent(up{job="rejoin"})
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.node }} has vanished from Consul"
+          description: "It was there in the last day, and had no planned work. No other alert can fire for it. Run `rejoin fleet`."
+          runbook_url: docs/runbook.md#rejoinhostvanished
+
+      - alert: RejoinMaintenanceOverdue
+        expr: |
+          max by (datacenter, node) (rejoin_maintenance) == 1
+            or (node:rejoin_maintenance:min == 1 and on (datacenter, node) up{job="rejoin"})
+        for: 1d
+        labels:
+          severity: warning
+        annotations:
+          summary: "The planned work on {{ $labels.node }} has lasted over a day"
+          description: "No other alert fires for it meanwhile. `rejoin fleet` shows the reason."
+          runbook_url: docs/runbook.md#rejoinmaintenanceoverdue
 
       - alert: RejoinConfigRefused
         expr: rejoin_config_valid == 0

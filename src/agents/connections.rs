@@ -2,17 +2,17 @@
 
 use std::net::SocketAddr;
 
-use crate::model::Endpoint;
+use super::Carryover;
+use crate::model::{Endpoint, RepairKind};
 use crate::system::http::Location;
 use crate::system::sockets::{close_all_to, listener};
-use crate::telemetry::Metrics;
 
 /// Returns how many connections and dials it closed, or why it cannot close any.
 pub fn close(
     agent: &str,
     api: &Location,
     dead: &[Endpoint],
-    metrics: &Metrics,
+    Carryover { metrics, journal, .. }: &Carryover,
 ) -> Result<usize, String> {
     let address = |server: &Endpoint| Some(SocketAddr::new(server.host.ip()?, server.port.get()));
     let mut count = 0;
@@ -20,8 +20,9 @@ pub fn close(
     let (dead, api) =
         (Vec::from_iter(dead.iter().filter_map(address)), api.endpoint().and_then(listener));
     let closed = close_all_to(&dead, api.as_ref(), |server, socket| {
-        let what = if socket.is_dial { "dial" } else { "connection" };
+        let what = if socket.is_dial { "attempt to connect" } else { "connection" };
         tracing::warn!(%server, "closed {agent}'s {what} to a dead server");
+        journal.note_repair(RepairKind::Close.of(server));
         metrics.connection_closed();
         count += 1;
     });

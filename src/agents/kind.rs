@@ -8,11 +8,12 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::Context;
+use super::consul_agent::LocalAgent;
 use super::nomad::Defaults;
 use crate::config::{ConfigError, Environment, Section, Sources};
 use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, TargetSettings};
-use crate::model::Selector;
+use crate::model::{ClusterNode, Selector};
 use crate::system::files::{Destination, StateDir};
 use crate::system::http::ClientSettings;
 
@@ -54,11 +55,12 @@ pub struct ConfigContext<'a> {
     pub root: &'a Section<'a>,
     pub environment: &'a Environment,
     pub consul: &'a ConsulSettings,
-    /// The same, with the gaps filled from Nomad's own config. Only `[nomad]` uses it, so that
-    /// adding that section changes nothing for the other targets.
+    /// The same, with the gaps filled from Nomad's own config. Swarm and templates do not use it,
+    /// because they would read and write keys with a token that nobody chose for that.
     pub nomad_consul: &'a ConsulSettings,
     pub nomad_consul_sources: &'a Sources,
     pub nomad_defaults: &'a Defaults,
+    pub consul_agent: &'a LocalAgent,
     pub state_dir: &'a StateDir,
     /// Settings that work, but perhaps not as meant.
     pub warnings: &'a mut Vec<String>,
@@ -97,6 +99,11 @@ pub trait Agent: DynEq + fmt::Debug + Send + Sync {
     /// The services that it watches besides its target's own.
     fn further_services(&self) -> Vec<&Selector> {
         Vec::new()
+    }
+
+    /// Every node of its cluster, for `rejoin fleet`. A kind without such a list has none.
+    fn cluster_nodes(&self) -> Option<BoxFuture<'static, Result<Vec<ClusterNode>, String>>> {
+        None
     }
 
     /// Finds the mistakes that only `rejoin validate` looks for, or gives a warning. It may block.

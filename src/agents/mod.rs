@@ -8,6 +8,7 @@ pub mod consul_agent;
 mod drop_in;
 mod kind;
 pub mod nomad;
+mod own_address;
 mod raft;
 mod restart;
 pub mod swarm;

@@ -6,15 +6,17 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::Agent;
 use super::nomad::Defaults;
 use crate::consul::{Consul, ConsulPool, ConsulSettings, Priority, Subscriber};
 use crate::engine::{Executor, Inspection, Mode, Reconciler, Report, Runner, TargetSettings};
-use crate::system::files::{Destination, ManagedFile, Removals, StateDir, off_thread};
+use crate::model::time::secs;
+use crate::system::files::{Destination, ManagedFile, Removals, StateDir, StateFile, off_thread};
 use crate::system::lock;
-use crate::telemetry::{Metrics, StatusStore, TransitionLog};
+use crate::telemetry::{Journal, Metrics, StatusStore, TransitionLog};
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -60,6 +62,7 @@ pub struct Shared {
 #[derive(Clone)]
 pub struct Carryover {
     pub metrics: Metrics,
+    pub journal: Arc<Journal>,
     /// When the agent was last reloaded.
     pub last_reload: Arc<Mutex<Option<Instant>>>,
     log: Arc<Mutex<TransitionLog>>,
@@ -70,7 +73,14 @@ impl Carryover {
     pub fn new(target: &str) -> prometheus::Result<Self> {
         let metrics = Metrics::new(target)?;
         let log = Arc::new(Mutex::new(TransitionLog::new(metrics.clone())));
-        Ok(Self { metrics, last_reload: Arc::default(), log, removals: Removals::default() })
+        let journal = Arc::new(Journal::new(target, metrics.clone()));
+        Ok(Self {
+            metrics,
+            journal,
+            last_reload: Arc::default(),
+            log,
+            removals: Removals::default(),
+        })
     }
 }
 
@@ -128,9 +138,13 @@ impl Context {
         let Self {
             target, mode, consul, state_dir, carryover, priority, statuses, file, stop, ..
         } = self;
-        let Carryover { metrics, log, removals, .. } = carryover;
+        let Carryover { metrics, journal, log, removals, .. } = carryover;
+        let history_file = Arc::new(StateFile::new(&state_dir, &target.name));
+        if mode == Mode::Daemon {
+            journal.open(&history_file);
+        }
         let path = file.as_ref().map(|file| file.path.clone());
-        let same_consul = consul.clone();
+        let (same_consul, same_journal) = (consul.clone(), journal.clone());
         let on_report = Box::new(move |mut report: Report, now| {
             same_consul.report_certificate(&mut report.status);
             if let Some(warning) = path.as_ref().and_then(|path| removals.warning(path, now)) {
@@ -138,12 +152,22 @@ impl Context {
             }
             if mode == Mode::Daemon && !report.is_provisional {
                 lock(&log).record(&report.status, now);
+                same_journal.note_status(&report.status);
             }
+            report.repairs.drain(..).for_each(|repair| same_journal.note_repair(repair));
             statuses.record(report, now);
         });
         let on_query = Box::new(move |outcome| metrics.consul_request(outcome));
         let subscriber = Arc::new(Subscriber { priority, on_query });
         let runner = Runner { target, mode, consul, state_dir, file, stop, subscriber, on_report };
-        Box::pin(runner.run(reconciler, executor))
+        Box::pin(async move {
+            let inspection = tokio::select! {
+                inspection = runner.run(reconciler, executor) => inspection,
+                never = journal.keep_saving(&history_file) => match never {},
+            };
+            // A state folder that hangs must not hold up the stop.
+            let _ = timeout(secs(1), journal.save(&history_file)).await;
+            inspection
+        })
     }
 }

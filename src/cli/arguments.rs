@@ -145,7 +145,10 @@ Examples:
         json: bool,
     },
 
-    /// Read every host's state from Consul, and exit 1 if any host is not joined or is unknown
+    /// Read every host's state from Consul, and exit 1 if any host is out or missing
+    ///
+    /// Planned work does not count. To find missing hosts, it also reads the lists of Consul, Nomad
+    /// and Docker, with this host's settings or the usual variables such as NOMAD_ADDR.
     #[command(after_help = "\
 Examples:
   rejoin fleet
@@ -160,6 +163,24 @@ Examples:
         /// The datacenter [default: the local one]
         #[arg(long, value_name = "NAME")]
         datacenter: Option<String>,
+    },
+
+    /// List this host's incidents, with their causes and what rejoin did
+    ///
+    /// It reads the state folder, and needs no daemon.
+    #[command(after_help = "\
+Examples:
+  rejoin history
+  rejoin history nomad --since 24h --json")]
+    History {
+        /// The target's name [default: every target]
+        target: Option<String>,
+        /// Leave out incidents that ended longer ago than this
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        since: Option<Duration>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
 
     /// Accept the cluster that is on offer now as this host's own
@@ -177,15 +198,22 @@ Examples:
 
     /// Stop making changes to a target, but keep reporting its state
     ///
-    /// The pause lasts until `rejoin resume`, even if rejoin restarts. The command returns when any
-    /// running change has finished.
+    /// A paused host counts as planned work, and raises no alert. The pause lasts until `rejoin
+    /// resume` or the end of --for, even if rejoin restarts. The command returns when any running
+    /// change has finished.
     #[command(after_help = "\
 Examples:
-  rejoin pause          Every target
-  rejoin pause nomad    Only this one")]
+  rejoin pause --reason 'kernel upgrade' --for 2h
+  rejoin pause nomad")]
     Pause {
         /// The target's name [default: every target]
         target: Option<String>,
+        /// What `rejoin fleet` shows for this host
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// End the pause after this long
+        #[arg(long = "for", value_name = "DURATION", value_parser = values::duration)]
+        span: Option<Duration>,
     },
 
     /// End a pause

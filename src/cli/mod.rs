@@ -6,11 +6,13 @@ mod completions;
 mod doctor;
 mod dry_run;
 mod fleet;
+mod history;
 mod once;
 mod output;
 mod pass;
 mod pause;
 mod status;
+mod targets;
 mod validate;
 mod wait;
 
@@ -92,7 +94,12 @@ async fn dispatch(command: Command, flags: Flags) -> Result<(), Failure> {
             fleet::run(&Config::load(&flags).await?, &service, datacenter.as_deref(), json).await
         }
         Command::Adopt { target } => adopt::run(&flags, &target).await,
-        Command::Pause { target } => pause::pause(&flags, target.as_deref()).await,
+        Command::History { target, since, json } => {
+            history::run(&flags, target.as_deref(), since, json).await
+        }
+        Command::Pause { target, reason, span } => {
+            pause::pause(&flags, target.as_deref(), &reason.unwrap_or_default(), span).await
+        }
         Command::Resume { target } => pause::resume(&flags, target.as_deref()).await,
         Command::Completions { shell } => completions::run(shell),
     }

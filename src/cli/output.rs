@@ -74,8 +74,13 @@ pub fn status(status: &Status<impl Display, impl Display>) {
         headline(target, if target.observe_only { " (observe only)" } else { "" });
         target.problems.iter().for_each(|problem| explain("", problem));
         target.warnings.iter().for_each(|warning| explain("warning ", warning));
-        let facts =
-            [("since", &target.since), ("evidence", &target.evidence), ("node", &target.node_id)];
+        let work = target.maintenance.as_ref().map(ToString::to_string);
+        let facts = [
+            ("planned work", &work),
+            ("since", &target.since),
+            ("evidence", &target.evidence),
+            ("node", &target.node_id),
+        ];
         for (label, fact) in facts {
             fact.iter().for_each(|fact| say(format_args!("  {label}: {fact}")));
         }

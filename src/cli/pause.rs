@@ -3,23 +3,30 @@
 //! They work through the state folder and not through HTTP, so they need its owner's rights, and
 //! no daemon.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::{Failure, output};
-use crate::config::ConfigError;
-use crate::daemon::{Config, Flags};
+use super::{Failure, output, targets};
+use crate::daemon::Flags;
 use crate::engine::RESTART_TIMEOUT;
 use crate::model::time::{millis, secs};
-use crate::system::files::{PauseFiles, StateDir, WriteError};
+use crate::model::{Maintenance, MaintenanceKind};
+use crate::system::files::{PauseFiles, WriteError};
 
 /// Outlasts a restart of Nomad, which is the longest change that has no time-out in the config.
 const MAX_WAIT: Duration = RESTART_TIMEOUT.saturating_add(secs(20));
 const POLL: Duration = millis(20);
 
 /// Returns when no change is under way, and none can start.
-pub async fn pause(flags: &Flags, only: Option<&str>) -> Result<(), Failure> {
+pub async fn pause(
+    flags: &Flags,
+    only: Option<&str>,
+    reason: &str,
+    span: Option<Duration>,
+) -> Result<(), Failure> {
+    let until = span.map(|span| (SystemTime::now() + span).into());
+    let pause = Maintenance { until, ..MaintenanceKind::Paused.because(reason) };
     let targets = chosen(flags, only).await?;
-    targets.iter().try_for_each(|(_, files)| files.pause()).map_err(failed)?;
+    targets.iter().try_for_each(|(_, files)| files.pause(pause.clone())).map_err(failed)?;
     let started = Instant::now();
     for (name, files) in targets {
         let mut has_said = false;
@@ -35,7 +42,7 @@ pub async fn pause(flags: &Flags, only: Option<&str>) -> Result<(), Failure> {
             }
             tokio::time::sleep(POLL).await;
         }
-        output::say(format_args!("{name}: paused"));
+        output::say(format_args!("{name}: {pause}"));
     }
     Ok(())
 }
@@ -53,41 +60,6 @@ fn failed(error: WriteError) -> Failure {
 }
 
 async fn chosen(flags: &Flags, only: Option<&str>) -> Result<Vec<(String, PauseFiles)>, Failure> {
-    let (folder, mut names) = all_targets(flags).await?;
-    if let Some(name) = only {
-        if !names.iter().any(|other| other == name) {
-            return Err(Failure::Usage(format!(
-                "there is no target {name:?}; the config has {}",
-                names.join(", ")
-            )));
-        }
-        names = vec![name.to_owned()];
-    }
-    Ok(names
-        .into_iter()
-        .map(|name| {
-            let files = PauseFiles::new(&folder, &name);
-            (name, files)
-        })
-        .collect())
-}
-
-/// A daemon goes on with its old config when the file is broken, and must still be pausable.
-async fn all_targets(flags: &Flags) -> Result<(StateDir, Vec<String>), ConfigError> {
-    let error = match Config::load(flags).await.and_then(Config::with_targets) {
-        Ok(config) => {
-            let names = config.targets.iter().map(|target| target.name().to_owned()).collect();
-            return Ok((config.state_dir, names));
-        }
-        Err(error) => error,
-    };
-    let Ok(folder) = Config::load_state_dir(flags).await else { return Err(error) };
-    let names = PauseFiles::known_targets(&folder);
-    if names.is_empty() {
-        return Err(error);
-    }
-    output::complain(format_args!(
-        "warning: using the targets that the daemon last ran, because of {error}"
-    ));
-    Ok((folder, names))
+    let (folder, names) = targets::chosen(flags, only).await?;
+    Ok(Vec::from_iter(names.iter().map(|name| (name.clone(), PauseFiles::new(&folder, name)))))
 }

@@ -1,9 +1,9 @@
 //! `rejoin status`
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use super::{Failure, output};
-use crate::daemon::{Config, Flags};
+use crate::daemon::{Config, Flags, local_address};
 use crate::model::text::some_of;
 use crate::model::{Reason, ReportedStatus, WarningReason};
 use crate::system::http::{Call, Client, Location, json};
@@ -35,15 +35,7 @@ fn note_new_reasons(status: &ReportedStatus) {
 
 /// The daemon's status, and the JSON that it came in, which may have fields that we do not know.
 pub async fn ask(listen: SocketAddr) -> Result<(ReportedStatus, serde_json::Value), String> {
-    let address = match listen {
-        SocketAddr::V4(any) if any.ip().is_unspecified() => {
-            (Ipv4Addr::LOCALHOST, any.port()).into()
-        }
-        SocketAddr::V6(any) if any.ip().is_unspecified() => {
-            (Ipv6Addr::LOCALHOST, any.port()).into()
-        }
-        specific => specific,
-    };
+    let address = local_address(listen);
     let client =
         Client::from_loopback(Location::parse(&address.to_string(), address.port(), false)?);
     let reply = client.call(Call { limit: 64 << 20, ..Call::get("/status") }).await;

@@ -1,7 +1,7 @@
 //! The token and TLS keys that `[consul]` and `[nomad]` have in common.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustls::pki_types::ServerName;
 
@@ -12,6 +12,8 @@ use crate::system::tls::TlsSettings;
 
 pub const KEYS: &[&str] = &["token_file", "ca_file", "cert_file", "key_file", "tls_server_name"];
 const TLS_KEYS: [&str; 4] = ["ca_file", "cert_file", "key_file", "tls_server_name"];
+/// The files beside the config that hold tokens.
+pub const TOKEN_FILES: [&str; 3] = ["consul-token", "consul-agent-token", "nomad-token"];
 const MAX_BLANK_BYTES: u64 = 1 << 10;
 
 pub fn file_mentions_tls(section: &Section) -> bool {
@@ -52,7 +54,7 @@ pub fn tls(
     Ok(TlsSettings { ca, identity, server_name, skip_verify })
 }
 
-/// `credential` is the name under which systemd may pass the token. It is the last resort.
+/// `credential` is one of [`TOKEN_FILES`]. It is the last resort.
 pub fn token(
     section: &Section,
     environment: &Environment,
@@ -71,22 +73,23 @@ pub fn token(
     Ok(source.map(|source| (kind, source)))
 }
 
-/// Outside the unit, this reads the files beside the config that the unit would pass.
-///
-/// A blank credential is none: the unit passes one in place of a missing file. One that cannot be
-/// read counts, so that the fault is reported and rejoin does not go on anonymously.
+/// A systemd credential of this name, or else such a file beside the config.
 pub fn credential_file(
     section: &Section,
     environment: &Environment,
     name: &str,
 ) -> Option<PathBuf> {
-    let path =
-        environment.path("CREDENTIALS_DIRECTORY").unwrap_or_else(|| section.folder()).join(name);
-    let is_absent = match read_text(&path, MAX_BLANK_BYTES) {
-        Ok(contents) => contents.trim().is_empty(),
-        Err(error) => error.kind() == ErrorKind::NotFound,
-    };
-    (!is_absent).then_some(path)
+    let folders = environment.path("CREDENTIALS_DIRECTORY").into_iter().chain([section.folder()]);
+    folders.map(|folder| folder.join(name)).find(|path| has_token(path))
+}
+
+/// A blank file has none. One that cannot be read counts, so that the fault is reported and rejoin
+/// does not go on anonymously.
+pub fn has_token(path: &Path) -> bool {
+    match read_text(path, MAX_BLANK_BYTES) {
+        Ok(contents) => !contents.trim().is_empty(),
+        Err(error) => error.kind() != ErrorKind::NotFound,
+    }
 }
 
 pub fn warn_of_weak_tls(

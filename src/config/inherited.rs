@@ -16,6 +16,9 @@ pub struct FromFile<T> {
     pub file: Arc<Path>,
 }
 
+/// `None` while no file sets it.
+pub type Setting<T = String> = Option<FromFile<T>>;
+
 impl<T> FromFile<T> {
     pub fn with<U>(&self, value: U) -> FromFile<U> {
         FromFile { value, file: self.file.clone() }

@@ -9,7 +9,7 @@ use crate::model::Secret;
 use crate::model::time::secs;
 use crate::system::http::{ClientSettings, Location, TokenKind, TokenSource};
 
-pub const KEYS: &[&str] = &["address", "namespace", "partition", "wait", "max_stale"];
+pub const KEYS: &[&str] = &["address", "namespace", "partition", "wait", "max_stale", "register"];
 
 pub const TOKEN: TokenKind = TokenKind { header: "x-consul-token", variable: "CONSUL_HTTP_TOKEN" };
 

@@ -1,15 +1,26 @@
-//! Reads every host's state out of its `rejoin` check.
+//! Reads every host's state out of its service `rejoin`.
+
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::health::check_health;
+use super::own_service::Service;
 use super::{Consul, reply};
-use crate::model::health_text::{StateLine, WarningLine};
+use crate::model::health_text::{Note, StateLine, WarningLine};
 use crate::model::text::{one_line, url_part};
 use crate::model::time::secs;
-use crate::model::{Health, Problem, State};
+use crate::model::{Maintenance, MaintenanceKind, Problem, State};
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, json};
+
+const MAX_CHARS: usize = 600;
+
+pub struct Fleet {
+    pub hosts: Vec<HostState>,
+    /// Why the catalog takes no news. Each state may then be outdated.
+    pub frozen: Option<Problem>,
+    pub is_filtered: bool,
+}
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct HostState {
@@ -18,11 +29,34 @@ pub struct HostState {
     /// Of its worst target.
     pub state: State,
     pub target: Option<String>,
-    /// One of the daemon's reasons, or `host_down`, `sidecar_down` or `no_report`.
+    /// One of the daemon's reasons, or `host_down`, `host_missing`, `sidecar_down` or `no_report`.
     pub reason: Option<String>,
     pub message: String,
     /// Of all its targets.
     pub warnings: Vec<HostWarning>,
+    /// The planned work that covers all that is wrong with it.
+    pub maintenance: Option<Maintenance>,
+    pub targets: Vec<String>,
+    /// The targets that change nothing.
+    pub observe_only: Vec<String>,
+}
+
+impl HostState {
+    /// For a host that gives no state of its own.
+    pub fn silent(node: &str, address: &str, reason: &str, message: &str) -> Self {
+        Self {
+            node: node.to_owned(),
+            address: address.to_owned(),
+            state: State::Unknown,
+            target: None,
+            reason: Some(reason.to_owned()),
+            message: one_line(message, MAX_CHARS),
+            warnings: Vec::new(),
+            maintenance: None,
+            targets: Vec::new(),
+            observe_only: Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -34,7 +68,7 @@ pub struct HostWarning {
 
 impl From<WarningLine<'_>> for HostWarning {
     fn from(WarningLine { target, reason, message }: WarningLine) -> Self {
-        Self { target: target.into(), reason: reason.into(), message: one_line(message, 600) }
+        Self { target: target.into(), reason: reason.into(), message: one_line(message, MAX_CHARS) }
     }
 }
 
@@ -42,6 +76,8 @@ impl From<WarningLine<'_>> for HostWarning {
 #[serde(rename_all = "PascalCase")]
 struct Entry {
     node: Node,
+    #[serde(default)]
+    service: Service,
     #[serde(default, deserialize_with = "or_default")]
     checks: Vec<Check>,
 }
@@ -55,77 +91,142 @@ struct Node {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Check {
+pub struct Check {
     #[serde(rename = "CheckID")]
     id: String,
     #[serde(rename = "ServiceID")]
     service_id: String,
     status: String,
-    output: String,
+    notes: String,
+    pub output: String,
+}
+
+impl Check {
+    /// The operator's reason, if it marks a maintenance.
+    pub(super) fn maintenance(&self) -> Option<&str> {
+        let is_mark =
+            self.id == "_node_maintenance" || self.id.starts_with("_service_maintenance:");
+        is_mark.then_some(&self.notes)
+    }
+
+    pub(super) fn asks_rejoin(&self) -> bool {
+        !self.service_id.is_empty() && self.maintenance().is_none()
+    }
+
+    /// Consul writes `HTTP GET URL: STATUS Output: BODY`.
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        self.output.split_once(" Output: ").map_or(&*self.output, |(_, body)| body).lines()
+    }
+
+    /// It has run, and got no answer from rejoin.
+    pub fn is_unanswered(&self) -> bool {
+        self.status == "critical" && !self.output.is_empty() && worst(self.lines()).is_none()
+    }
+}
+
+/// What the check makes of `/health` in this state.
+fn check_status(state: State) -> &'static str {
+    match state {
+        State::Joined => "passing",
+        State::Degraded | State::Unknown => "warning",
+        State::NotJoined => "critical",
+    }
+}
+
+fn worst<'a>(lines: impl Iterator<Item = &'a str>) -> Option<StateLine<'a>> {
+    lines.filter_map(StateLine::parse).max_by_key(|line| line.state)
 }
 
 impl Consul {
-    /// Also gives any reasons to doubt the answer.
-    pub async fn fleet(
-        &self,
-        service: &str,
-        datacenter: Option<&str>,
-    ) -> Result<(Vec<HostState>, Vec<String>), Problem> {
+    pub async fn fleet(&self, service: &str, datacenter: Option<&str>) -> Result<Fleet, Problem> {
         let path =
             format!("/v1/health/service/{}?stale{}", url_part(service), self.scope(datacenter));
         let call = Call { limit: reply::MAX_BYTES, ..Call::get(path).within(secs(60)) };
-        let reply = self.client.call(call).await.map_err(|error| self.unreachable(&error))?;
-        if !reply.status.is_success() {
-            return Err(self.refusal(reply.status, &reply.excerpt()));
-        }
+        let reply = self.send_for_success(call).await?;
         let entries: Vec<Entry> = json::parse(&reply.body).map_err(|why| self.bad_reply(why))?;
-        let mut doubts = Vec::from_iter(self.staleness(&reply).map(|why| why.to_string()));
-        if reply::is_filtered_by_acls(&reply) {
-            doubts.push("ACLs hide some hosts from this token, so they are not counted".into());
-        }
-        Ok((entries.iter().map(Entry::host_state).collect(), doubts))
+        Ok(Fleet {
+            hosts: entries.iter().map(Entry::host_state).collect(),
+            frozen: self.staleness(&reply),
+            is_filtered: reply::is_filtered_by_acls(&reply),
+        })
     }
 }
 
 impl Entry {
-    fn host_state(&self) -> HostState {
-        let host = |state, target: Option<&str>, reason: Option<&str>, message: &str| HostState {
-            node: self.node.node.clone(),
-            address: self.node.address.clone(),
-            state,
-            target: target.map(str::to_owned),
-            reason: reason.map(str::to_owned),
-            message: one_line(message, 600),
-            warnings: Vec::new(),
+    fn own_checks(&self) -> impl Iterator<Item = &Check> {
+        self.checks.iter().filter(|check| check.asks_rejoin())
+    }
+
+    /// The metadata is newer than the check's output, unless it disagrees with the check's status.
+    fn lines(&self) -> Vec<&str> {
+        let checked = Vec::from_iter(self.own_checks().flat_map(Check::lines));
+        let agrees = |line: StateLine| {
+            self.own_checks().all(|it| it.status == check_status(line.state))
+                || worst(checked.iter().copied()).is_none()
         };
-        let is_critical =
-            |check: &&Check| check_health(&check.id, &check.status) == Health::Critical;
-        // A dead host's check keeps its last output for ever.
-        if let Some(serf) =
-            self.checks.iter().filter(is_critical).find(|check| check.id == "serfHealth")
-        {
-            return host(State::Unknown, None, Some("host_down"), &serf.output);
+        match worst(self.service.health_lines()).is_some_and(agrees) {
+            true => self.service.health_lines().collect(),
+            false => checked,
         }
-        let own = || self.checks.iter().filter(|check| !check.service_id.is_empty());
-        let lines = || own().flat_map(|check| body_of(&check.output).lines());
-        let worst = lines().filter_map(StateLine::parse).max_by_key(|line| line.state);
-        match (worst, own().filter(is_critical).find(|check| !check.output.is_empty())) {
-            (Some(line), _) => HostState {
-                warnings: lines().filter_map(WarningLine::parse).map(HostWarning::from).collect(),
-                ..host(line.state, Some(line.target), line.reason, line.message)
+    }
+
+    fn host_state(&self) -> HostState {
+        let lines = self.lines();
+        let silent =
+            |reason, why: &str| HostState::silent(&self.node.node, &self.node.address, reason, why);
+        // A dead host's check keeps its last output for ever.
+        let serf = self.checks.iter().find(|it| it.id == "serfHealth" && it.status == "critical");
+        let unanswered = self.own_checks().find(|check| check.is_unanswered());
+        let host = match (serf, unanswered, worst(lines.iter().copied())) {
+            (Some(check), ..) => silent("host_down", &check.output),
+            (_, Some(check), _) => silent("sidecar_down", &check.output),
+            (.., None) => silent("no_report", "its Consul check has no output from /health"),
+            (.., Some(line)) => HostState {
+                state: line.state,
+                target: Some(line.target.to_owned()),
+                reason: line.reason.map(str::to_owned),
+                warnings: lines
+                    .iter()
+                    .copied()
+                    .filter_map(WarningLine::parse)
+                    .map(Into::into)
+                    .collect(),
+                ..silent("", line.message)
             },
-            (None, Some(check)) => host(State::Unknown, None, Some("sidecar_down"), &check.output),
-            (None, None) => host(
-                State::Unknown,
-                None,
-                Some("no_report"),
-                "its Consul check has no output from /health",
-            ),
+        };
+        let states = Vec::from_iter(lines.iter().copied().filter_map(StateLine::parse));
+        let notes = Vec::from_iter(lines.iter().copied().filter_map(Note::parse));
+        let observing = notes.iter().filter(|(_, note)| matches!(note, Note::ObserveOnly));
+        let in_consul = self.checks.iter().find_map(Check::maintenance);
+        let in_consul = in_consul.map(|why| MaintenanceKind::ConsulMaintenance.because(why));
+        HostState {
+            maintenance: in_consul.or_else(|| planned_work(&states, &notes, host.target.is_none())),
+            targets: states.iter().map(|line| line.target.to_owned()).collect(),
+            observe_only: observing.map(|(target, _)| target.to_string()).collect(),
+            ..host
         }
     }
 }
 
-/// Consul writes `HTTP GET URL: STATUS Output: BODY`.
-fn body_of(output: &str) -> &str {
-    output.split_once(" Output: ").map_or(output, |(_, body)| body)
+/// Work on one target excuses no other. `is_silent` says that all of them are out.
+fn planned_work(
+    states: &[StateLine],
+    notes: &[(&str, Note)],
+    is_silent: bool,
+) -> Option<Maintenance> {
+    // The catalog itself says whether Consul's maintenance goes on.
+    let lasts = |work: &Maintenance| {
+        work.kind != MaintenanceKind::ConsulMaintenance
+            && work.until.is_none_or(|end| end > SystemTime::now().into())
+    };
+    let work_on = |line: &StateLine| {
+        notes.iter().find_map(|note| match note {
+            (target, Note::Maintenance(work)) if *target == line.target && lasts(work) => {
+                Some(work)
+            }
+            _ => None,
+        })
+    };
+    let mut troubled = states.iter().filter(|line| is_silent || line.state != State::Joined);
+    states.iter().find_map(work_on).filter(|_| troubled.all(|it| work_on(it).is_some())).cloned()
 }

@@ -60,7 +60,7 @@ impl Consul {
         self.put_to_agent(&format!("service/deregister/{}", url_part(id)), &json!({})).await
     }
 
-    async fn put_to_agent(&self, path: &str, body: &Value) -> Result<(), Problem> {
+    pub(super) async fn put_to_agent(&self, path: &str, body: &Value) -> Result<(), Problem> {
         let call = Call::new(Method::PUT, self.url(&format!("agent/{path}"), ""));
         self.send_for_success(Call { body: body.to_string().into(), ..call }).await.map(drop)
     }

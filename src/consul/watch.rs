@@ -133,18 +133,21 @@ impl<S: Query> Watches<S, S::Value> {
 async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Value>) {
     let mut cursor = Cursor::new(consul.settings.wait, Instant::now());
     let (mut cache, mut share) = (S::Cache::default(), Share::default());
-    let (mut rng, mut busy_since) = (fastrand::Rng::new(), None);
+    let (mut rng, mut busy_since, mut is_empty) = (fastrand::Rng::new(), None, false);
     loop {
         consul.read_certificate().await;
         let is_long_poll = matches!(cursor.request(), Request::LongPoll(_));
+        let may_be_hidden = is_long_poll && is_empty;
         let ask = async {
             let (reply, _turn) = send(consul, query, shared.priority(), &mut cursor).await?;
+            is_empty = reply.body.trim_ascii() == b"[]";
             Ok((reply.status, interpret(&reply, consul, query, &mut cache, &mut share).await))
         };
         let answer = tokio::select! {
             answer = ask => Some(answer),
             () = link::changed() => None,
             () = consul.until_stranded(), if is_long_poll => None,
+            () = until_new_token(consul), if may_be_hidden => None,
         };
         let Some(answer) = answer else {
             cursor.start_over(Instant::now());
@@ -174,6 +177,17 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
         if is_usable && !is_no_news && *shared.latest.borrow() != observation {
             shared.latest.send_replace(observation);
         }
+    }
+}
+
+/// ACLs hide a service behind an empty list, and a new token would not end the long poll.
+async fn until_new_token(consul: &Consul) {
+    if consul.settings.http.token_file().is_none() {
+        return std::future::pending().await;
+    }
+    let token = consul.client.token().await;
+    while consul.client.token().await == token {
+        tokio::time::sleep(secs(2)).await;
     }
 }
 

@@ -7,6 +7,7 @@ mod config;
 mod descriptors;
 mod follower;
 pub mod init;
+mod registrar;
 mod supervisor;
 
 use std::convert::Infallible;
@@ -14,8 +15,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-pub use config::{Config, Flags};
+pub use config::{Config, Flags, local_address};
 use follower::Follower;
+pub use registrar::own_service;
 use supervisor::Supervisor;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -129,11 +131,13 @@ async fn serve(
             config: Arc::new(supervisor.config().clone()),
             flags: flags.clone(),
             statuses: supervisor.shared().statuses.clone(),
-            readings: supervisor.shared().nomad_config.subscribe(),
         };
-        // The targets' thread is awake on each beat anyway. Dropping the set ends the task.
+        let readings = supervisor.shared().nomad_config.subscribe();
+        let registrar = registrar::run(follower.config.clone(), follower.statuses.clone());
+        // The targets' thread is awake on each beat anyway. Dropping the set ends the tasks.
         let mut following = JoinSet::new();
-        following.spawn_on(follower.next_change(), supervisor.thread());
+        following.spawn_on(follower.next_change(readings), supervisor.thread());
+        following.spawn_on(async { match registrar.await {} }, supervisor.thread());
         loop {
             tokio::select! {
                 _ = hangup.recv() => {
@@ -148,7 +152,7 @@ async fn serve(
 
 fn follow(supervisor: &mut Supervisor, config: Config) -> Result<(), DaemonError> {
     if config != *supervisor.config() {
-        tracing::info!("loaded new settings from the agent's own config");
+        tracing::info!("loaded new settings from an agent's own config, or a new token file");
     }
     supervisor.apply(config)
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, millis, secs};
-use crate::model::{Catalog, Problem, Reason, TargetStatus};
+use crate::model::{Catalog, Problem, Reason, Repair, TargetStatus};
 
 /// The longest that a target goes without a turn, which is how it notices a pause or its end.
 const MAX_IDLE: Duration = secs(4);
@@ -77,6 +77,8 @@ pub struct Report {
     pub is_provisional: bool,
     /// The agent may start.
     pub is_prepared: bool,
+    /// One that is withheld comes again with each turn.
+    pub repairs: Vec<Repair>,
 }
 
 pub struct Driver<R> {
@@ -86,8 +88,6 @@ pub struct Driver<R> {
     reconciler: R,
     running: RunningActions,
     is_stopping: bool,
-    /// The actions that the last turn withheld.
-    withheld: Vec<&'static str>,
 }
 
 impl<R: Reconciler> Driver<R> {
@@ -99,7 +99,6 @@ impl<R: Reconciler> Driver<R> {
             reconciler,
             running: RunningActions::default(),
             is_stopping: false,
-            withheld: Vec::new(),
         }
     }
 
@@ -135,10 +134,8 @@ impl<R: Reconciler> Driver<R> {
         let may_begin = may_act && !self.is_stopping;
         let mut plan = Plan::new(may_begin);
         self.reconciler.plan(Inputs { may_act: may_begin, ..inputs }, &mut plan, clock);
-        for name in plan.withheld().iter().filter(|name| !self.withheld.contains(name)) {
-            tracing::debug!("{name}: withheld");
-        }
-        plan.withheld().clone_into(&mut self.withheld);
+        // What a stop cuts short is left to the next process.
+        let repairs = if self.is_stopping { Vec::new() } else { plan.repairs() };
         let start = |action: R::Action| (self.running.start(action.info(), clock.now), action);
         let actions = plan.into_actions().into_iter().map(start).collect();
 
@@ -157,6 +154,7 @@ impl<R: Reconciler> Driver<R> {
             is_provisional: verdict.proof == Proof::Pending
                 && (self.mode == Mode::Daemon || !is_last),
             is_prepared: verdict.prepared || !may_act,
+            repairs,
             status: verdict.into_status(&self.target, view),
         };
         let max_idle = if folder.is_paused { MAX_IDLE_WHILE_PAUSED } else { MAX_IDLE };

@@ -7,12 +7,13 @@ use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::{FILE_WORK, StateFolder};
-use crate::model::Adoption;
+use crate::model::{Adoption, Maintenance};
 use crate::system::files::{ChangeGuard, on_state_thread};
 
 #[derive(Default)]
 pub struct Look {
     pub folder: StateFolder,
+    pub pause: Option<Maintenance>,
     /// The lock that `rejoin pause` waits for.
     pub guard: Option<Arc<ChangeGuard>>,
     /// It has been taken out of the folder, so no later look finds it.

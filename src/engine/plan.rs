@@ -5,12 +5,13 @@
 
 use super::{Describe, Job};
 use crate::model::time::Clock;
+use crate::model::{Repair, RepairKind};
 
 /// The actions of one turn.
 pub struct Plan<A> {
     may_act: bool,
     actions: Vec<A>,
-    withheld: Vec<&'static str>,
+    withheld: Vec<Repair>,
 }
 
 impl<A: Describe> Plan<A> {
@@ -21,10 +22,9 @@ impl<A: Describe> Plan<A> {
     /// Whether the action could start now. Ask before a step that only prepares it. A refusal
     /// counts as a withheld action.
     pub fn allows(&mut self, action: &A) -> bool {
-        let info = action.info();
-        let is_allowed = self.may_act || !info.effect.is_a_change();
-        if !is_allowed && !self.withheld.contains(&info.name) {
-            self.withheld.push(info.name);
+        let is_allowed = self.may_act || !action.info().effect.is_a_change();
+        if !is_allowed {
+            self.withheld.extend(action.repair().map(|it| Repair { withheld: true, ..it }));
         }
         is_allowed
     }
@@ -57,9 +57,11 @@ impl<A: Describe> Plan<A> {
         &self.actions
     }
 
-    /// The names of the actions that were asked for and refused.
-    pub fn withheld(&self) -> &[&'static str] {
-        &self.withheld
+    /// The repairs that start in this turn, and those that were asked for and refused.
+    pub fn repairs(&self) -> Vec<Repair> {
+        // A close may find nothing, so it is noted for each socket that it does close.
+        let started = self.actions.iter().filter_map(A::repair);
+        started.filter(|it| it.kind != RepairKind::Close).chain(self.withheld.clone()).collect()
     }
 
     pub fn into_actions(self) -> Vec<A> {
@@ -87,6 +89,10 @@ mod tests {
         fn info(&self) -> ActionInfo {
             ActionInfo::new("act", *self, Deadline::Own)
         }
+
+        fn repair(&self) -> Option<Repair> {
+            (*self == Self::Changes).then(|| RepairKind::Push.of("a"))
+        }
     }
 
     const ALL: [Effect; 5] =
@@ -94,10 +100,14 @@ mod tests {
 
     #[test]
     fn only_reads_and_our_own_state_pass_while_nothing_may_change() {
-        for (may_act, passed, withheld) in [(true, &ALL[..], 0), (false, &ALL[..2], 1)] {
+        for (may_act, passed, words) in
+            [(true, &ALL[..], "pushed"), (false, &ALL[..2], "would have pushed")]
+        {
             let mut plan = Plan::new(may_act);
             plan.extend(ALL);
-            assert_eq!((plan.actions(), plan.withheld().len()), (passed, withheld));
+            assert_eq!(plan.actions(), passed);
+            let repairs = Vec::from_iter(plan.repairs().iter().map(ToString::to_string));
+            assert_eq!(repairs, [format!("{words} the servers a")]);
         }
     }
 

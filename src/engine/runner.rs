@@ -58,9 +58,10 @@ impl Runner {
             Subscriptions::new(&self.target.policy, &self.consul, &self.subscriber);
         let (mut rng, mut running, mut wakeup) = (Rng::new(), JoinSet::new(), Wakeup::Alarm);
         loop {
-            let Look { folder, guard, adoption } = state_folder.look().await;
+            let Look { folder, pause, guard, adoption } = state_folder.look().await;
             let now = Instant::now();
-            let turn = driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
+            let mut turn =
+                driver.turn(wakeup, folder, &mut Clock::new(now, &mut rng).with_beat(*BEAT));
             subscriptions.watch(turn.datacenters, turn.services, turn.keys);
             for (id, action) in turn.actions {
                 let guard = guard.clone().filter(|_| action.info().effect.holds_up_a_pause());
@@ -71,6 +72,8 @@ impl Runner {
                 let file = list_file.clone();
                 running.spawn(write_state(move || Wakeup::ListSaved(id, file.save(&list))));
             }
+            // A drain is about the whole host, and so says more than a pause.
+            turn.report.status.maintenance = turn.report.status.maintenance.or(pause);
             (self.on_report)(turn.report, now);
             let Some(alarm) = turn.alarm else { break };
             if let Some(Adoption { offer }) = adoption {
@@ -107,18 +110,19 @@ impl Runner {
         list_file: Arc<StateFile<SavedList>>,
         executor: Arc<impl Executor<R>>,
     ) -> FolderMonitor {
-        let pause = PauseFiles::new(&self.state_dir, &self.target.name);
+        let pause_files = PauseFiles::new(&self.state_dir, &self.target.name);
         let adoptions = StateFile::<Adoption>::new(&self.state_dir, &self.target.name);
         FolderMonitor::new(move || {
-            let guard = (!is_observing).then(|| Arc::new(pause.guard()));
+            let guard = (!is_observing).then(|| Arc::new(pause_files.guard()));
+            let pause = pause_files.current();
             let folder = StateFolder {
                 hangs: false,
-                is_paused: pause.is_paused(),
+                is_paused: pause.is_some(),
                 has_saved_list: list_file.exists(),
                 has_state_file: executor.has_state_file(),
             };
             let adoption = if is_observing { None } else { adoptions.take() };
-            Look { folder, guard, adoption }
+            Look { folder, pause, guard, adoption }
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Inspection, Plan, ServerView, ServiceWatch, TargetSettings, Verdict};
 use crate::consul::{Observation, kv};
 use crate::model::time::{Clock, secs};
-use crate::model::{Catalog, Problem, Reason, ServerSet};
+use crate::model::{Catalog, Problem, Reason, Repair, ServerSet};
 
 /// What a reconciler is told on every turn.
 #[derive(Clone, Copy)]
@@ -90,6 +90,11 @@ pub trait Executor<R: Reconciler>: Send + Sync + 'static {
 
 pub trait Describe {
     fn info(&self) -> ActionInfo;
+
+    /// What the history says of it, if it changes the agent.
+    fn repair(&self) -> Option<Repair> {
+        None
+    }
 }
 
 /// How long work on a local file may take before it is reported.

@@ -2,7 +2,8 @@
 
 use super::{ServerView, TargetSettings};
 use crate::model::{
-    CertificateExpiry, Heartbeat, Offer, Problem, ServerSet, State, TargetStatus, Warning,
+    CertificateExpiry, Heartbeat, Maintenance, Offer, Problem, ServerSet, State, TargetStatus,
+    Warning,
 };
 
 /// From best to worst.
@@ -26,6 +27,7 @@ pub struct Verdict {
     pub warnings: Vec<Warning>,
     /// The clusters that only the operator's word can accept.
     pub offers: Vec<Offer>,
+    pub maintenance: Option<Maintenance>,
     pub node_id: Option<String>,
     pub certificates: Vec<CertificateExpiry>,
     pub heartbeat: Option<Heartbeat>,
@@ -82,6 +84,7 @@ impl Verdict {
             servers: self.unlisted_servers.unwrap_or_else(|| view.servers.clone()),
             evidence: (self.proof == Proof::Joined).then(|| self.evidence.to_owned()),
             offers: self.offers,
+            maintenance: self.maintenance,
             node_id: self.node_id,
             certificates: self.certificates,
             heartbeat: self.heartbeat,

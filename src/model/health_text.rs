@@ -1,30 +1,53 @@
 //! The text of `/health`, which the daemon writes and `fleet` reads back out of Consul.
 
 use super::text::one_line;
-use super::{State, Status};
+use super::{Maintenance, State, Status};
 
 /// Consul keeps only the last 4 KiB of a check's answer, and the states come first.
 const MAX_BYTES: usize = 4000;
 const MAX_WARNING_CHARS: usize = 200;
+const OBSERVE_ONLY: &str = "observe_only";
 
 /// One line for each target.
 pub fn states(status: &Status) -> String {
     status.targets.iter().map(|target| format!("{target}\n")).collect()
 }
 
-/// The states, then as many warnings as fit.
-pub fn states_and_warnings(status: &Status) -> String {
+/// The states, then as many notes and warnings as fit.
+pub fn report(status: &Status) -> String {
     let mut text = states(status);
-    for target in &status.targets {
-        for warning in &target.warnings {
+    let notes = status.targets.iter().flat_map(|target| {
+        let work = target.maintenance.as_ref().map(ToString::to_string);
+        let notes = work.into_iter().chain(target.observe_only.then(|| OBSERVE_ONLY.to_owned()));
+        notes.map(|note| format!("note {}: {note}\n", target.name))
+    });
+    let warnings = status.targets.iter().flat_map(|target| {
+        target.warnings.iter().map(|warning| {
             let message = one_line(&warning.message, MAX_WARNING_CHARS);
-            let line = format!("warning {}: {}: {message}\n", warning.reason, target.name);
-            if text.len() + line.len() <= MAX_BYTES {
-                text.push_str(&line);
-            }
+            format!("warning {}: {}: {message}\n", warning.reason, target.name)
+        })
+    });
+    for line in notes.chain(warnings) {
+        if text.len() + line.len() <= MAX_BYTES {
+            text.push_str(&line);
         }
     }
     text
+}
+
+pub enum Note {
+    Maintenance(Maintenance),
+    ObserveOnly,
+}
+
+impl Note {
+    /// Reads `note NAME: NOTE`, and also gives the name.
+    pub fn parse(line: &str) -> Option<(&str, Self)> {
+        match line.strip_prefix("note ")?.split_once(": ")? {
+            (target, OBSERVE_ONLY) => Some((target, Self::ObserveOnly)),
+            (target, work) => Some((target, Self::Maintenance(Maintenance::parse(work)?))),
+        }
+    }
 }
 
 pub struct StateLine<'a> {
@@ -77,8 +100,7 @@ mod tests {
             for reason in Reason::ALL {
                 let mut target = with_every_warning(name, "not_joined a: b\nc: not_joined");
                 target.add(Problem::new(*reason, "m"));
-                let text =
-                    states_and_warnings(&Status { targets: vec![target], config_error: None });
+                let text = report(&Status { targets: vec![target], config_error: None });
                 let states = text.lines().filter_map(StateLine::parse);
                 let read: Vec<_> = states.map(|it| (it.target, it.state, it.reason)).collect();
                 assert_eq!(read, [(name, State::Unknown, Some(reason.name()))]);
@@ -90,10 +112,27 @@ mod tests {
     }
 
     #[test]
+    fn planned_work_is_read_back_with_any_reason() {
+        for reason in ["", "a: b until c", "x\nt: not_joined", "joined"] {
+            let until = "2027-01-02T03:04:05Z".parse().ok();
+            let work =
+                Maintenance { until, ..crate::model::MaintenanceKind::Paused.because(reason) };
+            let mut target = TargetStatus::starting("joined", "nomad", true);
+            target.maintenance = Some(work.clone());
+            let text = report(&Status { targets: vec![target], config_error: None });
+            let notes = Vec::from_iter(text.lines().filter_map(Note::parse).map(|it| it.1));
+            assert!(
+                matches!(&notes[..], [Note::Maintenance(read), Note::ObserveOnly] if *read == work)
+            );
+            assert_eq!(text.lines().filter_map(StateLine::parse).count(), 1, "{text}");
+        }
+    }
+
+    #[test]
     fn warnings_never_push_a_state_out_of_what_consul_keeps() {
         let targets = vec![with_every_warning("t", &"é".repeat(600)); 9];
         let status = Status { targets, config_error: None };
-        let text = states_and_warnings(&status);
+        let text = report(&status);
         assert!(text.starts_with(&states(&status)) && text.contains("warning "));
         assert!(text.len() <= 4096);
     }

@@ -54,7 +54,7 @@ reasons! {
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent is running and has servers, and that the address and TLS settings in [consul] are correct.",
     ConsulDenied "consul_denied"
-        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token_file; after changing a systemd credential, restart rejoin.",
+        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token file by itself.",
     ConsulStale "consul_stale"
         "Check that Consul has a leader: consul operator raft list-peers -stale",
     ConsulBadReply "consul_bad_reply"
@@ -80,7 +80,7 @@ reasons! {
     AgentUnreachable "agent_unreachable"
         "Check that the agent is running, and that rejoin has the right address and TLS settings for it.",
     AgentDenied "agent_denied"
-        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token_file; after changing a systemd credential, restart rejoin.",
+        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token file by itself.",
     NotAManager "not_a_manager"
         "Set bootstrap = true, or run `docker swarm init` or join as a manager. On a worker, remove publish.",
     JoinedAsManager "joined_as_manager"
@@ -156,6 +156,8 @@ reasons! {
         "Bring that server back, or add a server. If one is gone for good, remove it with `operator raft remove-peer`.",
     NotSchedulable "not_schedulable"
         "If that is not intended, run: nomad node drain -disable -self; nomad node eligibility -enable -self",
+    MaintenanceOverdue "maintenance_overdue"
+        "If the work is over, end it with `rejoin resume`, `consul maint -disable` or `nomad node eligibility -enable -self`.",
     FileKeepsVanishing "file_keeps_vanishing"
         "Exclude the file from the tool that purges its folder.",
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Endpoint, Offer, Problem, Reason, ServerSet, Warning, WarningReason};
+use super::{Endpoint, Maintenance, Offer, Problem, Reason, ServerSet, Warning, WarningReason};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +60,7 @@ impl Status {
             since: full.since,
             problems: full.problems.into_iter().map(only_reason).collect(),
             warnings: full.warnings.into_iter().map(only_reason).collect(),
+            maintenance: full.maintenance.map(|it| Maintenance { reason: String::new(), ..it }),
             heartbeat: full.heartbeat,
             skipped_instances: full.skipped_instances,
             ..TargetStatus::starting(&full.name, &full.kind, full.observe_only)
@@ -94,6 +95,8 @@ pub struct TargetStatus<R = Reason, W = WarningReason> {
     pub warnings: Vec<Problem<W>>,
     #[serde(default)]
     pub offers: Vec<Offer>,
+    #[serde(default)]
+    pub maintenance: Option<Maintenance>,
     /// The agent's own name for this host.
     #[serde(default)]
     pub node_id: Option<String>,
@@ -118,6 +121,7 @@ impl TargetStatus {
             problems: Vec::new(),
             warnings: Vec::new(),
             offers: Vec::new(),
+            maintenance: None,
             node_id: None,
             certificates: Vec::new(),
             evidence: None,

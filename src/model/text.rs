@@ -76,6 +76,12 @@ pub fn is_plain_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
+/// For comparing the names of a host, to which one program may add a domain. An address stays whole.
+pub fn short_name(name: &str) -> String {
+    let is_address = name.parse::<std::net::IpAddr>().is_ok();
+    name.split('.').next().filter(|_| !is_address).unwrap_or(name).to_lowercase()
+}
+
 pub fn sha256_hex(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
     let mut hex = String::with_capacity(2 * digest.as_ref().len());

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant, SystemTime};
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, Opts, Registry, Result, TextEncoder,
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, Result, TextEncoder,
 };
 
 use crate::consul::cursor::QueryOutcome;
-use crate::model::{CertificateExpiry, State, Status, TargetStatus};
+use crate::model::{CertificateExpiry, RepairKind, State, Status, TargetStatus};
 
 const JOIN_BUCKETS: [f64; 12] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60., 300., 900., 3600.];
 
@@ -27,6 +27,8 @@ pub struct Metrics {
     stale_answers: IntCounter,
     consul_last_success: Gauge,
     time_to_join: Histogram,
+    incidents: IntCounterVec,
+    withheld: IntCounterVec,
 }
 
 #[derive(Clone)]
@@ -84,6 +86,20 @@ impl Metrics {
                 "rejoin_consul_last_success_timestamp_seconds",
                 "When Consul last gave a fresh answer, or 0.",
             ))?,
+            incidents: IntCounterVec::new(
+                options(
+                    "rejoin_incidents_total",
+                    "Incidents that have ended, by their main cause.",
+                ),
+                &["reason"],
+            )?,
+            withheld: IntCounterVec::new(
+                options(
+                    "rejoin_actions_withheld_total",
+                    "Repairs that a pause or observe_only withheld.",
+                ),
+                &["action"],
+            )?,
             time_to_join: Histogram::with_opts(
                 HistogramOpts::from(time_to_join).buckets(JOIN_BUCKETS.into()),
             )?,
@@ -133,6 +149,14 @@ impl Metrics {
         self.time_to_join.observe(span.as_secs_f64());
     }
 
+    pub fn incident(&self, reason: &str) {
+        self.incidents.with_label_values(&[reason]).inc();
+    }
+
+    pub fn withheld(&self, kind: RepairKind) {
+        self.withheld.with_label_values(&[kind.name()]).inc();
+    }
+
     fn register(&self, registry: &Registry) -> Result<()> {
         let pairs = [&self.writes, &self.reloads, &self.restarts, &self.consul_requests];
         for counter in
@@ -140,6 +164,8 @@ impl Metrics {
         {
             registry.register(Box::new(counter.clone()))?;
         }
+        registry.register(Box::new(self.incidents.clone()))?;
+        registry.register(Box::new(self.withheld.clone()))?;
         registry.register(Box::new(self.connections_closed.clone()))?;
         registry.register(Box::new(self.consul_last_success.clone()))?;
         registry.register(Box::new(self.time_to_join.clone()))
@@ -198,6 +224,8 @@ impl Scrape {
             "1 if the agent is proven to be joined.",
             status.state.is_ready().into(),
         )?;
+        gauge("rejoin_maintenance", "1 during planned work.", status.maintenance.is_some().into())?;
+        gauge("rejoin_observe_only", "1 if the target only observes.", status.observe_only.into())?;
         gauge("rejoin_servers", "Servers on the last good list.", status.servers.len() as f64)?;
         gauge(
             "rejoin_servers_hash",

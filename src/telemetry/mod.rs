@@ -1,5 +1,6 @@
 //! How rejoin tells the world what it knows: routes, metrics, logs and systemd.
 
+mod journal;
 mod log_queue;
 pub mod logging;
 pub mod metrics;
@@ -9,6 +10,7 @@ mod status_store;
 pub mod systemd;
 mod transition_log;
 
+pub use journal::Journal;
 pub use log_queue::LogQueue;
 pub use metrics::Metrics;
 pub use status_store::StatusStore;

@@ -91,7 +91,7 @@ fn health(status: &Status) -> Response<Full<Bytes>> {
         State::Degraded | State::Unknown => StatusCode::TOO_MANY_REQUESTS,
         State::NotJoined => StatusCode::SERVICE_UNAVAILABLE,
     };
-    reply(code, TEXT, health_text::states_and_warnings(status))
+    reply(code, TEXT, health_text::report(status))
 }
 
 fn lines(code: StatusCode, status: &Status) -> Response<Full<Bytes>> {

@@ -6,7 +6,10 @@ use tokio::sync::watch;
 
 use crate::engine::{HANG_HINT, Report, TargetSettings};
 use crate::model::time::secs;
-use crate::model::{Problem, Reason, State, Status, TargetStatus};
+use crate::model::{
+    Maintenance, MaintenanceKind, Problem, Reason, State, Status, TargetStatus, Timestamp, Warning,
+    WarningReason,
+};
 
 /// A target takes a turn at least every two seconds, whatever its I/O is doing.
 const STUCK_AFTER: Duration = secs(20);
@@ -14,6 +17,7 @@ const STUCK_AFTER: Duration = secs(20);
 const OUTDATED_AFTER: Duration = secs(10);
 /// How long a status stands while its target, just reloaded or resumed, gathers new evidence.
 const CARRIED_OVER: Duration = secs(2);
+const MAINTENANCE_OVERDUE: Duration = secs(24 * 60 * 60);
 
 struct Entry {
     status: TargetStatus,
@@ -43,10 +47,7 @@ impl Entry {
             let problem = Problem::new(Reason::WriteFailed, "the target has not run for 10 s");
             status.add(problem.hint(HANG_HINT));
         }
-        // A clock from before 1970 or after 9999 cannot be written.
-        let years = SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH + secs(253_402_300_800);
-        status.since =
-            years.contains(&since).then(|| humantime::format_rfc3339_seconds(since).to_string());
+        status.since = Some(Timestamp::from(since).to_string());
         status
     }
 
@@ -66,6 +67,7 @@ impl Entry {
 struct Contents {
     entries: Vec<Entry>,
     config_error: Option<String>,
+    consul_maintenance: Option<Maintenance>,
 }
 
 #[derive(Clone, Default)]
@@ -107,9 +109,19 @@ impl StatusStore {
         self.0.send_modify(|contents| contents.config_error = error);
     }
 
+    /// Consul does not say when its maintenance began, so that counts from when we first saw it.
+    pub fn set_consul_maintenance(&self, reason: Option<&str>) {
+        self.0.send_if_modified(|Contents { consul_maintenance: known, .. }| {
+            let since = known.as_ref().map_or(Some(SystemTime::now().into()), |it| it.since);
+            let work = reason.map(|it| MaintenanceKind::ConsulMaintenance.because(it));
+            let before = std::mem::replace(known, work.map(|it| Maintenance { since, ..it }));
+            before != *known
+        });
+    }
+
     /// Records a turn. A provisional status replaces a proven one only when that has aged.
     pub fn record(&self, report: Report, now: Instant) {
-        let Report { status, is_provisional, is_prepared } = report;
+        let Report { status, is_provisional, is_prepared, .. } = report;
         self.0.send_if_modified(|contents| {
             let entry = contents.entries.iter_mut().find(|entry| entry.status.name == status.name);
             let Some(entry) = entry else { return false };
@@ -133,7 +145,15 @@ impl StatusStore {
 
     pub fn status(&self) -> Status {
         let contents = self.0.borrow();
-        let targets = contents.entries.iter().map(Entry::current_status).collect();
+        let mut targets = Vec::from_iter(contents.entries.iter().map(Entry::current_status));
+        let mut all_work = targets.iter().filter_map(|target| target.maintenance.as_ref());
+        let drain = all_work.find(|work| work.kind == MaintenanceKind::Drained);
+        let on_the_host = contents.consul_maintenance.as_ref().or(drain).cloned();
+        for target in &mut targets {
+            target.maintenance = target.maintenance.take().or_else(|| on_the_host.clone());
+            let warning = target.maintenance.as_ref().and_then(overdue);
+            warning.into_iter().for_each(|warning| target.warn(warning));
+        }
         Status { targets, config_error: contents.config_error.clone() }
     }
 
@@ -162,4 +182,10 @@ impl StatusStore {
         // It fails only when the sender is gone, and we hold it.
         let _ = self.0.subscribe().wait_for(all_prepared).await;
     }
+}
+
+fn overdue(work: &Maintenance) -> Option<Warning> {
+    let has_lasted = Timestamp::from(SystemTime::now()).since(work.since?) > MAINTENANCE_OVERDUE;
+    let message = format!("this planned work has lasted over a day: {work}");
+    has_lasted.then(|| Warning::new(WarningReason::MaintenanceOverdue, message))
 }

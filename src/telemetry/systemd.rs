@@ -146,7 +146,8 @@ mod tests {
         let statuses = statuses();
         for (last_turn, expected) in [(secs(0), 3), (secs(21), 0), (secs(0), 3)] {
             let status = statuses.status().targets.remove(0);
-            let report = Report { status, is_provisional: false, is_prepared: true };
+            let report =
+                Report { status, is_provisional: false, is_prepared: true, repairs: Vec::new() };
             statuses.record(report, Instant::now() - last_turn);
             let pings = Cell::new(0);
             let feeding = feed_watchdog(statuses.clone(), secs(30), || pings.set(pings.get() + 1));

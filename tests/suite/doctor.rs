@@ -40,8 +40,9 @@ fn a_sound_host_passes_every_link_and_each_wrong_setting_is_named() {
     lab(AGENTS, |lab| {
         let Cluster { consul, rejoin, server: _server, client: _client, .. } =
             Cluster::joined(lab, "");
+        until("the registration", || consul.call("GET", "agent/service/rejoin", "").code == 200);
         let sound = lab.rejoin(&["doctor"]).expect_code(0).says("nomad: joined").stdout;
-        assert_eq!(sound.lines().filter(|line| line.starts_with("ok ")).count(), 19, "{sound}");
+        assert_eq!(sound.lines().filter(|line| line.starts_with("ok ")).count(), 20, "{sound}");
         drop(rejoin);
         let snapshot = || lab.sh("stat -c '%n %i %y' nomad.d nomad.d/* state state/*");
         let before = snapshot();

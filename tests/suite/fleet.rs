@@ -36,7 +36,7 @@ fn wait_narrates_a_boot_and_times_out_with_the_reason() {
 fn fleet_reads_a_real_check_and_sees_its_sidecar_die() {
     lab(&["consul"], |lab| {
         let consul = Consul::with(lab, "check_update_interval = \"0s\"");
-        let rejoin = Rejoin::nomad(lab, "");
+        let rejoin = Rejoin::nomad(lab, "[consul]\nregister = false");
         lab.rejoin(&["fleet"]).expect_code(1).says("\"rejoin\" is not registered");
         let check = json!({"HTTP": "http://127.0.0.1:4649/health", "Interval": "1s"});
         consul.put("agent/service/register", &json!({"Name": "rejoin", "Check": check}));

@@ -93,7 +93,7 @@ fn the_shipped_policy_suffices_and_the_token_is_followed_in_secret() {
     lab(&["consul"], |lab| {
         let consul = Consul::with(lab, ACLS);
         consul.list_server("127.0.0.2", "passing");
-        let policy = shipped("deploy/policies/consul-nomad-client.hcl");
+        let policy = shipped("deploy/policies/consul-host.hcl");
         let [blind, first, second] = ["service \"nomad\" { policy = \"read\" }", &policy, &policy]
             .map(|rules| consul.token(rules));
         lab.configure_nomad("[consul]\ntoken_file = 'token'\nwait = '1s'");

@@ -30,10 +30,7 @@ impl<'a> Server<'a> {
     fn new(lab: &'a Lab, number: u8) -> Self {
         let host = lab.host(number);
         let (name, ip) = (&host.name, &host.ip);
-        lab.write(
-            &format!("{name}/etc/rejoin/rejoin.toml"),
-            shipped("deploy/rejoin.toml") + "[consul_agent]",
-        );
+        lab.write(&format!("{name}/etc/rejoin/rejoin.toml"), shipped("deploy/rejoin.toml"));
         let consul = format!(
             r#"node_name = "{name}", data_dir = "/var/lib/consul", bind_addr = "{ip}"
             server = true, bootstrap_expect = 3, retry_join = {PEERS}, retry_interval = "1s"

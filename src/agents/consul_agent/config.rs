@@ -1,14 +1,17 @@
 //! The `[consul_agent]` section.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use toml::de::DeValue;
 
 use super::logic::JoinAddress;
+use super::{Defaults, LocalAgent};
 use crate::agents::kind::{Agent, ConfigContext};
 use crate::agents::restart::RestartSettings;
-use crate::config::{ConfigError, Section, credentials, values};
+use crate::config::{ConfigError, Section, Sources, credentials, values};
+use crate::consul::ConsulSettings;
 use crate::consul::config::TOKEN;
 use crate::engine::config::destination;
 use crate::model::time::secs;
@@ -19,6 +22,7 @@ use crate::system::http::{ClientSettings, TokenSource, is_on_this_host};
 
 pub const KEYS: &[&str] = &[
     "file",
+    "agent_config",
     "fallback",
     "token_file",
     "dead_after",
@@ -29,7 +33,11 @@ pub const KEYS: &[&str] = &[
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConsulAgentSettings {
-    /// The address and TLS settings of `[consul]`, with this section's token if it has one.
+    /// `[consul]`, with the gaps filled from the agents' own config.
+    pub consul: ConsulSettings,
+    pub sources: Sources,
+    pub defaults: Defaults,
+    /// The same address and TLS settings, with the recovery token if there is one.
     pub api: ClientSettings,
     pub file: Destination,
     pub syntax: Syntax,
@@ -40,6 +48,10 @@ pub struct ConsulAgentSettings {
     pub dead_after: Duration,
     pub close_dead_connections: bool,
     pub restart: RestartSettings,
+}
+
+pub fn drop_in(section: &Section) -> Result<PathBuf, ConfigError> {
+    Ok(section.path("file")?.unwrap_or("/etc/consul.d/00-rejoin.hcl".into()))
 }
 
 enum FallbackEntry {
@@ -57,7 +69,7 @@ pub fn read(
             "a Consul agent can join only its own datacenter; remove this key",
         ));
     }
-    let path = section.path("file")?.unwrap_or("/etc/consul.d/00-rejoin.hcl".into());
+    let path = drop_in(section)?;
     let syntax = Syntax::of(&path).ok_or_else(|| {
         section.error("file", "Consul loads only names that end in .hcl or .json")
     })?;
@@ -69,7 +81,11 @@ pub fn read(
             FallbackEntry::Exec(command) => commands.push(command),
         }
     }
+    let LocalAgent { consul, sources, defaults, .. } = context.consul_agent.clone();
     let settings = ConsulAgentSettings {
+        consul,
+        sources,
+        defaults,
         api: api(section, context)?,
         file: destination(section, path, false)?,
         syntax,
@@ -87,7 +103,8 @@ pub fn read(
 }
 
 fn api(section: &Section, context: &ConfigContext) -> Result<ClientSettings, ConfigError> {
-    let shared = &context.consul.http;
+    let LocalAgent { consul: ConsulSettings { http: shared, .. }, defaults, .. } =
+        context.consul_agent;
     // A name is checked when we connect.
     let ip = shared.location.endpoint().and_then(|endpoint| endpoint.host.ip());
     if let Some(ip) = ip.filter(|ip| !is_on_this_host(*ip)) {
@@ -99,7 +116,9 @@ fn api(section: &Section, context: &ConfigContext) -> Result<ClientSettings, Con
     let credential =
         || credentials::credential_file(section, context.environment, "consul-agent-token");
     let own = section.path("token_file")?.or_else(credential);
-    let token = own.map(|path| (TOKEN, TokenSource::File(path))).or(shared.token.clone());
+    let agents = || TOKEN.parse(defaults.recovery_token().as_ref()?.value.expose()).ok();
+    let token = own.map(TokenSource::File).or_else(|| agents().map(TokenSource::Fixed));
+    let token = token.map(|source| (TOKEN, source)).or(shared.token.clone());
     Ok(ClientSettings { token, local_only: true, ..shared.clone() })
 }
 

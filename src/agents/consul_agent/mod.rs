@@ -4,16 +4,22 @@
 //! for good. rejoin finds servers without the catalog, and tells the running agent to join one. Only
 //! an agent that cannot be told gets them in a drop-in, for its next start.
 
+mod agent_config;
 mod config;
+mod defaults;
 mod io;
+mod local_agent;
 pub mod logic;
 
 use config::ConsulAgentSettings;
+use defaults::Defaults;
 use futures_util::future::BoxFuture;
 use io::ConsulAgentExecutor;
+pub use local_agent::{LocalAgent, read_local_agent};
 use logic::{ConsulAgentReconciler, Options};
 
 use super::{Agent, Context, Kind, Sections};
+use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, Mode};
 use crate::system::files::Destination;
 use crate::system::http::ClientSettings;
@@ -48,6 +54,14 @@ impl Agent for ConsulAgentSettings {
 
     fn file(&self) -> Option<&Destination> {
         Some(&self.file)
+    }
+
+    fn consul(&self) -> Option<&ConsulSettings> {
+        Some(&self.consul)
+    }
+
+    fn inherits(&self) -> bool {
+        true
     }
 
     fn api(&self) -> Option<&ClientSettings> {

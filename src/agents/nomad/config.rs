@@ -1,15 +1,14 @@
 //! The `[nomad]` section.
 
-use std::net::{IpAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
 
 use toml::de::DeValue;
 
 use super::Defaults;
 use super::logic::{Acls, ClientProfile, RPC_PORT};
 use crate::agents::kind::{Agent, ConfigContext};
+use crate::agents::own_address;
 use crate::agents::restart::RestartSettings;
 use crate::config::{
     ConfigError, Inherited, Section, Sources, Tracer, credentials, file_of, value_of, values,
@@ -17,10 +16,9 @@ use crate::config::{
 use crate::consul::ConsulSettings;
 use crate::engine::Mode;
 use crate::engine::config::destination;
-use crate::model::time::millis;
 use crate::model::{Endpoint, Selector, Syntax};
 use crate::system::files::{Destination, StateDir};
-use crate::system::http::{ClientSettings, Location, TokenKind, is_on_this_host};
+use crate::system::http::{ClientSettings, Location, TokenKind};
 use crate::system::tls::TlsSettings;
 
 pub const KEYS: &[&str] = &[
@@ -200,24 +198,13 @@ fn on_this_host(location: &Location) -> Result<(), String> {
     let endpoint = location
         .endpoint()
         .ok_or("Nomad's API cannot be on a unix socket; use http:// or https://")?;
-    // A name that does not resolve in time is checked when we connect.
-    let found = endpoint.host.ip().map_or_else(|| resolve_briefly(endpoint), |ip| vec![ip]);
-    if !found.is_empty() && !found.iter().any(|ip| is_on_this_host(*ip)) {
+    if own_address::is_of_another_host(endpoint) {
         let host = &endpoint.host;
         return Err(format!(
             "{host} is not on any interface of this host; use the address of the local client"
         ));
     }
     Ok(())
-}
-
-fn resolve_briefly(endpoint: &Endpoint) -> Vec<IpAddr> {
-    let (name, (sender, receiver)) = (endpoint.to_string(), mpsc::channel());
-    let resolve = move || {
-        sender.send(name.to_socket_addrs().into_iter().flatten().map(|one| one.ip()).collect())
-    };
-    let started = thread::Builder::new().spawn(resolve).ok();
-    started.and_then(|_| receiver.recv_timeout(millis(500)).ok()).unwrap_or_default()
 }
 
 fn fallback_entry(value: &DeValue) -> Result<String, String> {

@@ -1,16 +1,13 @@
 //! The defaults that Nomad's own config gives to `[nomad]`, and to its way to Consul.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-
-use super::agent_config::{AgentConfig, Reader, Setting, Snapshot, Stamp, TlsFiles};
-use super::own_address;
-use crate::config::{FromFile, Inherited, value_of};
-use crate::system::files::read_bytes;
+use super::agent_config::{AgentConfig, Reader, Snapshot};
+use crate::agents::own_address;
+use crate::config::agent_files::Stamp;
+use crate::config::tls_files::{cannot_read, names_in};
+use crate::config::{FromFile, Inherited, Setting, value_of};
 use crate::system::http::Location;
 
 /// Nomad's files, as they were when our config was read.
@@ -65,7 +62,7 @@ impl Defaults {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.snapshot.unreadable().map(|(path, why)| cannot_read(path, why))
+        self.snapshot.unreadable().map(|(path, why)| cannot_read("Nomad", path, why))
     }
 
     pub fn freshness(&self, now: &Self) -> Freshness {
@@ -74,7 +71,7 @@ impl Defaults {
         let [agent, consul] = [self.listener(), config.consul.address.as_ref()]
             .map(|address| address.is_some_and(|it| own_address::is_template(&it.value)));
         if let Some((path, why)) = now.snapshot.unreadable().find(|(path, _)| is_new(*path)) {
-            Freshness::Unreadable(cannot_read(path, why))
+            Freshness::Unreadable(cannot_read("Nomad", path, why))
         } else if (&now.snapshot, &now.tls_stamps) != (&self.snapshot, &self.tls_stamps) {
             Freshness::Changed
         } else if agent || consul {
@@ -107,7 +104,7 @@ impl Defaults {
         if !config.tls.http && !config.tls.rpc {
             return Inherited::default();
         }
-        let (mut inherited, unreadable) = tls_files(&config.tls.files);
+        let (mut inherited, unreadable) = config.tls.files.open("Nomad");
         if !chose_tls {
             warnings.extend(unreadable);
         }
@@ -115,7 +112,7 @@ impl Defaults {
         let region = value_of(&config.region).unwrap_or("global".into());
         let usual = format!("client.{region}.nomad");
         let host = at.endpoint().map(|endpoint| endpoint.host.to_string()).unwrap_or_default();
-        let names = names_in(&locate(cert), &[&usual, &host]);
+        let names = names_in(cert, &[&usual, &host]);
         // No public CA signs such a name.
         if chose_tls && !names.iter().any(|name| name.ends_with(".nomad")) {
             inherited.ca = None;
@@ -142,7 +139,8 @@ impl Defaults {
             }
         }
         let uses_tls = location.as_ref().is_some_and(|location| location.value.uses_tls());
-        let (files, unreadable) = if uses_tls { tls_files(&consul.files) } else { <_>::default() };
+        let (files, unreadable) =
+            if uses_tls { consul.files.open("Nomad") } else { <_>::default() };
         // Consul's plain port may well be open, and this one is of no use without the files.
         if !unreadable.is_empty() {
             warnings.extend(
@@ -161,58 +159,6 @@ impl Defaults {
     }
 }
 
-fn cannot_read(path: &Path, why: &str) -> String {
-    format!("cannot read Nomad's {}: {why}", path.display())
-}
-
-/// A relative path starts where Nomad was started: at the root under systemd, and by hand most
-/// often beside the file.
-fn places(path: &FromFile<String>) -> [PathBuf; 2] {
-    [Path::new("/"), &path.file.with_file_name("")].map(|start| start.join(&path.value))
-}
-
-fn locate(path: &FromFile<String>) -> PathBuf {
-    let [from_root, beside] = places(path);
-    if from_root.exists() { from_root } else { beside }
-}
-
-/// Only the files that we can open, and why not the others.
-fn tls_files(files: &TlsFiles) -> (Inherited, Vec<String>) {
-    let mut unreadable = Vec::new();
-    let [ca, cert, key] = [&files.ca, &files.cert, &files.key].map(|setting| {
-        let found = setting.as_ref().map(|setting| setting.with(locate(setting)))?;
-        // To open a pipe would block.
-        let opened = found.value.metadata().and_then(|it| match it.is_file() {
-            true => File::open(&found.value).map(drop),
-            false => Err(std::io::Error::other("it is not a file")),
-        });
-        let note = |error: &std::io::Error| {
-            unreadable.push(cannot_read(&found.value, &error.to_string()));
-        };
-        opened.inspect_err(note).ok().map(|()| found)
-    });
-    let identity = cert.zip(key).map(|(cert, key)| cert.with((cert.value.clone(), key.value)));
-    (Inherited { ca, identity, ..Inherited::default() }, unreadable)
-}
-
-/// Whether a file is there, and the names in a certificate, decide what is inherited.
 fn tls_stamps(config: &AgentConfig) -> Vec<Option<Stamp>> {
-    let all = [&config.tls.files, &config.consul.files].map(|it| [&it.ca, &it.cert, &it.key]);
-    let stamp = |path| places(path).iter().find_map(|place| Stamp::of(place));
-    all.into_iter().flatten().flatten().map(stamp).collect()
-}
-
-/// Those of `preferred` that a certificate is good for, and then its own DNS names.
-fn names_in(certificate: &Path, preferred: &[&str]) -> Vec<String> {
-    let bytes = certificate.is_file().then(|| read_bytes(certificate, 4 << 20).ok()).flatten();
-    let der = bytes.and_then(|bytes| CertificateDer::from_pem_slice(&bytes).ok());
-    let Some(Ok(leaf)) = der.as_ref().map(webpki::EndEntityCert::try_from) else {
-        return Vec::new();
-    };
-    let is_covered = |name: &&str| {
-        ServerName::try_from(*name)
-            .is_ok_and(|it| leaf.verify_is_valid_for_subject_name(&it).is_ok())
-    };
-    let names = preferred.iter().copied().filter(is_covered).chain(leaf.valid_dns_names());
-    names.map(|name| name.replace('*', "any")).collect()
+    config.tls.files.stamps().chain(config.consul.files.stamps()).collect()
 }

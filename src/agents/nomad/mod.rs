@@ -9,7 +9,6 @@ mod config;
 mod defaults;
 mod io;
 pub mod logic;
-mod own_address;
 
 pub use config::{NomadSettings, read_defaults};
 pub use defaults::{Defaults, Freshness};
@@ -21,6 +20,7 @@ use super::{Agent, Context, Kind, Sections};
 use crate::config::credentials;
 use crate::consul::ConsulSettings;
 use crate::engine::{Inspection, Mode};
+use crate::model::ClusterNode;
 use crate::system::files::Destination;
 use crate::system::http::ClientSettings;
 use crate::system::sockets;
@@ -40,7 +40,7 @@ impl Agent for NomadSettings {
         let reconciler = NomadReconciler::new(Options {
             splay: context.target.splay,
             restarts: executor.restarter.budget,
-            closing: closing(self.close_dead_connections && !context.target.observe_only),
+            closing: closing(self.close_dead_connections),
             fallback: self.fallback_servers(),
             acls: self.acls(context.mode),
             is_single_pass: !is_daemon,
@@ -62,6 +62,10 @@ impl Agent for NomadSettings {
 
     fn inherits(&self) -> bool {
         !self.defaults.is_off()
+    }
+
+    fn cluster_nodes(&self) -> Option<BoxFuture<'static, Result<Vec<ClusterNode>, String>>> {
+        Some(Box::pin(io::list_nodes(self.api.clone())))
     }
 
     fn api(&self) -> Option<&ClientSettings> {

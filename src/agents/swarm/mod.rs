@@ -14,6 +14,7 @@ use logic::{ManagerOptions, Options, SwarmReconciler};
 
 use super::{Agent, Context, Kind, Sections};
 use crate::engine::{Inspection, Mode, SecretSource};
+use crate::model::ClusterNode;
 
 pub const KIND: Kind = Kind {
     name: "swarm",
@@ -45,5 +46,9 @@ impl Agent for SwarmSettings {
         };
         let reconciler = SwarmReconciler::new(&context.target, options);
         context.run(reconciler, executor)
+    }
+
+    fn cluster_nodes(&self) -> Option<BoxFuture<'static, Result<Vec<ClusterNode>, String>>> {
+        Some(Box::pin(io::Docker::new(self.socket.clone()).cluster_nodes()))
     }
 }

@@ -1,5 +1,6 @@
 //! `rejoin doctor`
 
+mod registration;
 mod row;
 mod sandbox;
 mod target;
@@ -44,8 +45,11 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
             return Err(error.into());
         }
     };
-    let (passed, daemon) =
-        tokio::join!(pass::run(&config, Mode::Inspect { deadline }), status::ask(config.listen));
+    let (passed, daemon, registration) = tokio::join!(
+        pass::run(&config, Mode::Inspect { deadline }),
+        status::ask(config.listen),
+        registration::row(&config)
+    );
     let (status, inspections) = passed?;
     let mut daemon = daemon.map(|(status, _)| status);
     let catches_up_by = deadline.min(Instant::now() + CATCH_UP);
@@ -73,7 +77,7 @@ pub async fn run(flags: &Flags, as_json: bool) -> Result<(), Failure> {
         .zip(inspections)
         .zip(hidden_files.into_iter().chain(repeat(None)));
     let report = Report {
-        links: vec![config_row(&config)],
+        links: [config_row(&config)].into_iter().chain(registration).collect(),
         targets: targets
             .map(|((status, found), hidden)| {
                 TargetReport::new(status, found.diagnostics, &daemon, hidden)
@@ -91,6 +95,10 @@ fn config_row(config: &Config) -> Row {
     Row::new(
         "config",
         match config.warnings.is_empty() {
+            true if config.consul_agent.is_absent => Finding::Ok(format!(
+                "{} is valid; [consul_agent] is idle, because this host has no Consul agent",
+                config.origin
+            )),
             true => Finding::Ok(format!("{} is valid", config.origin)),
             false => Finding::warning(
                 config.warnings.join("; "),

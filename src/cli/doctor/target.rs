@@ -164,6 +164,7 @@ fn show_warning(rows: &mut Vec<Row>, warning: &Warning) {
         WarningReason::SlowRescue => "rescue",
         WarningReason::ManagerUnreachable => "managers",
         WarningReason::QuorumAtRisk => "quorum",
+        WarningReason::MaintenanceOverdue => "maintenance",
         WarningReason::NotSchedulable => "scheduling",
         WarningReason::FileKeepsVanishing => "file removals",
     };

@@ -5,15 +5,17 @@ mod targets;
 mod tests;
 
 use std::collections::HashSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::descriptors;
+use crate::agents::consul_agent::{LocalAgent, read_local_agent};
 use crate::agents::{ConfigContext, KINDS, Kind, Target, nomad};
 use crate::config::{
-    ConfigError, DEFAULT_PATH, Document, Environment, Inherited, Origin, Section, values,
+    ConfigError, DEFAULT_PATH, Document, Environment, Inherited, Origin, Section, credentials,
+    values,
 };
 use crate::consul;
 use crate::consul::ConsulSettings;
@@ -28,9 +30,14 @@ pub struct Config {
     pub listen: SocketAddr,
     pub remote_details: bool,
     pub state_dir: StateDir,
-    /// For `rejoin fleet`. It is the way that `[nomad]` has, if there is that section.
+    /// For the registration and `rejoin fleet`. It is the way that `[consul_agent]` has, or else
+    /// that of `[nomad]`.
     pub consul: ConsulSettings,
+    pub register: bool,
     pub nomad_defaults: nomad::Defaults,
+    pub consul_agent: LocalAgent,
+    /// The token files that may still arrive.
+    pub awaited_tokens: Vec<PathBuf>,
     pub targets: Vec<Target>,
     /// Settings that work, but perhaps not as meant.
     pub warnings: Vec<String>,
@@ -110,7 +117,9 @@ impl Config {
             warnings.extend(doubts);
         }
         let (consul, consul_sources) =
-            consul::config::read(&section, environment, inherited, &mut warnings)?;
+            consul::config::read(&section, environment, inherited.clone(), &mut warnings)?;
+        let so_far = (&state_dir, &plain_consul);
+        let consul_agent = read_local_agent(&root, environment, inherited, so_far, &mut warnings)?;
         let mut context = ConfigContext {
             root: &root,
             environment,
@@ -118,20 +127,29 @@ impl Config {
             nomad_consul: &consul,
             nomad_consul_sources: &consul_sources,
             nomad_defaults: &nomad_defaults,
+            consul_agent: &consul_agent,
             state_dir: &state_dir,
             warnings: &mut warnings,
         };
         let targets = targets::read_all(&mut context, origin)?;
         warnings.extend(targets::not_inherited(&targets, &consul));
-        // `[consul]` was read twice.
+        // `[consul]` was read several times.
         let mut seen = HashSet::new();
         warnings.retain(|warning| seen.insert(warning.clone()));
+        let has_local_agent = root.has("consul_agent") && !consul_agent.is_absent;
+        let token_files = credentials::TOKEN_FILES.map(|name| root.folder().join(name));
         Ok(Self {
             listen: flags.listen.unwrap_or(listen(&root)?),
             remote_details: root.get("remote_details", values::flag)?.unwrap_or(false),
             state_dir,
-            consul,
+            consul: if has_local_agent { consul_agent.consul.clone() } else { consul },
+            register: section.get("register", values::flag)?.unwrap_or(true),
             nomad_defaults,
+            consul_agent,
+            awaited_tokens: token_files
+                .into_iter()
+                .filter(|it| !credentials::has_token(it))
+                .collect(),
             targets,
             warnings,
             origin: origin.clone(),
@@ -169,6 +187,15 @@ async fn read_in_time<T: Send + 'static>(
 fn state_dir(from_file: Option<PathBuf>, flags: &Flags) -> StateDir {
     let from_flag = flags.state_dir.as_deref().and_then(|path| std::path::absolute(path).ok());
     StateDir::new(from_flag.or(from_file).unwrap_or("/var/lib/rejoin".into()))
+}
+
+/// Where this host reaches a daemon that listens there.
+pub fn local_address(listen: SocketAddr) -> SocketAddr {
+    match listen.ip() {
+        IpAddr::V4(any) if any.is_unspecified() => (Ipv4Addr::LOCALHOST, listen.port()).into(),
+        IpAddr::V6(any) if any.is_unspecified() => (Ipv6Addr::LOCALHOST, listen.port()).into(),
+        _ => listen,
+    }
 }
 
 fn listen(root: &Section) -> Result<SocketAddr, ConfigError> {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::agents::{ConfigContext, KINDS, Kind, Sections, Target};
+use crate::agents::{ConfigContext, KINDS, Kind, Sections, Target, consul_agent};
 use crate::config::{ConfigError, Origin, Section};
 use crate::consul::{ConsulSettings, Priority};
 use crate::engine;
@@ -19,7 +19,8 @@ const RESERVED_NAMES: [&str; 2] = ["nomad", "swarm"];
 pub fn read_all(context: &mut ConfigContext, origin: &Origin) -> Result<Vec<Target>, ConfigError> {
     let mut targets = Vec::new();
     let (mut names, mut writers) = (HashSet::new(), HashMap::new());
-    for kind in KINDS {
+    let idle = context.consul_agent.is_absent.then_some(consul_agent::KIND.name);
+    for kind in KINDS.iter().filter(|kind| Some(kind.name) != idle) {
         for (name, section) in sections_of(kind, context.root)? {
             if targets.len() == MAX_TARGETS {
                 return Err(context
@@ -65,11 +66,13 @@ pub fn not_inherited(targets: &[Target], nomads: &ConsulSettings) -> Option<Stri
         (&own.location, &own.tls, &own.basic_auth)
             != (&nomads.location, &nomads.tls, &nomads.basic_auth)
     };
-    let others = some_of(targets.iter().filter(differs).map(Target::name));
+    let others = some_of(
+        targets.iter().filter(|it| it.agent.consul().is_none()).filter(differs).map(Target::name),
+    );
     (!others.is_empty()).then(|| {
         format!(
-            "only [nomad] reaches Consul with the address and certificates in Nomad's config; to \
-             use them for {others} too, put them in [consul]"
+            "Swarm and templates do not reach Consul with the address and certificates in Nomad's \
+             config; to use them for {others}, put them in [consul]"
         )
     })
 }

@@ -13,7 +13,8 @@ pub use causes::{unreachable_leader, why_no_leader};
 pub use monitor::{Peers, ServerMonitor};
 
 use super::{ActionInfo, Describe, Effect, write_outcome};
-use crate::model::{Endpoint, Problem};
+use crate::model::text::some_of;
+use crate::model::{Endpoint, Problem, Repair, RepairKind};
 
 /// What one server says of its cluster. All addresses are those of the RPC port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -110,6 +111,11 @@ impl Describe for RaftAction {
             Self::Ask(_) => ActionInfo::call("ask the servers for their leader", Effect::Reads),
             Self::Join(_) => ActionInfo::call("join the server's peers", Effect::Changes),
         }
+    }
+
+    fn repair(&self) -> Option<Repair> {
+        let Self::Join(peers) = self else { return None };
+        Some(RepairKind::Join.of(some_of(peers)))
     }
 }
 

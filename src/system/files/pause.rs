@@ -8,15 +8,28 @@ use std::fs;
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
 
 use super::state_dir::open_lock_file;
-use super::{ManagedFile, StateDir, WriteError, state_thread};
+use super::{ManagedFile, StateDir, WriteError, read_bytes, state_thread};
+use crate::model::{Maintenance, MaintenanceKind, Timestamp};
 
 const LOCK_ENDING: &str = ".acting";
+const MAX_MARK_BYTES: u64 = 16 << 10;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Mark {
+    version: u64,
+    reason: String,
+    until: Option<Timestamp>,
+}
 
 pub struct PauseFiles {
     folder: StateDir,
-    /// Its presence is all that counts, so that every release obeys every other's.
+    /// It counts even if it cannot be read, so that every release obeys every other's.
     mark: PathBuf,
     lock: PathBuf,
 }
@@ -52,14 +65,19 @@ impl PauseFiles {
         }
     }
 
-    /// Call it before `is_paused`. A folder that cannot be written must not stop the target, and
+    /// Call it before `current`. A folder that cannot be written must not stop the target, and
     /// nobody can put a mark there either.
     pub fn guard(&self) -> ChangeGuard {
         ChangeGuard(open_lock_file(&self.lock).ok().filter(|file| file.try_lock_shared().is_ok()))
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.mark.exists()
+    /// The pause, unless there is none or its time is over.
+    pub fn current(&self) -> Option<Maintenance> {
+        let since = self.mark.metadata().ok()?.modified().ok().map(Timestamp::from);
+        let bytes = read_bytes(&self.mark, MAX_MARK_BYTES).unwrap_or_default();
+        let Mark { reason, until, .. } = serde_json::from_slice(&bytes).unwrap_or_default();
+        let pause = Maintenance { since, until, ..MaintenanceKind::Paused.because(&reason) };
+        until.is_none_or(|end| end > SystemTime::now().into()).then_some(pause)
     }
 
     pub fn is_change_under_way(&self) -> bool {
@@ -67,9 +85,11 @@ impl PauseFiles {
             .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
-    pub fn pause(&self) -> Result<(), WriteError> {
+    pub fn pause(&self, Maintenance { reason, until, .. }: Maintenance) -> Result<(), WriteError> {
         self.folder.create()?;
-        ManagedFile::private(self.mark.clone(), 0o644).ensure(b"{\"version\":1}\n").map(drop)
+        let json = serde_json::to_vec(&Mark { version: 1, reason, until });
+        let json = json.map_err(|error| WriteError::at(&self.mark)(error.into()))?;
+        ManagedFile::private(self.mark.clone(), 0o644).ensure(&json).map(drop)
     }
 
     pub fn resume(&self) -> Result<(), WriteError> {

@@ -50,15 +50,19 @@ impl<T: StateFormat> StateFile<T> {
 
     /// The saved state, if there is any that this release can read.
     pub fn load(&self) -> Option<T> {
+        self.read().inspect_err(|why| tracing::warn!("starting without {why}")).ok()?
+    }
+
+    /// The error names the file.
+    pub fn read(&self) -> Result<Option<T>, String> {
         let why = match self.find() {
-            Ok(Contents::Nothing) => return None,
-            Ok(Contents::Readable(state)) => return Some(state),
+            Ok(Contents::Nothing) => return Ok(None),
+            Ok(Contents::Readable(state)) => return Ok(Some(state)),
             Ok(Contents::Corrupt) => "it is corrupt".to_owned(),
             Ok(Contents::Newer(_)) => "it is from a newer rejoin".to_owned(),
             Err(error) => error.to_string(),
         };
-        tracing::warn!("starting without {}: {why}", self.file.path().display());
-        None
+        Err(format!("{}: {why}", self.file.path().display()))
     }
 
     /// Never overwrites what it cannot read: a corrupt file is set aside, and a newer one stays.

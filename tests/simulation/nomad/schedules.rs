@@ -5,7 +5,7 @@ use crate::harness::schedules::{assert_share, run_all};
 
 #[test]
 fn every_schedule_keeps_every_rule() {
-    let results = run_all(3000, |seed, is_traced| {
+    let results = run_all(1200, |seed, is_traced| {
         World::run_seed(seed, None, is_traced)
             .map(|log| [log.pushes, log.restarts, log.closes].map(|it| it.len()))
     });

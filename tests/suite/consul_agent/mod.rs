@@ -1,5 +1,6 @@
 //! `[consul_agent]` and `consul_agent_stranded`, against real Consul servers and a real client.
 
+mod agent_config;
 mod clusters;
 mod proof;
 mod site;

@@ -124,7 +124,7 @@ fn an_agent_token_that_cannot_sync_is_named_and_a_hidden_node_only_warns() {
         let server = server(&site, &format!("{ACLS}\n{dc}"));
         until("ACLs", || server.call("GET", "acl/policies", "").code == 200);
         let grant = |rules: &str| lab.write("consul-token", server.token(rules).secret);
-        grant(&shipped("deploy/policies/consul-agent.hcl"));
+        grant(&shipped("deploy/policies/consul-host.hcl"));
         lab.write("consul-agent-token", RECOVERY_TOKEN);
         let unknown = "bbbbbbbb-1111-2222-3333-444444444444";
         let tokens = format!(

@@ -77,13 +77,19 @@ impl<'a> Site<'a> {
             until("the servers to leave their legacy ACL mode", || {
                 servers.iter().all(|server| server.call("GET", "acl/policies", "").code == 200)
             });
-            servers[0].token_with_secret(&shipped("deploy/policies/consul-agent.hcl"), READ_TOKEN);
+            servers[0].token_with_secret(&shipped("deploy/policies/consul-host.hcl"), READ_TOKEN);
         }
         servers
     }
 
     /// Starts the agent on the folder that has the drop-in. `hcl` is the operator's own config.
     pub fn client(&self, hcl: &str) -> Consul {
+        let client = self.launch_client(hcl);
+        until("the agent to serve", || client.call("GET", "status/leader", "").code != 0);
+        client
+    }
+
+    pub fn launch_client(&self, hcl: &str) -> Consul {
         let locks = format!(
             r#"{}, ports {{ https = 8501 }}, acl {{ enabled = true, default_policy = "deny",
             tokens {{ agent_master = "{RECOVERY_TOKEN}", agent = "{MASTER_TOKEN}" }} }}"#,
@@ -93,9 +99,7 @@ impl<'a> Site<'a> {
         self.lab
             .write("consul.d/consul.hcl", format!("retry_interval = \"100ms\"\n{locks}\n{hcl}"));
         let flags = ["-data-dir", "client-data", "-config-dir", "consul.d"];
-        let client = Consul::launch_client(self.lab, "127.0.0.1", &flags, "");
-        until("the agent to serve", || client.call("GET", "status/leader", "").code != 0);
-        client
+        Consul::launch_client(self.lab, "127.0.0.1", &flags, "")
     }
 
     /// The mount follows the file and not its name, so this writes in place.

@@ -12,7 +12,7 @@ use crate::lab::fake::{Fake, reply};
 use crate::lab::{Lab, Output, REPOSITORY, container, lab, run, shipped, until};
 
 const CONFIG: &str = "/etc/rejoin/rejoin.toml";
-const TOKENS: [&str; 3] = ["vault_consul_token", "vault_nomad_token", "vault_register_token"];
+const TOKENS: [&str; 2] = ["vault_consul_token", "vault_nomad_token"];
 
 /// It has a relative path, and braces that are for rejoin and not for Ansible.
 const WITH_TEMPLATES: &str = "[consul]
@@ -59,17 +59,15 @@ fn with_play(test: impl FnOnce(Play)) {
 }
 
 impl Play<'_> {
-    /// Returns the two that are Consul's.
-    fn make_tokens(&mut self) -> [Token; 2] {
-        let [read, register] = ["nomad-client", "register"].map(|name| {
-            self.site.consul.token(&shipped(&format!("deploy/policies/consul-{name}.hcl")))
-        });
+    /// Returns Consul's.
+    fn make_tokens(&mut self) -> Token {
+        let consul = self.site.consul.token(&shipped("deploy/policies/consul-host.hcl"));
         let nomad = self.site.nomad(&["acl", "token", "create", "-policy=rejoin", "-json"]);
         let nomad = Token::from(nomad.unwrap());
-        for (name, token) in TOKENS.into_iter().zip([&read, &nomad, &register]) {
+        for (name, token) in TOKENS.into_iter().zip([&consul, &nomad]) {
             self.variables[name] = json!(token.secret);
         }
-        [read, register]
+        consul
     }
 
     /// Runs the playbook at its most talkative. It must not show a token even then.
@@ -139,14 +137,9 @@ fn the_role_sets_up_a_new_host_and_then_changes_nothing() {
         play.run(&[], json!({})).expect_code(0).says("nomad: joined");
         play.site.await_ready_node_and_passing_check();
         assert_eq!(
-            host.sudo("cd /etc/rejoin; stat -c '%n %U:%G %a' * ../consul.d/rejoin.hcl"),
-            "consul-token root:root 600\nnomad-token root:root 600\nrejoin.toml root:root 644\n\
-            ../consul.d/rejoin.hcl root:consul 640\n"
+            host.sudo("cd /etc/rejoin; stat -c '%n %U:%G %a' *"),
+            "consul-token root:root 600\nnomad-token root:root 600\nrejoin.toml root:root 644\n"
         );
-        let parse = |text: String| hcl::from_str::<Value>(&text).unwrap();
-        let mut definition = parse(shipped("deploy/consul/rejoin.hcl"));
-        definition["service"]["token"] = play.variables["vault_register_token"].clone();
-        assert_eq!(parse(play.read("/etc/consul.d/rejoin.hcl")), definition);
 
         play.expect_no_change();
     });
@@ -158,7 +151,7 @@ fn a_new_package_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_p
     with_play(|mut play| {
         let (_server, url) = serve(&package("amd64.deb"));
         play.variables["package_path_or_url"] = json!(url);
-        let old_tokens = play.make_tokens();
+        let old_token = play.make_tokens();
         play.run(&[], json!({})).expect_code(0);
 
         play.site.host.sudo("echo beside > /etc/rejoin/beside.j2");
@@ -169,7 +162,7 @@ fn a_new_package_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_p
         assert_eq!(play.read("/var/lib/rejoin/{beside,inline}"), "beside\n1 server");
 
         play.site.await_ready_node_and_passing_check();
-        old_tokens.iter().for_each(|token| play.site.consul.revoke(token));
+        play.site.consul.revoke(&old_token);
         play.make_tokens();
         // Nomad refuses this token, which would be 83 if it were read as a number.
         play.run(&[], json!({"rejoin_nomad_token": "0123", "rejoin_wait_timeout": "3s"}))
@@ -178,11 +171,8 @@ fn a_new_package_config_or_token_takes_effect_and_a_host_that_is_out_fails_the_p
         assert_eq!(play.read("/etc/rejoin/nomad-token"), "0123\n");
         assert!(!play.site.host.sudo("dpkg-query -W rejoin").contains("+later"));
         assert_eq!(play.read(CONFIG), WITH_TEMPLATES);
-        let in_use = play.read("/run/credentials/rejoin.service/consul-token");
-        assert_eq!(in_use.trim(), play.variables["vault_consul_token"]);
         until("Consul to hear of it through the new token", || {
-            play.site.consul.call("GET", "health/checks/rejoin", "").json()[0]["Status"]
-                == "warning"
+            play.site.consul.call("GET", "catalog/service/rejoin", "").body.contains("agent_denied")
         });
 
         play.run(&[], json!({"rejoin_nomad_token": 83})).expect_code(2).says(" changed=0 ");

@@ -6,18 +6,26 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{DIST, code_blocks};
+use super::DIST;
 use crate::lab::consul::{ACLS, Consul, MASTER_TOKEN};
 use crate::lab::container::{self, Container};
 use crate::lab::fleet::VALID;
 use crate::lab::nomad::{CLIENT, QUICK};
 use crate::lab::{Lab, Process, run, until, until_some};
 
-pub const PAGE: &str = "docs/secure-cluster.md";
 pub const NEEDS: &[&str] = &["root", "consul", "nomad", "openssl", "ssh", container::ROOT, DIST];
 
 const CONSUL_SERVER: &str = "127.0.0.100";
-const NOMAD_SERVER: &str = "127.0.0.2";
+pub const NOMAD_SERVER: &str = "127.0.0.2";
+const NOMAD_TLS: &str = r#"tls {
+      http = true, rpc = true, verify_server_hostname = true, verify_https_client = true
+      ca_file = "/etc/nomad.d/tls/ca.crt"
+      cert_file = "/etc/nomad.d/tls/client.crt", key_file = "/etc/nomad.d/tls/client.key"
+    }
+    consul {
+      address = "127.0.0.1:8501", ssl = true, ca_file = "/etc/consul.d/tls/ca.crt"
+      cert_file = "/etc/consul.d/tls/client.crt", key_file = "/etc/consul.d/tls/client.key"
+    }"#;
 
 pub struct Site<'a> {
     pub host: Container<'a>,
@@ -69,7 +77,7 @@ fn start_agents(lab: &Lab, host: &Container) {
         r#"node_name = "host", data_dir = "/opt/consul", bind_addr = "127.0.0.1"
         retry_join = ["{CONSUL_SERVER}"], disable_update_check = true
         ports {{ http = -1, https = 8501, dns = -1 }}
-        acl {{ enabled = true, default_policy = "deny", tokens {{ agent = "{MASTER_TOKEN}" }} }}
+        acl {{ enabled = true, default_policy = "deny", tokens {{ agent = "{MASTER_TOKEN}", agent_master = "recovery" }} }}
         {}"#,
         consul_tls("/etc/consul.d/tls/ca.crt", "/etc/consul.d/tls/client")
     );
@@ -77,7 +85,7 @@ fn start_agents(lab: &Lab, host: &Container) {
     let nomad = nomad_config("host", "/opt/nomad/data", "127.0.0.1");
     let alone = "consul { client_auto_join = false, auto_advertise = false }";
     lab.write("nomad.d/nomad.hcl", format!("{nomad}{alone}\n{CLIENT}"));
-    lab.write("nomad.d/tls.hcl", code_blocks(PAGE, "hcl").concat());
+    lab.write("nomad.d/tls.hcl", NOMAD_TLS);
     // With ACLs, Consul 1.7.3 sometimes crashes as it starts.
     for (agent, flag) in [("consul", "-config-dir"), ("nomad", "-config")] {
         let unit = format!(
@@ -160,12 +168,14 @@ impl<'a> Site<'a> {
         (output.code == Some(0)).then(|| serde_json::from_str(&output.stdout).unwrap_or_default())
     }
 
+    pub fn has_a_ready_node(&self) -> bool {
+        self.nomad(&["node", "status", "-json"]).is_some_and(|all| all[0]["Status"] == "ready")
+    }
+
     /// The servers' view, which does not depend on rejoin's own word.
     #[track_caller]
     pub fn await_ready_node_and_passing_check(&self) {
-        until("the node to be ready", || {
-            self.nomad(&["node", "status", "-json"]).is_some_and(|all| all[0]["Status"] == "ready")
-        });
+        until("the node to be ready", || self.has_a_ready_node());
         until("the check to pass", || {
             let check = &self.consul.call("GET", "health/checks/rejoin", "").json()[0];
             json!([check["Node"], check["Status"]]) == json!(["host", "passing"])

@@ -57,7 +57,7 @@ fn a_new_template_does_not_take_nomads_consul_token_away() {
     lab(&["consul"], |lab| {
         let consul = Consul::with(lab, ACLS);
         consul.list_server(A, "passing");
-        let token = consul.token(&shipped("deploy/policies/consul-nomad-client.hcl")).secret;
+        let token = consul.token(&shipped("deploy/policies/consul-host.hcl")).secret;
         lab.write("nomad.d/consul.hcl", format!("consul {{ token = \"{token}\" }}"));
         let rejoin = Rejoin::nomad(lab, "remove_after = 0");
         lab.await_drop_in(&[A]);
@@ -81,9 +81,7 @@ fn a_new_nomad_section_does_not_send_a_template_to_nomads_consul() {
         let _rejoin = Rejoin::nomad(lab, &section("t", "out", HOSTS, ""));
         lab.await_drop_in(&[B]);
         await_file(lab, "out", A);
-        lab.rejoin(&["validate"])
-            .expect_code(0)
-            .says("to use them for t too, put them in [consul]");
+        lab.rejoin(&["validate"]).expect_code(0).says("to use them for t, put them in [consul]");
     });
 }
 

@@ -3,12 +3,12 @@
 mod check;
 mod dashboard;
 mod docs;
-mod prometheus;
+pub mod prometheus;
 mod rules;
 
 use std::time::SystemTime;
 
-use rejoin::model::{CertificateExpiry, Status, TargetStatus};
+use rejoin::model::{CertificateExpiry, RepairKind, Status, TargetStatus};
 use rejoin::telemetry::metrics;
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ fn consul_with_definition(lab: &Lab, hcl: &str) -> Consul {
 /// shipped policy.
 fn locked_consul(lab: &Lab) -> (Consul, Token) {
     let consul = consul_with_definition(lab, ACLS);
-    let [register, fleet] = ["register", "fleet"]
+    let [register, fleet] = ["host", "fleet"]
         .map(|name| consul.token(&shipped(&format!("deploy/policies/consul-{name}.hcl"))));
     assert_eq!(consul.call("GET", "health/service/rejoin", "").ok().body.trim(), "[]");
     let token = format!("token = {:?}", register.secret);
@@ -59,14 +59,19 @@ fn await_check(listing: impl Fn() -> Value, status: &str, words: &str) {
     });
 }
 
-/// The lines of the one metric that a cluster without TLS does not have.
-fn certificate_metric() -> String {
+/// The lines of the metrics that need a certificate, an incident or a withheld repair.
+fn rare_metrics(served: &str) -> String {
     let mut target = TargetStatus::starting("nomad", "nomad", false);
     target
         .certificates
         .push(CertificateExpiry { certificate: "client", not_after: SystemTime::now() });
-    let text = metrics::render(&Status { targets: vec![target], config_error: None }, &[]).unwrap();
-    text.split_inclusive('\n').filter(|line| line.contains(CERTIFICATE_METRIC)).collect()
+    let counters = metrics::Metrics::new("nomad").unwrap();
+    counters.incident("no_leader");
+    counters.withheld(RepairKind::Push);
+    let status = Status { targets: vec![target], config_error: None };
+    let rare = [CERTIFICATE_METRIC, "rejoin_incidents_total", "rejoin_actions_withheld_total"];
+    let is_wanted = |line: &&str| rare.iter().any(|it| line.contains(it) && !served.contains(it));
+    metrics::render(&status, &[counters]).unwrap().split_inclusive('\n').filter(is_wanted).collect()
 }
 
 /// `/metrics` with a heartbeat, a problem, a warning and a certificate, whose series are otherwise absent.
@@ -74,5 +79,6 @@ fn every_metric(lab: &Lab) -> String {
     let cluster = Cluster::joined(lab, "restart = ['no-such-program']");
     lab.rejoin(&["pause"]).expect_code(0);
     cluster.rejoin.await_health(429, "nomad: degraded paused");
-    cluster.rejoin.get("/metrics").ok().body + &certificate_metric()
+    let served = cluster.rejoin.get("/metrics").ok().body;
+    served.clone() + &rare_metrics(&served)
 }

@@ -12,7 +12,7 @@ use crate::lab::rejoin::Rejoin;
 use crate::lab::{Lab, Process, REPOSITORY, lab, run, shipped, until, until_some};
 
 /// A build with Consul discovery, which Debian's `prometheus` lacks.
-const UPSTREAM: &str = "prometheus-2.34.0";
+pub const UPSTREAM: &str = "prometheus-2.34.0";
 
 pub struct Prometheus {
     _process: Process,
@@ -48,6 +48,16 @@ impl Prometheus {
         Self { _process: process }
     }
 
+    /// Starts it on the shipped config, with the commented lines for TLS turned on.
+    pub fn with_tls(lab: &Lab, has_token: bool) -> Self {
+        let mut config = replaced(&quick_config("prometheus.yml"), ":8500", ":8501");
+        let starts = ["scheme:", "tls_config:", "  ca_file", "  cert_file", "  key_", "  server_"];
+        for start in starts.into_iter().chain(has_token.then_some("authorization:")) {
+            config = replaced(&config, &format!("# {start}"), start);
+        }
+        Self::start(lab, UPSTREAM, &config)
+    }
+
     #[track_caller]
     pub fn ask(&self, path: &str, parameters: &[(&str, &str)]) -> Value {
         let pairs = parameters.iter().map(|(name, value)| format!("{name}={}", url_part(value)));
@@ -57,7 +67,7 @@ impl Prometheus {
 
     /// Waits for the query to have a series, and returns its labels.
     #[track_caller]
-    fn await_series(&self, query: &str) -> Value {
+    pub fn await_series(&self, query: &str) -> Value {
         until_some(query, || {
             Some(self.ask("query", &[("query", query)])["result"].get(0)?["metric"].clone())
         })
@@ -200,11 +210,7 @@ fn the_tls_example_discovers_hosts_through_mutual_tls() {
         lab.make_cert("server", "ca", "/CN=consul", "DNS:localhost");
         lab.sh("for file in ca.crt client.crt client.key; do cp $file consul-$file; done");
         let _consul = consul_with_definition(lab, hcl);
-        let mut config = replaced(&quick_config("prometheus.yml"), ":8500", ":8501");
-        for start in ["scheme:", "tls_config:", "  ca_file", "  cert_file", "  key_", "  server_"] {
-            config = replaced(&config, &format!("# {start}"), start);
-        }
-        let prometheus = Prometheus::start(lab, UPSTREAM, &config);
+        let prometheus = Prometheus::with_tls(lab, false);
         assert_eq!(prometheus.await_series("up == 1")["node"], "consul-127-0-0-1");
     });
 }

@@ -42,7 +42,7 @@ fn a_locked_down_client_joins_with_no_settings(has_acls: bool) {
         let consul = Consul::launch(lab, "127.0.0.2", &["-dev"], &locked).ready();
         let flags = ["-data-dir", "consul-agent", "-retry-join", "127.0.0.2", "-http-port", "-1"];
         let _agent = Consul::launch_client(lab, "127.0.0.5", &flags, &locked);
-        let policy = shipped("deploy/policies/consul-nomad-client.hcl");
+        let policy = shipped("deploy/policies/consul-host.hcl");
         let token = consul.token(&policy.replace("\"nomad\"", "\"nomad-servers\"")).secret;
 
         let nomad = Nomad::new(lab).with(&format!("acl {{ enabled = {has_acls} }}"));

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::fs;
 
 use fastrand::Rng;
-use rejoin::agents::nomad::agent_config::{AgentConfig, Reader, Setting};
+use rejoin::agents::nomad::agent_config::{AgentConfig, Reader};
+use rejoin::config::Setting;
 use rejoin::config::value_of;
 use serde_json::{Value, json};
 

@@ -88,7 +88,7 @@ fn a_paused_or_observed_client_is_reported_and_not_touched() {
         let rejoin = Rejoin::nomad(lab, "observe_only = true");
         rejoin.await_health(503, "nomad: not_joined never_registered");
         holds_for(3, "nothing is touched", untouched);
-        assert_eq!(lab.list("state"), ["lock"]);
+        assert_eq!(lab.list("state"), ["lock", "nomad.history.json"]);
         drop(rejoin);
 
         lab.configure_nomad("");

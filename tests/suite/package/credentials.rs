@@ -1,8 +1,8 @@
-//! Tokens that systemd passes as credentials.
+//! Tokens beside the config, and those that systemd passes as credentials.
 
 use crate::lab::fake::{Fake, catalog, reply, steady};
 use crate::lab::rejoin::Rejoin;
-use crate::lab::{Lab, lab, run, until_some};
+use crate::lab::{Lab, lab, run, until, until_some};
 
 /// A client that has no server, and refuses every call that needs a token.
 pub fn locked_client() -> Fake {
@@ -60,13 +60,19 @@ fn a_credential_is_the_token_when_nothing_else_names_one() {
 }
 
 #[test]
-fn outside_the_unit_the_credential_beside_the_config_is_the_token() {
+fn a_file_beside_the_config_is_the_token_even_if_it_comes_later_or_is_replaced() {
     lab(&[], |lab| {
         let consul = Fake::start("127.0.0.1:8500", steady(catalog(["127.0.0.2"])));
         lab.configure_nomad("");
-        lab.write("consul-token", "beside\n");
+        let _rejoin = Rejoin::start(lab);
+        assert_eq!(token_sent(&consul, 0, "/v1/health"), None);
+        for token in ["first", "second"] {
+            lab.write("consul-token", format!("{token}\n"));
+            until("the token to be used", || {
+                consul.requests().iter().any(|it| it.head.contains(token))
+            });
+        }
         lab.rejoin(&["doctor"]).says("it was not refused");
-        assert_eq!(token_sent(&consul, 0, "/v1/health").unwrap(), "beside");
     });
 }
 

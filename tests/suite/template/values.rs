@@ -150,6 +150,7 @@ fn targets_that_watch_one_service_share_one_query() {
         let _rejoin = Rejoin::nomad(lab, &(template("a") + &template("b")));
         lab.await_drop_in(&["127.0.0.2"]);
         until("both files", || lab.read("a") == "127.0.0.2" && lab.read("b") == "127.0.0.2");
-        assert_eq!(consul.requests().iter().filter(|request| !request.blocks()).count(), 1);
+        let reads = consul.requests().into_iter().filter(|it| it.path().starts_with("/v1/health"));
+        assert_eq!(reads.filter(|request| !request.blocks()).count(), 1);
     });
 }

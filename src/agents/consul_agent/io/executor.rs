@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::api::Api;
-use super::{config_folder, diagnostics, probe};
+use super::{diagnostics, probe};
 use crate::agents::consul_agent::config::ConsulAgentSettings;
 use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in, render};
 use crate::agents::consul_agent::logic::{
@@ -18,7 +18,7 @@ use crate::agents::consul_agent::logic::{
 };
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
-use crate::agents::target::Context;
+use crate::agents::target::{Carryover, Context};
 use crate::agents::{connections, raft};
 use crate::consul::Consul;
 use crate::engine::raft::{RaftAction, RaftEvent};
@@ -29,7 +29,6 @@ use crate::model::time::{Clock, secs};
 use crate::model::{Endpoint, Problem};
 use crate::system::files::{StateFile, off_thread, write_state};
 use crate::system::tcp::{connects, is_dead};
-use crate::telemetry::Metrics;
 
 /// Its name in the log.
 const AGENT: &str = "the Consul agent";
@@ -41,7 +40,7 @@ pub struct ConsulAgentExecutor {
     drop_in: DropInFile,
     pub memory: StateFile<Memory>,
     pub restarter: Restarter,
-    metrics: Metrics,
+    carryover: Carryover,
 }
 
 impl ConsulAgentExecutor {
@@ -53,13 +52,13 @@ impl ConsulAgentExecutor {
             drop_in: DropInFile::new(&settings.file, context),
             memory: StateFile::new(&context.state_dir, &context.target.name),
             restarter: Restarter::new(&settings.restart, &context.target.name, context),
-            metrics: context.carryover.metrics.clone(),
+            carryover: context.carryover.clone(),
         }
     }
 
     async fn read_self(&self) -> Event {
-        let (restart, file) = (self.settings.restart.clone(), self.settings.file.path.clone());
-        let files = off_thread(move || (restart.warning(), config_folder::retry_join(&file)));
+        let (restart, defaults) = (self.settings.restart.clone(), self.settings.defaults.clone());
+        let files = off_thread(move || (restart.warning(), defaults.retry_join()));
         let (missing_restart, configured) = timeout(secs(1), files).await.unwrap_or_default();
         let info = self.api.read_self().await.map(Box::new);
         Event::SelfRead { info, configured, missing_restart }
@@ -73,7 +72,7 @@ impl ConsulAgentExecutor {
 
     async fn join(&self, server: &Endpoint) -> Result<(), Problem> {
         let outcome = self.api.join(server).await;
-        self.metrics.reload(outcome.is_ok());
+        self.carryover.metrics.reload(outcome.is_ok());
         if outcome.is_ok() {
             tracing::info!(%server, "joined the Consul agent to a server");
         }
@@ -89,7 +88,7 @@ impl ConsulAgentExecutor {
     fn text(&self, wanted: &WantedFile) -> Option<String> {
         let path = self.drop_in.file.path();
         let entries =
-            wanted.entries(path.is_file(), || !config_folder::retry_join(path).is_empty());
+            wanted.entries(path.is_file(), || !self.settings.defaults.retry_join().is_empty());
         Some(render(entries?, self.settings.syntax))
     }
 }
@@ -133,7 +132,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 AGENT,
                 &self.settings.api.location,
                 &servers,
-                &self.metrics,
+                &self.carryover,
             )),
             Action::Raft(action, datacenter) => Event::Raft(match action {
                 RaftAction::ReadServer => {
@@ -146,7 +145,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                     let outcomes =
                         join_all(servers.iter().map(|server| self.api.join(server))).await;
                     let outcome = outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()));
-                    raft::note_join("Consul", &servers, &outcome, &self.metrics);
+                    raft::note_join("Consul", &servers, &outcome, &self.carryover.metrics);
                     RaftEvent::Joined(outcome)
                 }
             }),
@@ -188,6 +187,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
             ),
             diagnostics::leader(reconciler.contact()),
             diagnostics::node(reconciler.entry()),
+            Diagnostic::new("consul settings", &[], Some(self.settings.sources.to_string())),
         ];
         Inspection { changes: change.into_iter().collect(), is_undecided: false, diagnostics }
     }

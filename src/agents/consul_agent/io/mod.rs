@@ -1,7 +1,6 @@
 //! Speaks to the Consul agent, its servers and its config folder.
 
 mod api;
-mod config_folder;
 mod diagnostics;
 mod executor;
 mod probe;

@@ -8,7 +8,7 @@ use crate::consul::node::{NodeQuery, NodeReading};
 use crate::engine::raft::{RaftAction, RaftEvent};
 use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
-use crate::model::{Endpoint, Problem, Warning};
+use crate::model::{Endpoint, Problem, Repair, RepairKind, Warning};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -102,6 +102,16 @@ impl Describe for Action {
             Self::Raft(action, _) => action.info(),
             Self::Restart => ActionInfo::restart("restart the agent"),
         }
+    }
+
+    fn repair(&self) -> Option<Repair> {
+        Some(match self {
+            Self::Join(server) => RepairKind::Join.of(server),
+            Self::CloseConnections(servers) => RepairKind::Close.of(some_of(servers)),
+            Self::Restart => RepairKind::Restart.of("Consul"),
+            Self::Raft(action, _) => action.repair()?,
+            _ => return None,
+        })
     }
 }
 

@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::config::FromFile;
+use crate::config::agent_files::Merge;
 use crate::config::hcl::{self, Block};
+use crate::config::tls_files::TlsFiles;
+use crate::config::{FromFile, Setting};
 use crate::model::Secret;
-
-/// `None` while no file sets it.
-pub type Setting<T = String> = Option<FromFile<T>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentConfig {
@@ -37,13 +36,6 @@ pub struct Tls {
     pub files: TlsFiles,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct TlsFiles {
-    pub ca: Setting,
-    pub cert: Setting,
-    pub key: Setting,
-}
-
 /// The `consul` block of the default cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Consul {
@@ -57,9 +49,8 @@ pub struct Consul {
     pub server_service_name: Setting,
 }
 
-impl AgentConfig {
-    /// Applies one more file. If that cannot be parsed, nothing changes.
-    pub fn merge(&mut self, path: &Path, text: &str) -> Result<(), String> {
+impl Merge for AgentConfig {
+    fn merge(&mut self, path: &Path, text: &str) -> Result<(), String> {
         let items = hcl::parse(text)?;
         let (root, file) = (Block::new(&items), Overrides(path.into()));
         file.text(&mut self.region, root.text("region"));
@@ -92,7 +83,9 @@ impl AgentConfig {
         }
         Ok(())
     }
+}
 
+impl AgentConfig {
     pub fn client_state_dir(&self) -> Option<PathBuf> {
         let below_data_dir = || Some(Path::new(&self.data_dir.as_ref()?.value).join("client"));
         self.state_dir.as_ref().map(|dir| PathBuf::from(&dir.value)).or_else(below_data_dir)

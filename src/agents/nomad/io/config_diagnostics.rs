@@ -6,10 +6,16 @@ use crate::agents::nomad::logic::files::other_files::OtherFiles;
 use crate::engine::{Diagnostic, Finding};
 
 /// Whether the running client has our entries. `others` is what the folder says today.
-pub fn drop_in(config: Option<&JoinConfig>, others: &OtherFiles) -> Diagnostic {
-    let finding = match others.not_in_force(config) {
+pub fn drop_in(config: Option<&JoinConfig>, others: &OtherFiles, observe_only: bool) -> Diagnostic {
+    let finding = match others.not_in_force(config, observe_only) {
         Some(warning) => Finding::warning(warning.message, warning.hint),
-        None => config.map(|_| "the client loaded it".to_owned()).into(),
+        None => match config.filter(|_| !observe_only) {
+            None => Finding::Skipped,
+            Some(join) if others.awaits_a_start(join) => {
+                Finding::Ok("the client loads it at its next start".into())
+            }
+            Some(_) => Finding::Ok("the client loaded it".into()),
+        },
     };
     Diagnostic::new("drop-in", &[], finding)
 }

@@ -25,7 +25,7 @@ use crate::agents::nomad::logic::{
     LogSource, NomadReconciler, Past, ServerTable,
 };
 use crate::agents::restart::Restarter;
-use crate::agents::target::Context;
+use crate::agents::target::{Carryover, Context};
 use crate::agents::{connections, raft};
 use crate::engine::raft::{RaftEvent, Reading};
 use crate::engine::{Executor, INSPECT_TIMEOUT, Inspection, ServerView, TargetSettings};
@@ -36,7 +36,6 @@ use crate::system::files::{StateFile, off_thread, write_state};
 use crate::system::http::{Call, json};
 use crate::system::lock;
 use crate::system::tcp::{first_to_answer, is_dead, resolve};
-use crate::telemetry::Metrics;
 
 pub struct NomadExecutor {
     settings: NomadSettings,
@@ -49,7 +48,7 @@ pub struct NomadExecutor {
     readings: watch::Sender<Option<Defaults>>,
     pub restarter: Restarter,
     pub record: StateFile<ClusterRecord>,
-    metrics: Metrics,
+    carryover: Carryover,
     /// The last push that was logged, so that repeats are not.
     last_logged_push: Mutex<Vec<Endpoint>>,
 }
@@ -67,7 +66,7 @@ impl NomadExecutor {
             folder: ConfigFolder::new(&settings.file.path, &settings.defaults),
             readings: context.nomad_config.clone(),
             record: StateFile::new(&context.state_dir, "nomad"),
-            metrics: context.carryover.metrics.clone(),
+            carryover: context.carryover.clone(),
             last_logged_push: Mutex::default(),
         }
     }
@@ -131,7 +130,7 @@ impl NomadExecutor {
 
     async fn push(&self, servers: Vec<Endpoint>) -> Result<(), Problem> {
         let outcome = self.api.push(&servers).await;
-        self.metrics.reload(outcome.is_ok());
+        self.carryover.metrics.reload(outcome.is_ok());
         let mut last_logged_push = lock(&self.last_logged_push);
         if outcome.is_ok() && *last_logged_push != servers {
             tracing::info!(servers = some_of(&servers), "pushed servers to the stranded client");
@@ -194,7 +193,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
                 "the client",
                 &self.settings.api.location,
                 &servers,
-                &self.metrics,
+                &self.carryover,
             )),
             Action::Resolve(names) => {
                 let found = join_all(names.iter().map(resolve)).await;
@@ -214,7 +213,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
             }
             Action::JoinPeers(servers) => {
                 let outcome = self.api.join(&servers).await;
-                raft::note_join("Nomad", &servers, &outcome, &self.metrics);
+                raft::note_join("Nomad", &servers, &outcome, &self.carryover.metrics);
                 Event::Raft(RaftEvent::Joined(outcome))
             }
             Action::Restart => {
@@ -257,7 +256,7 @@ impl Executor<NomadReconciler> for NomadExecutor {
         diagnostics.extend(checks_tls(profile, api).then(|| diagnostics::tls(&table)));
         diagnostics.extend(diagnostics::agent(client));
         diagnostics.extend([
-            config_diagnostics::drop_in(join, &reconciler.files.other_files),
+            config_diagnostics::drop_in(join, &reconciler.files.other_files, observe_only),
             static_servers,
             diagnostics::region(client, &table),
             diagnostics::cluster(&table),

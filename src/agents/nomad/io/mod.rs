@@ -8,6 +8,7 @@ mod config_folder;
 mod diagnostics;
 mod executor;
 mod files;
+mod nodes;
 mod probe;
 mod questions;
 mod registration;
@@ -15,3 +16,4 @@ mod rpc;
 mod self_reply;
 
 pub use executor::NomadExecutor;
+pub use nodes::list_nodes;

@@ -1,5 +1,6 @@
 //! Asks, through the client, what only the servers know about this node and our token.
 
+use std::collections::HashMap;
 use std::time::SystemTime;
 
 use futures_util::future::OptionFuture;
@@ -12,12 +13,30 @@ use crate::agents::nomad::logic::{
     NodeFacts, NodeLookup, NodeRecord, Question, ServersAnswer, TokenCheck, TokenFlaw,
 };
 use crate::model::text::{one_line, url_part};
+use crate::model::{Maintenance, MaintenanceKind};
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, Reply, json};
 
 /// Nomad checks a token's rights only for an allocation that exists. For one that does not, it
 /// replies with the index of the latest change to any allocation.
 const NO_ALLOCATION: &str = "/v1/allocation/00000000-0000-0000-0000-000000000000";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Drain {
+    #[serde(default)]
+    started_at: String,
+    #[serde(default, deserialize_with = "or_default")]
+    meta: HashMap<String, String>,
+}
+
+impl Drain {
+    fn into_maintenance(self) -> Maintenance {
+        let since = self.started_at.parse().ok();
+        let reason = self.meta.get("message").map_or("", String::as_str);
+        Maintenance { since, ..MaintenanceKind::Drained.because(reason) }
+    }
+}
 
 impl Api {
     pub async fn ask_servers(&self, question: Question) -> ServersAnswer {
@@ -51,6 +70,7 @@ impl Api {
             status: String,
             drain: bool,
             scheduling_eligibility: String,
+            last_drain: Option<Drain>,
         }
         let reply = self.get(&format!("/v1/node/{}?stale", url_part(id))).await;
         // A server that has lost its leader may be far behind.
@@ -66,6 +86,7 @@ impl Api {
                 status: one_line(&node.status, 40),
                 is_draining: node.drain,
                 is_eligible: node.scheduling_eligibility != "ineligible",
+                last_drain: node.last_drain.map(Drain::into_maintenance),
             }),
             Err(_) if reply.excerpt() == "node not found" => NodeLookup::Absent,
             Err(_) if self.denial(&reply, "node:read").is_some() => NodeLookup::Denied,

@@ -12,7 +12,7 @@ use crate::engine::raft::{RaftAction, RaftEvent};
 use crate::engine::{ActionInfo, Attempt, Deadline, Describe, Effect, write_outcome};
 use crate::model::text::some_of;
 use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason, ServerSet};
+use crate::model::{Endpoint, Problem, Reason, Repair, RepairKind, ServerSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -124,6 +124,16 @@ impl Describe for Action {
             Self::JoinPeers(servers) => RaftAction::Join(servers.clone()).info(),
             Self::Restart => ActionInfo::restart("restart the client"),
         }
+    }
+
+    fn repair(&self) -> Option<Repair> {
+        Some(match self {
+            Self::Push(servers) => RepairKind::Push.of(some_of(servers)),
+            Self::CloseConnections(servers) => RepairKind::Close.of(some_of(servers)),
+            Self::JoinPeers(peers) => RepairKind::Join.of(some_of(peers)),
+            Self::Restart => RepairKind::Restart.of("Nomad"),
+            _ => return None,
+        })
     }
 }
 

@@ -517,7 +517,8 @@ impl Reconciler for NomadReconciler {
         let (proof, mut problems) = self.evidence(inputs.view).judge(clock);
         problems.extend(self.files.problems().chain(self.saved.problem()).cloned());
         let info = self.client.info();
-        let mut warnings = self.files.other_files.warnings(info.map(|info| &info.join));
+        let mut warnings =
+            self.files.other_files.warnings(info.map(|info| &info.join), self.is_observe_only);
         warnings.extend(self.host.warnings(&self.table));
         warnings.extend(self.node.warnings(info).chain(self.closer.warning()));
         let has_work = self.is_learning(clock) || (inputs.may_act && self.is_mending());
@@ -530,6 +531,7 @@ impl Reconciler for NomadReconciler {
             problems,
             warnings,
             offers: self.evidence(inputs.view).offers().iter().map(Sighting::to_offer).collect(),
+            maintenance: self.node.drain.clone(),
             node_id: info.map(|info| info.node.id.clone()).filter(|id| !id.is_empty()),
             certificates: self.host.certificates(&self.table),
             heartbeat: self.client.heartbeat(),

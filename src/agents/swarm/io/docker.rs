@@ -17,7 +17,7 @@ use crate::agents::swarm::logic::{
 };
 use crate::model::text::url_part;
 use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason};
+use crate::model::{ClusterNode, Endpoint, Presence, Problem, Reason};
 use crate::system::files::off_thread;
 use crate::system::http::{Call, Client, Location, json};
 
@@ -80,6 +80,21 @@ impl Docker {
             manager_data: if control.is_some() { ManagerData::Present } else { manager_data },
             control,
         })
+    }
+
+    /// Only a manager has this list.
+    pub async fn cluster_nodes(self) -> Result<Vec<ClusterNode>, String> {
+        let node = |it: ListedNode| ClusterNode {
+            presence: match (it.is_ready, it.is_drained) {
+                (Some(false), true) => Presence::Retired,
+                (Some(false), false) => Presence::Down,
+                _ => Presence::Up,
+            },
+            name: it.hostname,
+            address: it.address,
+            group: String::new(),
+        };
+        Ok(self.list("/nodes", secs(20)).await?.into_iter().map(node).collect())
     }
 
     async fn control(&self, advertised: Option<Endpoint>) -> Control {

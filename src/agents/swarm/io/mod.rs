@@ -10,4 +10,5 @@ mod identity;
 mod publishing;
 mod start_files;
 
+pub use docker::Docker;
 pub use executor::SwarmExecutor;

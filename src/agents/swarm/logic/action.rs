@@ -12,7 +12,7 @@ use crate::engine::{
     ActionInfo, Attempt, Deadline, Describe, Effect, MissingSecret, SECRET_READ, write_outcome,
 };
 use crate::model::time::secs;
-use crate::model::{Endpoint, Problem, Reason, Secret};
+use crate::model::{Endpoint, Problem, Reason, Repair, RepairKind, Secret};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -131,6 +131,19 @@ impl Describe for Action {
             Self::CheckTokenKeys(_) => call("check who can read the join tokens", Reads).routine(),
             Self::WithdrawTokens(_) => call("withdraw the join tokens", Changes),
         }
+    }
+
+    fn repair(&self) -> Option<Repair> {
+        Some(match self {
+            Self::Join { manager, .. } => RepairKind::Join.of(manager),
+            Self::Reset(it) | Self::Leave(it) => {
+                RepairKind::Leave.of(format_args!("the swarm, because {}", it.cause))
+            }
+            Self::RestartDocker { .. } => RepairKind::Restart.of("Docker"),
+            Self::Remove(node) => RepairKind::Prune.of(node),
+            Self::Init => RepairKind::Init.of("the swarm"),
+            _ => return None,
+        })
     }
 }
 

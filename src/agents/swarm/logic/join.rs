@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, JoinToken, LocalState, ManagerPicker, NodeMonitor};
-use crate::engine::{Job, ServerView};
+use crate::engine::{Job, Plan, ServerView};
 use crate::model::time::{Backoff, Clock, millis, secs};
 use crate::model::{Problem, Reason};
 
@@ -32,7 +32,8 @@ pub struct Situation<'a> {
     pub view: &'a ServerView,
     /// Absent unless it can be used.
     pub token: Option<&'a JoinToken>,
-    pub may_act: bool,
+    /// No other change to Docker is under way.
+    pub is_free: bool,
     pub has_turn: bool,
 }
 
@@ -75,8 +76,13 @@ impl Join {
         self.unreached_joins >= MAX_UNREACHED_JOINS
     }
 
-    pub fn plan(&mut self, situation: Situation, clock: &mut Clock) -> Option<Action> {
-        let Situation { monitor, view, token, may_act, has_turn } = situation;
+    pub fn plan(
+        &mut self,
+        situation: Situation,
+        plan: &mut Plan<Action>,
+        clock: &mut Clock,
+    ) -> Option<Action> {
+        let Situation { monitor, view, token, is_free, has_turn } = situation;
         if self.is_joining() {
             return None;
         }
@@ -86,7 +92,7 @@ impl Join {
         if node.state == LocalState::Active {
             (self.tried, self.last_failure, self.unreached_joins) = (None, None, 0);
         }
-        let token = token.filter(|_| may_act && node.is_blank() && !self.has_given_up())?;
+        let token = token.filter(|_| is_free && node.is_blank() && !self.has_given_up())?;
         self.notice_news(token, view, clock);
         if !self.job.is_due(clock) {
             return None;
@@ -94,6 +100,10 @@ impl Join {
         let Some(manager) = self.picker.manager(clock.now).cloned() else {
             return self.picker.plan(view, clock);
         };
+        let join = Action::Join { manager, token: token.clone() };
+        if !plan.allows(&join) {
+            return None;
+        }
         if !has_turn {
             self.phase = Phase::AwaitingTurn;
             return None;
@@ -106,7 +116,7 @@ impl Join {
         self.phase = Phase::Joining;
         self.job.start(clock);
         self.picker.mark_tried();
-        Some(Action::Join { manager, token: token.clone() })
+        Some(join)
     }
 
     fn notice_news(&mut self, token: &JoinToken, view: &ServerView, clock: &mut Clock) {

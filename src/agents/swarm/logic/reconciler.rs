@@ -8,8 +8,8 @@ use super::remedy::Remedy;
 use super::reset::Reset;
 use super::token_source::TokenSource;
 use super::{
-    Action, Cause, Event, JoinToken, LocalState, ManagerData, ManagerOptions, Node, NodeHistory,
-    NodeMonitor, records,
+    Action, Cause, Departure, Event, JoinToken, LocalState, ManagerData, ManagerOptions, Node,
+    NodeHistory, NodeMonitor, records,
 };
 use crate::consul::{Observation, kv};
 use crate::engine::{
@@ -99,19 +99,23 @@ impl SwarmReconciler {
         if monitor.node().is_none_or(Node::is_outside) || monitor.stuck().is_some() || was_pruned {
             plan.extend(source.secret.plan(clock).map(Action::ReadTokenFile));
         }
-        let is_free = inputs.may_act && !is_busy;
         let pruned = if manager.is_some() { Cause::PrunedManager } else { Cause::PrunedWorker };
         let cause =
             Cause::failed_join(monitor).or((was_pruned && token.is_some()).then_some(pruned));
-        plan.extend(reset.plan(cause.filter(|_| is_free), monitor, clock).map(Action::Reset));
+        let is_allowed = |cause: &Cause| {
+            !is_busy && plan.allows(&Action::Reset(Departure { cause: *cause, node_id: None }))
+        };
+        let departure = reset.plan(cause.filter(is_allowed), monitor, clock);
+        plan.extend(departure.map(Action::Reset));
         let situation = join::Situation {
             monitor,
             view,
             token: token.as_ref(),
-            may_act: is_free && !reset.is_under_way(),
+            is_free: !is_busy && !reset.is_under_way(),
             has_turn: manager.as_ref().is_none_or(|it| it.has_turn(clock.now)),
         };
-        plan.extend(join.plan(situation, clock));
+        let action = join.plan(situation, plan, clock);
+        plan.extend(action);
     }
 
     fn why_outside(&self, node: &Node, inputs: Inputs, now: Instant) -> Vec<Problem> {

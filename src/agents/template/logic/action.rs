@@ -14,7 +14,7 @@ use crate::engine::{
     ActionInfo, Deadline, Describe, Effect, MissingSecret, SAVE_LIST, SECRET_READ, SavedList,
 };
 use crate::model::text::sha256_hex;
-use crate::model::{Problem, Reason, Secret, ServerSet, StateFormat};
+use crate::model::{Problem, Reason, Repair, RepairKind, Secret, ServerSet, StateFormat};
 
 /// The last file that we installed, or were about to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,6 +179,10 @@ impl Describe for Action {
             Self::Reload(_) => ActionInfo::call("reload the agent", Effect::MustFinish),
             Self::Probe(_) => ActionInfo::call("probe the agent", Effect::Reads).routine(),
         }
+    }
+
+    fn repair(&self) -> Option<Repair> {
+        matches!(self, Self::Reload(_)).then(|| RepairKind::Reload.of("the agent"))
     }
 }
 

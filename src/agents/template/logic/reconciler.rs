@@ -301,6 +301,11 @@ impl Reconciler for TemplateReconciler {
         if is_due && plan.start(Action::Reload(self.redaction())) {
             self.reloads.start(clock);
         }
+        // A file that may not be written would have been reloaded.
+        let is_wrong = self.installer.last_pass().is_some_and(|pass| !pass.is_right);
+        if !inputs.may_act && self.options.has_reload && is_wrong && self.wanted().is_some() {
+            plan.allows(&Action::Reload(self.redaction()));
+        }
         if self.options.probe_interval.is_some() {
             let probe = || Action::Probe(self.installer.redaction());
             plan.start_if_due(&mut self.probe_job, clock, probe);

@@ -153,6 +153,7 @@ impl World {
             status: if self.cluster.holds_node_down { "down" } else { "ready" }.into(),
             is_draining: false,
             is_eligible: true,
+            last_drain: None,
         };
         ServersAnswer {
             node: Some(if has_leader { NodeLookup::Found(record) } else { NodeLookup::Failed }),

@@ -1,5 +1,5 @@
 ---
-# A reload would take neither a new token nor a new `listen`.
+# A reload would not take a new `listen`.
 - name: Restart rejoin
   ansible.builtin.systemd:
     name: rejoin
@@ -10,9 +10,3 @@
     name: nomad
     state: restarted
   when: rejoin_restart_nomad | bool
-
-# Unlike `consul reload`, this needs no token.
-- name: Reload Consul
-  ansible.builtin.systemd:
-    name: "{{ rejoin_consul_unit }}"
-    state: reloaded

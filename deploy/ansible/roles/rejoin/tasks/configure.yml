@@ -23,7 +23,6 @@
   when: lookup('ansible.builtin.vars', 'rejoin_' ~ item) is truthy
   no_log: true
   diff: false
-  notify: Restart rejoin
 
 - name: Let a new installation start
   ansible.builtin.file:

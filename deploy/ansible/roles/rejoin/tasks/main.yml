@@ -15,7 +15,6 @@
     - rejoin_consul_token
     - rejoin_nomad_token
     - rejoin_consul_agent_token
-    - rejoin_register_token
 
 - name: Install the package
   ansible.builtin.import_tasks: install.yml
@@ -25,22 +24,7 @@
   ansible.builtin.import_tasks: configure.yml
   when: rejoin_program.stat.exists or not ansible_check_mode
 
-- name: Restart rejoin now, so that a later failure cannot leave it on old tokens
-  ansible.builtin.meta: flush_handlers
-
-- name: Write the Consul service definition
-  ansible.builtin.template:
-    src: rejoin.hcl.j2
-    dest: "{{ rejoin_consul_config_dir }}/rejoin.hcl"
-    owner: root
-    group: "{{ rejoin_consul_group }}"
-    mode: "0640"
-  when: rejoin_register | bool
-  no_log: "{{ rejoin_register_token is truthy }}"
-  diff: false
-  notify: Reload Consul
-
-- name: Register the check now, so that Consul also shows a host that cannot join
+- name: Restart what has changed
   ansible.builtin.meta: flush_handlers
 
 - name: Wait until the host has joined

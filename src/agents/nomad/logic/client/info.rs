@@ -77,6 +77,8 @@ pub struct ClientInfo {
 #[derive(Clone, Debug, Default)]
 pub struct JoinConfig {
     pub files: Vec<String>,
+    /// Its `-config` flags. An older Nomad does not show them.
+    pub config_paths: Vec<PathBuf>,
     pub has_exec_entry: bool,
     pub retry_join: Vec<Secret>,
     /// Zero means without end.

@@ -7,7 +7,7 @@ use crate::agents::nomad::logic::Action;
 use crate::agents::nomad::logic::pace::ask_period;
 use crate::engine::{Job, Plan};
 use crate::model::time::{Backoff, Clock, secs};
-use crate::model::{Problem, Reason, Warning, WarningReason};
+use crate::model::{Maintenance, Problem, Reason, Warning, WarningReason};
 
 /// Each refusal is an error in the client's log, and makes it change to another server.
 const AFTER_DENIAL: Duration = secs(24 * 60 * 60);
@@ -47,6 +47,8 @@ pub struct NodeRecord {
     pub status: String,
     pub is_draining: bool,
     pub is_eligible: bool,
+    /// The node's latest drain, which may be long over.
+    pub last_drain: Option<Maintenance>,
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +85,8 @@ pub struct NodeMonitor {
     not_ready: Option<(Instant, Instant)>,
     denied_at: Option<Instant>,
     token_flaw: Option<TokenFlaw>,
+    /// It outlasts the client, which is often stopped after a drain.
+    pub drain: Option<Maintenance>,
 }
 
 impl NodeMonitor {
@@ -123,14 +127,17 @@ impl NodeMonitor {
         let has_failed = matches!(lookup, Some(NodeLookup::Failed));
         match lookup {
             Some(NodeLookup::Found(record)) => {
+                self.drain = record.last_drain.clone().filter(|_| !record.is_eligible);
                 self.not_ready = not_ready.filter(|_| record.status != "ready");
                 (self.record, self.denied_at) = (Some(record), None);
             }
             Some(NodeLookup::Absent) => {
-                (self.record, self.not_ready, self.denied_at) = (None, not_ready, None)
+                (self.record, self.not_ready, self.denied_at) = (None, not_ready, None);
+                self.drain = None
             }
             Some(NodeLookup::Denied) => {
-                (self.record, self.not_ready, self.denied_at) = (None, None, Some(clock.now))
+                (self.record, self.not_ready, self.denied_at) = (None, None, Some(clock.now));
+                self.drain = None
             }
             Some(NodeLookup::Failed) | None => {}
         }
@@ -254,6 +261,7 @@ mod tests {
                 status: status.into(),
                 is_draining: false,
                 is_eligible: true,
+                last_drain: None,
             };
             let clock = &mut Clock::new(began + secs(second), &mut rng);
             node.asked(Some(NodeLookup::Found(record)), TokenCheck::Failed, secs(10), clock);

@@ -82,8 +82,18 @@ impl OtherFiles {
     }
 
     /// `loaded` is what the running client started with, if it has been read.
-    pub fn warnings(&self, loaded: Option<&JoinConfig>) -> Vec<Warning> {
-        self.will_exit(loaded).into_iter().chain(self.not_in_force(loaded)).collect()
+    pub fn warnings(&self, loaded: Option<&JoinConfig>, is_observe_only: bool) -> Vec<Warning> {
+        self.will_exit(loaded)
+            .into_iter()
+            .chain(self.not_in_force(loaded, is_observe_only))
+            .collect()
+    }
+
+    /// The client is older than the drop-in, and loads it at its next start. It needs it no sooner.
+    pub fn awaits_a_start(&self, join: &JoinConfig) -> bool {
+        let Some(path) = &self.drop_in else { return false };
+        join.config_paths.iter().any(|folder| Some(&**folder) == path.parent())
+            && !join.files.iter().any(|file| Path::new(file) == path)
     }
 
     /// Nomad counts its attempts to join even while it has found a server in another way.
@@ -100,7 +110,13 @@ impl OtherFiles {
         Some(Warning::new(WarningReason::AgentWillExit, message))
     }
 
-    pub fn not_in_force(&self, loaded: Option<&JoinConfig>) -> Option<Warning> {
+    pub fn not_in_force(
+        &self,
+        loaded: Option<&JoinConfig>,
+        is_observe_only: bool,
+    ) -> Option<Warning> {
+        // The client cannot have loaded a file that was not there.
+        let loaded = loaded.filter(|join| !is_observe_only && !self.awaits_a_start(join));
         let warning = |message: String| Warning::new(WarningReason::DropInNotInForce, message);
         let path = self.drop_in.as_deref()?;
         let (file, folder) = (path.display(), path.parent().unwrap_or(path).display());

@@ -8,6 +8,7 @@ use super::keys::KvSnapshot;
 use crate::agents::swarm::logic::{Action, ListedNode, records};
 use crate::consul::KvWrite;
 use crate::engine::Job;
+use crate::model::text::short_name;
 use crate::model::time::{Clock, secs};
 use crate::model::{Problem, Secret};
 
@@ -40,12 +41,6 @@ pub struct Pruner {
     retry_at: Option<Instant>,
     hosts_problem: Option<Problem>,
     step_problem: Option<Problem>,
-}
-
-/// One side may add a domain to a host's name. A false match only keeps a node for longer.
-fn short_name(name: &str) -> String {
-    let is_address = name.parse::<std::net::IpAddr>().is_ok();
-    name.split('.').next().filter(|_| !is_address).unwrap_or(name).to_lowercase()
 }
 
 impl Pruner {

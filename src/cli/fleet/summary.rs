@@ -1,21 +1,24 @@
-//! `rejoin fleet`
+//! Groups the fleet's hosts by what is wrong with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::output::Colour;
-use super::{Failure, output};
-use crate::consul::Consul;
+use crate::cli::output::{self, Colour};
 use crate::consul::fleet::HostState;
-use crate::daemon::Config;
 use crate::model::State;
 use crate::model::text::some_of;
 
 #[derive(Serialize)]
-struct Summary<'a> {
+pub struct Summary<'a> {
+    /// Why the catalog takes no news, if so.
+    frozen: Option<String>,
+    /// What could not be read.
+    gaps: Vec<String>,
     total: usize,
+    /// Without the hosts that have planned work.
     states: BTreeMap<&'static str, usize>,
+    maintenance: usize,
     /// The worst first, then the largest.
     groups: Vec<Group<'a>>,
     /// The largest first.
@@ -40,36 +43,11 @@ struct Group<'a> {
     members: Vec<&'a HostState>,
 }
 
-pub async fn run(
-    config: &Config,
-    service: &str,
-    datacenter: Option<&str>,
-    as_json: bool,
-) -> Result<(), Failure> {
-    let answer = Consul::new(config.consul.clone()).fleet(service, datacenter).await;
-    let (mut hosts, doubts) =
-        answer.map_err(|why| Failure::Other(format!("{why} (next: {})", why.hint)))?;
-    output::warnings(&doubts);
-    if hosts.is_empty() {
-        let next = "Register the service on each host, and use a token that may read it.";
-        return Err(Failure::Other(format!(
-            "{service:?} is not registered, or ACLs hide it (next: {next})"
-        )));
-    }
-    hosts.sort_by(|one, other| one.node.cmp(&other.node));
-    let summary = Summary::of(&hosts);
-    if as_json {
-        output::json(&summary)
-    } else {
-        summary.print()
-    }
-    if hosts.iter().all(|host| host.state.is_ready()) { Ok(()) } else { Err(Failure::NotReady) }
-}
-
 impl<'a> Summary<'a> {
-    fn of(hosts: &'a [HostState]) -> Self {
+    pub fn of(hosts: &'a [HostState], frozen: Option<String>, gaps: Vec<String>) -> Self {
+        let on_duty = || hosts.iter().filter(|host| host.maintenance.is_none());
         let mut by_cause = BTreeMap::<_, Vec<_>>::new();
-        for host in hosts.iter().filter(|host| host.state != State::Joined) {
+        for host in on_duty().filter(|host| host.state != State::Joined) {
             by_cause.entry((host.state, host.reason.as_deref())).or_default().push(host);
         }
         let group = |((state, reason), members): (_, Vec<_>)| Group {
@@ -81,16 +59,29 @@ impl<'a> Summary<'a> {
         let mut groups: Vec<Group> = by_cause.into_iter().map(group).collect();
         groups.sort_by_key(|group| std::cmp::Reverse((group.state, group.count)));
         let count =
-            |state: State| (state.name(), hosts.iter().filter(|host| host.state == state).count());
+            |state: State| (state.name(), on_duty().filter(|host| host.state == state).count());
         let (states, warnings) = (State::ALL.map(count).into(), WarningGroup::all(hosts));
-        Self { total: hosts.len(), states, groups, warnings, hosts }
+        let (total, maintenance) = (hosts.len(), hosts.len() - on_duty().count());
+        Self { frozen, gaps, total, states, maintenance, groups, warnings, hosts }
     }
 
-    fn print(&self) {
+    pub fn is_fine(&self) -> bool {
+        self.frozen.is_none() && self.groups.iter().all(|group| group.state.is_ready())
+    }
+
+    pub fn print(&self) {
+        if let Some(why) = &self.frozen {
+            let rest = format!(", so the states below may be outdated ({why})");
+            output::say_coloured("The catalog is ", "frozen", Colour::Red, &rest);
+        }
         let count = |state: State| {
             format!("{} {}", self.states.get(state.name()).unwrap_or(&0), state.name())
         };
-        output::say(format_args!("{} hosts: {}", self.total, State::ALL.map(count).join(", ")));
+        let mut counts = Vec::from(State::ALL.map(count));
+        counts.extend(
+            (self.maintenance > 0).then(|| format!("{} in planned work", self.maintenance)),
+        );
+        output::say(format_args!("{} hosts: {}", self.total, counts.join(", ")));
         for Group { state, reason, count, members } in &self.groups {
             output::say("");
             let rest = format!(" {}: {count}", reason.unwrap_or("(starting)"));
@@ -104,7 +95,27 @@ impl<'a> Summary<'a> {
                 output::say(format_args!("  {node} ({address}) {target}{message}"));
             }
         }
+        self.print_notes();
         self.warnings.iter().for_each(WarningGroup::print);
+    }
+
+    fn print_notes(&self) {
+        if self.maintenance > 0 {
+            output::say("");
+            output::say(format_args!("planned work: {}", self.maintenance));
+        }
+        for HostState { node, address, state, maintenance, .. } in self.hosts {
+            let state = state.name();
+            maintenance
+                .iter()
+                .for_each(|it| output::say(format_args!("  {node} ({address}) {state}, {it}")));
+        }
+        let observers = self.hosts.iter().filter(|host| !host.observe_only.is_empty());
+        if let count @ 1.. = observers.clone().count() {
+            output::say("");
+            output::say(format_args!("observe_only: {count}"));
+            output::say(format_args!("  {}", some_of(observers.map(|host| &host.node))));
+        }
     }
 }
 

@@ -1,10 +1,13 @@
-//! Turns an address from Nomad's config into one to dial.
+//! Turns an address from an agent's own config into one to dial.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
-use std::sync::Mutex;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::{Mutex, mpsc};
+use std::thread;
 use std::time::Instant;
 
+use crate::model::Endpoint;
 use crate::model::time::millis;
+use crate::system::http::is_on_this_host;
 use crate::system::lock;
 
 /// By port. An agent that is only restarting must not make us change its address.
@@ -56,4 +59,22 @@ pub fn of_consul(address: &str) -> String {
     };
     let port = after.rsplit_once(':').and_then(|(_, port)| port.trim().parse().ok());
     format!("{}{}", before.trim_end_matches('['), answering(port.unwrap_or(8500)))
+}
+
+/// A name that does not resolve in time is checked when we connect. It may block.
+pub fn is_of_another_host(endpoint: &Endpoint) -> bool {
+    let found = resolve_briefly(endpoint);
+    !found.is_empty() && !found.iter().any(|ip| is_on_this_host(*ip))
+}
+
+pub fn resolve_briefly(endpoint: &Endpoint) -> Vec<IpAddr> {
+    if let Some(ip) = endpoint.host.ip() {
+        return vec![ip];
+    }
+    let (name, (sender, receiver)) = (endpoint.to_string(), mpsc::channel());
+    let resolve = move || {
+        sender.send(name.to_socket_addrs().into_iter().flatten().map(|one| one.ip()).collect())
+    };
+    let started = thread::Builder::new().spawn(resolve).ok();
+    started.and_then(|_| receiver.recv_timeout(millis(500)).ok()).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! Finds the files that Nomad loads, and parses them again only when one has changed.
+//! Finds the files that Nomad or Consul loads, and parses them again only when one has changed.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -6,12 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::AgentConfig;
 use crate::model::Syntax;
 use crate::system::files::{read_bytes, real_path};
 use crate::system::lock;
 
 const MAX_BYTES: u64 = 4 << 20;
+
+/// The settings of one kind of agent.
+pub trait Merge: Default {
+    /// Applies one more file. If that cannot be parsed, nothing changes.
+    fn merge(&mut self, path: &Path, text: &str) -> Result<(), String>;
+}
 
 /// Changes whenever a file's contents or permissions do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,24 +38,24 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-/// What Nomad would load if it started now, without the drop-in.
+/// What the agent would load if it started now, without the drop-in.
 #[derive(Debug, Default, PartialEq)]
-pub struct Snapshot {
-    pub merged: AgentConfig,
-    /// In Nomad's order.
-    pub files: Vec<File>,
+pub struct Snapshot<C> {
+    pub merged: C,
+    /// In the agent's order.
+    pub files: Vec<File<C>>,
     /// How many of `files` load before the drop-in, if that is among them.
     pub drop_in_place: Option<usize>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct File {
+pub struct File<C> {
     pub path: PathBuf,
     /// What it says by itself, or why it cannot be read.
-    pub config: Result<AgentConfig, String>,
+    pub config: Result<C, String>,
 }
 
-impl Snapshot {
+impl<C> Snapshot<C> {
     pub fn unreadable(&self) -> impl Iterator<Item = (&Path, &String)> {
         self.files.iter().filter_map(|file| Some((&*file.path, file.config.as_ref().err()?)))
     }
@@ -63,21 +68,23 @@ enum Entry {
     Unreadable(PathBuf, String),
 }
 
+type Cached<C> = (Vec<Entry>, Arc<Snapshot<C>>);
+
 #[derive(Debug)]
-pub struct Reader {
-    /// Files and folders, as Nomad's `-config` flags name them.
+pub struct Reader<C> {
+    /// Files and folders, as the agent's flags name them.
     paths: Vec<PathBuf>,
     drop_in: PathBuf,
-    cache: Mutex<Option<(Vec<Entry>, Arc<Snapshot>)>>,
+    cache: Mutex<Option<Cached<C>>>,
 }
 
-impl Reader {
+impl<C: Merge> Reader<C> {
     pub fn new(paths: Vec<PathBuf>, drop_in: PathBuf) -> Self {
         Self { paths, drop_in, cache: Mutex::default() }
     }
 
     /// It may block.
-    pub fn read(&self) -> Arc<Snapshot> {
+    pub fn read(&self) -> Arc<Snapshot<C>> {
         let entries: Vec<Entry> = self.paths.iter().flat_map(|path| self.list(path)).collect();
         if let Some((_, snapshot)) = lock(&self.cache).as_ref().filter(|(old, _)| *old == entries) {
             return snapshot.clone();
@@ -111,7 +118,7 @@ impl Reader {
         let is_own_folder = || path == own_folder || real_path(path) == real_path(own_folder);
         let mut paths = match loaded_from(path) {
             Ok(paths) => paths,
-            // Nomad may not be installed yet, and the write of the drop-in reports that.
+            // The agent may not be installed yet, and the write of the drop-in reports that.
             Err(error) if error.kind() == ErrorKind::NotFound && is_own_folder() => Vec::new(),
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotADirectory | ErrorKind::NotFound) =>
@@ -159,9 +166,9 @@ fn loaded_from(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Returns what the file says by itself.
-fn merge(merged: &mut AgentConfig, path: &Path, bytes: &[u8]) -> Result<AgentConfig, String> {
+fn merge<C: Merge>(merged: &mut C, path: &Path, bytes: &[u8]) -> Result<C, String> {
     let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
-    let mut alone = AgentConfig::default();
+    let mut alone = C::default();
     alone.merge(path, text)?;
     merged.merge(path, text)?;
     Ok(alone)
