@@ -43,6 +43,7 @@ if [ "$1" = 0 ]; then
   systemctl --no-reload --quiet disable rejoin.service || true
   if [ -d /run/systemd/system ]; then
     systemctl stop rejoin.service || true
+    rejoin deregister || true
   fi
 fi
 

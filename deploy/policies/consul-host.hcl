@@ -16,5 +16,10 @@ node_prefix "" {
   policy = "read"
 }
 
+# It reads the local agent's name, role and log.
+agent_prefix "" {
+  policy = "read"
+}
+
 # On a server, it reads who keeps up with the leader.
 operator = "read"

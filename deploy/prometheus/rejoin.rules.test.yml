@@ -524,15 +524,13 @@ tests:
           - { labels: '{alertname="RejoinHostNotJoined", datacenter="dc1", node="a", target="swarm"}', value: 1 }
           - { labels: '{alertname="RejoinHostNotJoined", datacenter="dc1", node="a", target="nomad"}', value: 1 }
 
-  - name: hosts that are off for planned work raise nothing for a day, and then a warning each
+  - name: planned work raises nothing for a day, whether the host is on or off
     interval: 1m
     input_series:
-      - { series: 'up{job="rejoin", datacenter="dc1", node="a"}', values: 1x4 0x1500 }
-      - { series: 'rejoin_maintenance{datacenter="dc1", node="a", target="nomad"}', values: 1x4 stale }
-      - { series: 'up{job="rejoin", datacenter="dc1", node="b"}', values: 1x4 0x100 1x1400 }
-      - { series: 'rejoin_maintenance{datacenter="dc1", node="b", target="nomad"}', values: 1x4 stale _x100 0x1400 }
-      - { series: 'up{job="rejoin", datacenter="dc1", node="c"}', values: 1x4 0x100 1x1400 }
-      - { series: 'rejoin_maintenance{datacenter="dc1", node="c", target="nomad"}', values: 1x4 stale _x100 0x1400 }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="a"}', values: 1x1500 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="a", target="nomad"}', values: 1x1500 }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="b"}', values: 1x4 0x1500 }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="b", target="nomad"}', values: 1x4 stale }
     promql_expr_test:
       - expr: *firing
         eval_time: 1h
@@ -541,6 +539,24 @@ tests:
         eval_time: 23h
         exp_samples: []
       - expr: *firing
-        eval_time: 24h5m
+        eval_time: 24h15m
         exp_samples:
           - { labels: '{alertname="RejoinMaintenanceOverdue", datacenter="dc1", node="a"}', value: 1 }
+          - { labels: '{alertname="RejoinSidecarDown", datacenter="dc1", node="b"}', value: 1 }
+
+  - name: a whole fleet may be off during a pause, and is missed when that ends
+    interval: 1m
+    input_series:
+      - { series: 'up{job="rejoin", datacenter="dc1", node="a"}', values: 1x60 }
+      - { series: 'up{job="rejoin", datacenter="dc1", node="b"}', values: 1x4 stale }
+      - { series: 'rejoin_joined{datacenter="dc1", node="b", target="nomad"}', values: 1x4 stale }
+      - { series: 'rejoin_maintenance{datacenter="dc1", node="b", target="nomad"}', values: 1x4 stale }
+      - { series: 'rejoin_maintenance_end_timestamp_seconds{datacenter="dc1", node="b", target="nomad"}', values: 1800x4 stale }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 34m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 45m
+        exp_samples:
+          - { labels: '{alertname="RejoinFleetVanished", datacenter="dc1", target="nomad"}', value: 1 }

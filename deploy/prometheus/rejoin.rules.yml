@@ -32,16 +32,23 @@ groups:
       - record: instance_target:rejoin_out:joined
         expr: rejoin_joined == 0 unless on (datacenter, node, target) rejoin_maintenance == 1
 
-      # These two read their own last value, and so remember a host for a day after it has gone.
+      # These three read their own last value, and so remember a host for a day after it has gone.
       - record: node:rejoin_seen:timestamp
         expr: |
           max by (datacenter, node) (timestamp(up{job="rejoin"}))
             or node:rejoin_seen:timestamp > time() - 86400
 
-      - record: node:rejoin_maintenance:min
+      # Work with no end of its own excuses a silent host for a day.
+      - record: node:rejoin_maintenance_end:min
         expr: |
-          min by (datacenter, node) (rejoin_maintenance)
-            or (node:rejoin_maintenance:min and node:rejoin_seen:timestamp)
+          min by (datacenter, node) (
+            rejoin_maintenance_end_timestamp_seconds or rejoin_maintenance * (time() + 86400)
+          ) or (node:rejoin_maintenance_end:min and node:rejoin_seen:timestamp)
+
+      - record: datacenter_target:rejoin_maintenance:min
+        expr: |
+          min by (datacenter, target) (rejoin_maintenance)
+            or (datacenter_target:rejoin_maintenance:min and on (datacenter) node:rejoin_maintenance_end:min > time())
 
       - alert: RejoinFleetNotJoined
         expr: |
@@ -199,6 +206,7 @@ groups:
         expr: |
           max_over_time(datacenter_target:rejoin_hosts:count[1d])
             unless datacenter_target:rejoin_hosts:count
+            unless datacenter_target:rejoin_maintenance:min == 1
             unless on (datacenter) ALERTS{alertname="RejoinFleetSidecarsDown", alertstate="firing"}
         for: 5m
         labels:
@@ -212,7 +220,7 @@ groups:
 
       - alert: RejoinFleetSidecarsDown
         expr: |
-          count by (datacenter) (up{job="rejoin"} == 0 unless on (datacenter, node) node:rejoin_maintenance:min == 1)
+          count by (datacenter) (up{job="rejoin"} == 0 unless on (datacenter, node) node:rejoin_maintenance_end:min > time())
             >= clamp(count by (datacenter) (up{job="rejoin"}) / 4, 3, 50)
         for: 3m
         labels:
@@ -225,7 +233,7 @@ groups:
       - alert: RejoinSidecarDown
         expr: |
           up{job="rejoin"} == 0
-            unless on (datacenter, node) node:rejoin_maintenance:min == 1
+            unless on (datacenter, node) node:rejoin_maintenance_end:min > time()
             unless on (datacenter) ALERTS{alertname="RejoinFleetSidecarsDown", alertstate="firing"}
         for: 5m
         labels:
@@ -240,7 +248,7 @@ groups:
         expr: |
           node:rejoin_seen:timestamp
             unless on (datacenter, node) up{job="rejoin"}
-            unless on (datacenter, node) node:rejoin_maintenance:min == 1
+            unless on (datacenter, node) node:rejoin_maintenance_end:min > time()
             unless on (datacenter) ALERTS{alertname="RejoinFleetVanished", alertstate="firing"}
             unless on () absent(up{job="rejoin"})
         for: 10m
@@ -252,9 +260,7 @@ groups:
           runbook_url: docs/runbook.md#rejoinhostvanished
 
       - alert: RejoinMaintenanceOverdue
-        expr: |
-          max by (datacenter, node) (rejoin_maintenance) == 1
-            or (node:rejoin_maintenance:min == 1 and on (datacenter, node) up{job="rejoin"})
+        expr: max by (datacenter, node) (rejoin_maintenance) == 1
         for: 1d
         labels:
           severity: warning

@@ -56,12 +56,12 @@ fn only_offer(target: &TargetStatus<String, String>) -> Result<Offer, String> {
     let name = &target.name;
     match &target.offers[..] {
         _ if target.observe_only => Err(format!("{name} has observe_only, and so adopts nothing")),
-        [] => Err(format!("no other cluster is on offer; {target}")),
+        [] => Err(format!("there is no other cluster to adopt; {target}")),
         [offer] => Ok(offer.clone()),
         several => {
             let clusters = several.iter().map(|offer| format!("[{}]", some_of(&offer.servers)));
             Err(format!(
-                "several clusters are on offer to {name}: {}; stop or deregister all but one",
+                "{name} found several clusters: {}; stop or deregister all but one",
                 some_of(clusters)
             ))
         }

@@ -145,7 +145,7 @@ Examples:
         json: bool,
     },
 
-    /// Read every host's state from Consul, and exit 1 if any host is out or missing
+    /// Read every host's state from Consul, and exit 1 if any host is not joined or is missing
     ///
     /// Planned work does not count. To find missing hosts, it also reads the lists of Consul, Nomad
     /// and Docker, with this host's settings or the usual variables such as NOMAD_ADDR.
@@ -176,17 +176,17 @@ Examples:
         /// The target's name [default: every target]
         target: Option<String>,
         /// Leave out incidents that ended longer ago than this
-        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = values::any_duration)]
         since: Option<Duration>,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
 
-    /// Accept the cluster that is on offer now as this host's own
+    /// Accept the new cluster that rejoin has found as this host's own
     ///
     /// Use it when a target reports unknown_cluster, and that cluster has replaced the old one. It
-    /// prints the servers that it accepted, and refuses if several clusters are on offer.
+    /// prints the servers that it accepted, and refuses if it finds several clusters.
     #[command(after_help = "\
 Examples:
   rejoin adopt nomad
@@ -225,6 +225,14 @@ Examples:
         /// The target's name [default: every target]
         target: Option<String>,
     },
+
+    /// Remove the service that rejoin has registered with the local Consul agent
+    ///
+    /// Removing the package runs it. Stop the daemon first, or it registers the service again.
+    #[command(after_help = "\
+Examples:
+  systemctl disable --now rejoin && rejoin deregister")]
+    Deregister,
 
     /// Print a shell completion script
     #[command(after_help = "\

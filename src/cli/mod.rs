@@ -3,6 +3,7 @@
 mod adopt;
 mod arguments;
 mod completions;
+mod deregister;
 mod doctor;
 mod dry_run;
 mod fleet;
@@ -101,6 +102,7 @@ async fn dispatch(command: Command, flags: Flags) -> Result<(), Failure> {
             pause::pause(&flags, target.as_deref(), &reason.unwrap_or_default(), span).await
         }
         Command::Resume { target } => pause::resume(&flags, target.as_deref()).await,
+        Command::Deregister => deregister::run(&Config::load(&flags).await?).await,
         Command::Completions { shell } => completions::run(shell),
     }
 }

@@ -1,13 +1,12 @@
 //! Finds the files that Nomad or Consul loads, and parses them again only when one has changed.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crate::model::Syntax;
-use crate::system::files::{read_bytes, real_path};
+use crate::system::files::{Stamp, read_bytes, real_path};
 use crate::system::lock;
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -16,26 +15,6 @@ const MAX_BYTES: u64 = 4 << 20;
 pub trait Merge: Default {
     /// Applies one more file. If that cannot be parsed, nothing changes.
     fn merge(&mut self, path: &Path, text: &str) -> Result<(), String>;
-}
-
-/// Changes whenever a file's contents or permissions do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    inode: (u64, u64),
-    size: u64,
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().as_ref().map(Self::from)
-    }
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(it: &Metadata) -> Self {
-        Self { inode: (it.dev(), it.ino()), size: it.len(), changed: (it.ctime(), it.ctime_nsec()) }
-    }
 }
 
 /// What the agent would load if it started now, without the drop-in.

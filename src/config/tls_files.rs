@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 
-use super::agent_files::Stamp;
 use super::{FromFile, Inherited, Setting};
-use crate::system::files::read_bytes;
+use crate::system::files::{Stamp, read_bytes};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TlsFiles {

@@ -88,6 +88,11 @@ pub fn port(value: &DeValue) -> Read<NonZeroU16> {
 }
 
 pub fn duration(text: &str) -> Read<Duration> {
+    Some(any_duration(text)?).filter(|span| *span <= MAX_DURATION).ok_or(TOO_LONG.into())
+}
+
+/// It may be longer than a config allows.
+pub fn any_duration(text: &str) -> Read<Duration> {
     let text = text.trim();
     if text == "0" {
         return Ok(Duration::ZERO);
@@ -109,11 +114,8 @@ pub fn duration(text: &str) -> Read<Duration> {
         return Err(TOO_LONG.into());
     }
     let parsed = humantime::parse_duration(&text).ok();
-    match parsed.filter(|_| !words.windows(2).any(splits_number)) {
-        Some(span) if span <= MAX_DURATION => Ok(span),
-        Some(_) => Err(TOO_LONG.into()),
-        None => Err("expected a duration, such as \"500ms\", \"30s\" or \"1h 30m\"".into()),
-    }
+    let parsed = parsed.filter(|_| !words.windows(2).any(splits_number));
+    parsed.ok_or_else(|| "expected a duration, such as \"500ms\", \"30s\" or \"1h 30m\"".into())
 }
 
 /// A term is one number with its unit.
@@ -121,7 +123,7 @@ fn has_overlong_term(text: &str) -> bool {
     let same_term = |one: &u8, next: &u8| !one.is_ascii_alphabetic() || next.is_ascii_alphabetic();
     let spans = (text.as_bytes().chunk_by(same_term))
         .filter_map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok());
-    spans.max().is_some_and(|span| span > MAX_DURATION)
+    spans.max().is_some_and(|span| span.as_secs() > u32::MAX.into())
 }
 
 pub fn span(value: &DeValue) -> Read<Duration> {

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 
+use super::instances::Instances;
 use super::{Consul, Query, reply};
 use crate::model::text::{nearest, url_part};
 use crate::model::time::secs;
@@ -16,7 +17,6 @@ use crate::model::{Address, Catalog, Details, Health, Instance, Problem, TaggedA
 use crate::system::http::json::or_default;
 use crate::system::http::{Call, Reply, json};
 
-pub const MAX_INSTANCES: usize = 50_000;
 /// Even a bare instance takes about this much memory, in the catalog and the lists made from it.
 const MIN_INSTANCE_BYTES: usize = 1 << 10;
 const MAX_SUGGESTIONS_TRIED: usize = 3;
@@ -40,6 +40,7 @@ impl PartialEq for Service {
 
 #[derive(Default)]
 pub struct ServiceCache {
+    instances: Instances,
     spelling: Spelling,
     /// As the last reply that could tell us said.
     is_filtered: bool,
@@ -89,11 +90,11 @@ impl Query for Service {
         consul: &Consul,
         cache: &mut ServiceCache,
     ) -> Result<Catalog, Problem> {
-        let ServiceCache { spelling, is_filtered } = cache;
+        let ServiceCache { instances, spelling, is_filtered } = cache;
         if !reply.status.is_success() {
             return Err(consul.refusal(reply.status, &reply.excerpt()));
         }
-        let instances = parse(&reply.body).map_err(|why| consul.bad_reply(&why))?;
+        let instances = instances.parse(&reply.body).map_err(|why| consul.bad_reply(&why))?;
         if !reply::is_streamed(reply) {
             *is_filtered = reply::is_filtered_by_acls(reply);
         }
@@ -148,43 +149,16 @@ impl Service {
         let call = Call::get(format!("/v1/health/service/{}?stale{tags}{scope}", url_part(name)));
         let reply = consul.client.call(call.within(secs(1))).await;
         let reply = reply.map_err(|error| consul.unreachable(&error))?;
-        Ok(!parse(&reply.body).map_err(|why| consul.bad_reply(&why))?.is_empty())
+        Ok(!Instances::default()
+            .parse(&reply.body)
+            .map_err(|why| consul.bad_reply(&why))?
+            .is_empty())
     }
 }
 
-pub fn parse(body: &[u8]) -> Result<Arc<[Instance]>, String> {
-    let Instances(instances) = json::parse(body)?;
-    let too_many = || format!("the reply has more than {MAX_INSTANCES} instances");
-    instances.map(Arc::from).ok_or_else(too_many)
-}
-
-/// Converts entries as they are read, so the wire form of only one is in memory at a time.
-/// `None` when there are too many.
-struct Instances(Option<Vec<Instance>>);
-
-impl<'de> Deserialize<'de> for Instances {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(None))
-    }
-}
-
-impl<'de> Visitor<'de> for Instances {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("a list of service instances")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
-        let mut instances = Vec::new();
-        while let Some(entry) = entries.next_element::<Entry>()? {
-            if instances.len() == MAX_INSTANCES {
-                return serde::de::IgnoredAny.visit_seq(entries).map(|_| Self(None));
-            }
-            instances.push(entry.into());
-        }
-        Ok(Self(Some(instances)))
-    }
+/// Reads one entry of the reply.
+pub(super) fn parse_instance(entry: &[u8]) -> Result<Instance, &'static str> {
+    json::parse::<Entry>(entry).map(Instance::from)
 }
 
 #[derive(Deserialize)]
@@ -319,10 +293,15 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::consul::instances::MAX_INSTANCES;
+
+    fn parse(body: &[u8]) -> Result<Arc<[Arc<Instance>]>, String> {
+        Instances::default().parse(body)
+    }
 
     fn instance(service: Value, checks: Value) -> Instance {
         let body = json!([{"Node": {"Node": "n"}, "Service": service, "Checks": checks}]);
-        parse(body.to_string().as_bytes()).unwrap()[0].clone()
+        Instance::clone(&parse(body.to_string().as_bytes()).unwrap()[0])
     }
 
     #[test]

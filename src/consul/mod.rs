@@ -7,6 +7,7 @@ pub mod cursor;
 pub mod fleet;
 pub mod health;
 mod hosts;
+mod instances;
 mod key_access;
 pub mod kv;
 mod link;
@@ -24,6 +25,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub use agent_node::AgentNode;
+pub use instances::MAX_INSTANCES;
 pub use key_access::KeyAccess;
 pub use kv::{KvEntry, KvWrite};
 pub use quota::Priority;

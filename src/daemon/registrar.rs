@@ -33,7 +33,7 @@ pub async fn run(config: Arc<Config>, statuses: StatusStore) -> Infallible {
         all.targets.iter().all(|it| it.state != State::Unknown || !it.problems.is_empty())
     };
     let _ = timeout(TICK, statuses.status_when(has_started)).await;
-    let (mut writes, mut denials) = (WriteBudget(Instant::now()), 0);
+    let (mut writes, mut denials, mut needs_token) = (WriteBudget(Instant::now()), 0, true);
     let (mut due, mut synced, mut tried_token) = (Instant::now(), None, None);
     loop {
         let (token, now) = (service.token().await, Instant::now());
@@ -41,7 +41,9 @@ pub async fn run(config: Arc<Config>, statuses: StatusStore) -> Infallible {
         let has_news = synced.as_ref().is_some_and(|it| *it != report) && writes.allows(now);
         if now >= due || has_news || token != tried_token {
             let wanted = config.register.then_some(report.as_str());
-            let outcome = sync(&service, wanted, &mut writes, &statuses).await;
+            // The agent updates the check with the token that registered it, which may be revoked.
+            needs_token |= token != tried_token;
+            let outcome = sync(&service, wanted, &mut needs_token, &mut writes, &statuses).await;
             denials = match &outcome {
                 Err(problem) if problem.reason == Reason::ConsulDenied => denials + 1,
                 _ => 0,
@@ -68,6 +70,7 @@ pub async fn run(config: Arc<Config>, statuses: StatusStore) -> Infallible {
 async fn sync(
     service: &OwnService,
     wanted: Option<&str>,
+    needs_token: &mut bool,
     writes: &mut WriteBudget,
     statuses: &StatusStore,
 ) -> Result<Option<String>, Problem> {
@@ -76,11 +79,14 @@ async fn sync(
     match (found.owner, wanted) {
         (Owner::Operator, _) | (Owner::Nobody, None) => Ok(None),
         (Owner::Rejoin, None) => service.deregister().await.map(|()| None),
-        (_, Some(report)) if service.is_current(&found, report) => Ok(Some(report.into())),
+        (_, Some(report)) if !*needs_token && service.is_current(&found, report) => {
+            Ok(Some(report.into()))
+        }
         (_, Some(_)) if !writes.allows(Instant::now()) => Ok(Some(String::new())),
         (owner, Some(report)) => {
             service.register(report).await?;
             writes.spend(Instant::now());
+            *needs_token = false;
             if owner == Owner::Nobody {
                 tracing::info!("registered the service rejoin with the Consul agent");
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::TrackingPolicy;
 use crate::config::{ConfigError, Section, values};
-use crate::consul::health::MAX_INSTANCES;
+use crate::consul::MAX_INSTANCES;
 use crate::model::{AddressFrom, Selector, TargetStatus};
 use crate::system::files::{Attributes, Destination};
 

@@ -88,6 +88,8 @@ pub struct Driver<R> {
     reconciler: R,
     running: RunningActions,
     is_stopping: bool,
+    /// Those that are under way.
+    repairs: Vec<(ActionId, Repair)>,
 }
 
 impl<R: Reconciler> Driver<R> {
@@ -99,6 +101,7 @@ impl<R: Reconciler> Driver<R> {
             reconciler,
             running: RunningActions::default(),
             is_stopping: false,
+            repairs: Vec::new(),
         }
     }
 
@@ -120,6 +123,7 @@ impl<R: Reconciler> Driver<R> {
         folder: StateFolder,
         clock: &mut Clock,
     ) -> Turn<R::Action> {
+        let failed = self.failed_repair(&wakeup);
         self.observe(wakeup, clock);
         if let Mode::Once { deadline } | Mode::Inspect { deadline } = self.mode {
             self.is_stopping |= clock.reached(deadline);
@@ -135,9 +139,12 @@ impl<R: Reconciler> Driver<R> {
         let mut plan = Plan::new(may_begin);
         self.reconciler.plan(Inputs { may_act: may_begin, ..inputs }, &mut plan, clock);
         // What a stop cuts short is left to the next process.
-        let repairs = if self.is_stopping { Vec::new() } else { plan.repairs() };
+        let planned = plan.repairs().into_iter().filter(|_| !self.is_stopping);
+        let repairs = failed.into_iter().chain(planned).collect();
         let start = |action: R::Action| (self.running.start(action.info(), clock.now), action);
-        let actions = plan.into_actions().into_iter().map(start).collect();
+        let actions = Vec::from_iter(plan.into_actions().into_iter().map(start));
+        self.repairs
+            .extend(actions.iter().filter_map(|(id, action)| Some((*id, action.repair()?))));
 
         let mut verdict = self.reconciler.verdict(inputs, clock);
         self.running.report_overdue(&mut verdict, clock);
@@ -168,6 +175,12 @@ impl<R: Reconciler> Driver<R> {
             report,
             alarm: clock.alarm().filter(|_| !is_last),
         }
+    }
+
+    fn failed_repair(&mut self, wakeup: &Wakeup<R::Event>) -> Option<Repair> {
+        let Wakeup::ActionEnded(id, event) = wakeup else { return None };
+        let (_, repair) = self.repairs.extract_if(.., |(other, _)| other == id).next()?;
+        R::is_failed_repair(event).then_some(Repair { failed: true, ..repair })
     }
 
     fn observe(&mut self, wakeup: Wakeup<R::Event>, clock: &mut Clock) {

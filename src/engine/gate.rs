@@ -166,6 +166,10 @@ impl Gate {
 }
 
 impl Attempt {
+    pub fn has_failed(&self) -> bool {
+        *self != Self::Done
+    }
+
     pub fn into_problem(self) -> Option<Problem> {
         match self {
             Self::Done => None,

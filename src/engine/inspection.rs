@@ -132,22 +132,24 @@ pub fn catalog_diagnostics(
             "ACLs hide some instances from this token",
             "Give the token service:read on this service, and node:read on its nodes.",
         ),
-        Some(_) => Finding::Ok("it was not refused".into()),
+        Some(_) => Finding::Ok("Consul did not refuse the token".into()),
         None => Finding::Ok("none is set".into()),
     });
     let service = &target.policy.selector.service;
     let tags = match (matching, found.map_or(0, |found| found.skipped)) {
         (Some(count), skipped @ 1..) => Finding::warning(
-            format!("{count} match, and {skipped} more have no usable address and port"),
+            format!(
+                "instances that match the config: {count}; others with no usable address and port: {skipped}"
+            ),
             "Find out who registered them, and check address_from.",
         ),
-        (count, _) => count.map(|count| format!("{count} match")).into(),
+        (count, _) => count.map(|count| format!("instances that match the config: {count}")).into(),
     };
     let health = registered.filter(|_| matching.is_some()).map(|found| {
         let (healthy, listed) = (found.healthy.len(), some_of(found.accepted.addresses()));
         match found.accepted.len().saturating_sub(healthy) {
             0 => format!("{healthy} healthy: {listed}"),
-            failing => format!("{healthy} healthy, and accept_critical adds {failing}: {listed}"),
+            failing => format!("{healthy} healthy, and {failing} failing (used because of accept_critical): {listed}"),
         }
     });
     vec![

@@ -257,7 +257,10 @@ mod tests {
             port: NonZeroU16::new(1),
             ..Instance::default()
         };
-        Catalog { instances: names.chars().map(instance).collect(), ..Catalog::default() }
+        Catalog {
+            instances: names.chars().map(instance).map(Into::into).collect(),
+            ..Catalog::default()
+        }
     }
 
     fn fresh(names: &str) -> Observation<Catalog> {

@@ -39,6 +39,11 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Takes in how an action ended. `plan` follows in the same turn.
     fn observe(&mut self, event: Self::Event, clock: &mut Clock);
 
+    /// Whether the event ends a [`Repair`] that did not work.
+    fn is_failed_repair(_event: &Self::Event) -> bool {
+        false
+    }
+
     /// The Consul keys to watch.
     fn keys(&self, _view: &ServerView) -> Vec<kv::Key> {
         Vec::new()

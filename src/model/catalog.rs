@@ -9,7 +9,7 @@ use super::Host;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
-    pub instances: Arc<[Instance]>,
+    pub instances: Arc<[Arc<Instance>]>,
     /// A registered service with a similar name, when this one has never had an instance.
     pub similar_service: Option<String>,
     /// Consul says that ACLs hide some instances from our token.

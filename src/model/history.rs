@@ -73,8 +73,14 @@ impl History {
         self.incidents.push(Incident { began, ended: None, outage: false, reasons, actions });
     }
 
-    /// Says whether the history has changed.
+    /// A repair is noted when it starts, and again if it fails. Says whether the history has changed.
     pub fn note_repair(&mut self, repair: Repair, at: Timestamp) -> bool {
+        if repair.failed {
+            let started = Repair { failed: false, ..repair.clone() };
+            let mut latest = self.incidents.last_mut().into_iter().flat_map(|it| &mut it.actions);
+            let found = latest.rfind(|it| it.repair == started);
+            return found.map(|it| it.repair = repair).is_some();
+        }
         // A template is reloaded at each change of its list, which is no incident.
         let is_routine = repair.kind == RepairKind::Reload && !repair.withheld;
         if self.open().is_none() && !is_routine {
@@ -151,9 +157,9 @@ impl fmt::Display for Incident {
             self.ended.map(|end| humantime::format_duration(rounded(end.since(self.began))));
         match (self.outage, length) {
             (false, _) => f.write_str("a repair, with no outage"),
-            (true, None) => write!(f, "still out, because of {}", self.main_reason()),
+            (true, None) => write!(f, "still not joined, because of {}", self.main_reason()),
             (true, Some(length)) => {
-                write!(f, "out for {length}, because of {}", self.main_reason())
+                write!(f, "not joined for {length}, because of {}", self.main_reason())
             }
         }
     }
@@ -185,7 +191,7 @@ mod tests {
         }
         assert_eq!(note(history, 61, State::Unknown, None), Change::None);
         let Change::Ended(incident) = note(history, 66, State::Joined, None) else { panic!() };
-        assert_eq!(incident.to_string(), "out for 1m 5s, because of tls_failed");
+        assert_eq!(incident.to_string(), "not joined for 1m 5s, because of tls_failed");
         assert_eq!(incident.reasons.len(), 3);
     }
 
@@ -200,6 +206,16 @@ mod tests {
         let Change::Ended(incident) = note(history, 14, State::Joined, None) else { panic!() };
         assert_eq!((incident.began, incident.ended), (at(1), Some(at(4))));
         assert_eq!((incident.main_reason(), history.incidents.len()), ("no_outage", 1));
+    }
+
+    #[test]
+    fn a_repair_that_fails_is_not_told_as_done() {
+        let (history, join) = (&mut History::default(), RepairKind::Join.of("a"));
+        for repair in [join.clone(), Repair { failed: true, ..join.clone() }, join] {
+            history.note_repair(repair, at(0));
+        }
+        let told = history.incidents[0].actions.iter().map(|it| it.repair.to_string());
+        assert_eq!(Vec::from_iter(told), ["failed to join a", "joined a"]);
     }
 
     #[test]

@@ -54,7 +54,7 @@ reasons! {
     ConsulUnreachable "consul_unreachable"
         "Check that the Consul agent is running and has servers, and that the address and TLS settings in [consul] are correct.",
     ConsulDenied "consul_denied"
-        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token file by itself.",
+        "Give rejoin a valid token with its policy from /usr/share/rejoin/policies. rejoin rereads a token file by itself.",
     ConsulStale "consul_stale"
         "Check that Consul has a leader: consul operator raft list-peers -stale",
     ConsulBadReply "consul_bad_reply"
@@ -80,7 +80,7 @@ reasons! {
     AgentUnreachable "agent_unreachable"
         "Check that the agent is running, and that rejoin has the right address and TLS settings for it.",
     AgentDenied "agent_denied"
-        "Give rejoin a valid token with the policy that ships with it. rejoin rereads a token file by itself.",
+        "Give rejoin a valid token with its policy from /usr/share/rejoin/policies. rejoin rereads a token file by itself.",
     NotAManager "not_a_manager"
         "Set bootstrap = true, or run `docker swarm init` or join as a manager. On a worker, remove publish.",
     JoinedAsManager "joined_as_manager"
@@ -88,7 +88,7 @@ reasons! {
     WrongRegion "wrong_region"
         "Correct region in the client's config, or select this region's servers with service, tags or datacenters.",
     DuplicateNode "duplicate_node"
-        "Stop the client on the clone, delete the client folder in its data_dir, and start it again.",
+        "On the host that is a copy of the other, stop the client, delete the client folder in its data_dir, and start it again.",
     NodeRejected "node_rejected"
         "Look for this node in the servers' logs.",
     GossipFailed "gossip_failed" "Compare the agent's gossip key, datacenter and gossip port with the servers'.",
@@ -97,7 +97,7 @@ reasons! {
     ServerIsolated "server_isolated"
         "Check the routes and firewalls between this host and the other servers. Do not change the cluster: it may be fine.",
     NoLeader "no_leader"
-        "Look at `rejoin status` on each server. Those that this host reaches may be cut off from the rest.",
+        "Look at `rejoin status` on each server. The servers that this host reaches may have lost contact with the others.",
     SeveralClusters "several_clusters"
         "Stop the servers that do not belong to your cluster, or give each cluster its own service name.",
     UnknownCluster "unknown_cluster"
@@ -144,8 +144,8 @@ reasons! {
     DropInNotInForce "drop_in_not_in_force"
         "Remove the other retry_join, and move its entries to [nomad] fallback.",
     CannotPush "cannot_push"
-        "Attach the policy that ships with rejoin directly to the token, not through a role.",
-    ProofDenied "proof_denied" "Give the token the policy that ships with rejoin.",
+        "Attach rejoin's policy nomad.hcl directly to the token, not through a role.",
+    ProofDenied "proof_denied" "Add the missing rule to the token's policy. consul-host.hcl and nomad.hcl have all the rules.",
     CannotRestart "cannot_restart"
         "Install the program, or correct restart in rejoin's config.",
     SlowRescue "slow_rescue"

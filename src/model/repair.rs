@@ -27,34 +27,46 @@ pub struct Repair {
     pub subject: String,
     /// rejoin would have done it, but was paused or only observing.
     pub withheld: bool,
+    pub failed: bool,
 }
 
 impl RepairKind {
     pub fn of(self, subject: impl Display) -> Repair {
-        Repair { kind: self, subject: one_line(&subject.to_string(), 300), withheld: false }
+        Repair {
+            kind: self,
+            subject: one_line(&subject.to_string(), 300),
+            withheld: false,
+            failed: false,
+        }
     }
 
     pub fn name(self) -> &'static str {
         self.words().0
     }
 
-    fn words(self) -> (&'static str, &'static str) {
+    /// Its name, then its verb in the present and in the past, and what follows that.
+    fn words(self) -> (&'static str, &'static str, &'static str, &'static str) {
         match self {
-            Self::Push => ("push", "pushed the servers"),
-            Self::Close => ("close", "closed the connection to"),
-            Self::Join => ("join", "joined"),
-            Self::Reload => ("reload", "reloaded"),
-            Self::Restart => ("restart", "restarted"),
-            Self::Leave => ("leave", "left"),
-            Self::Init => ("init", "created"),
-            Self::Prune => ("prune", "removed the node"),
+            Self::Push => ("push", "push", "pushed", " the servers"),
+            Self::Close => ("close", "close", "closed", " the connection to"),
+            Self::Join => ("join", "join", "joined", ""),
+            Self::Reload => ("reload", "reload", "reloaded", ""),
+            Self::Restart => ("restart", "restart", "restarted", ""),
+            Self::Leave => ("leave", "leave", "left", ""),
+            Self::Init => ("init", "create", "created", ""),
+            Self::Prune => ("prune", "remove", "removed", " the node"),
         }
     }
 }
 
 impl Display for Repair {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mood = if self.withheld { "would have " } else { "" };
-        write!(f, "{mood}{} {}", self.kind.words().1, self.subject)
+        let (_, verb, past, rest) = self.kind.words();
+        match (self.withheld, self.failed) {
+            (true, _) => write!(f, "would have {past}"),
+            (_, true) => write!(f, "failed to {verb}"),
+            _ => f.write_str(past),
+        }?;
+        write!(f, "{rest} {}", self.subject)
     }
 }

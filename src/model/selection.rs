@@ -147,12 +147,16 @@ impl Selector {
             self.no_such_service(&found.catalog)
         } else if accepted > 0 {
             let which = if self.accept_critical { "outside maintenance" } else { "healthy" };
-            let message =
-                format!("{service:?} has {accepted} {which}, and min_servers is {needed}");
+            let message = format!(
+                "{service:?} has too few servers: {accepted} {which}, and min_servers is {needed}"
+            );
             Problem::new(Reason::TooFewServers, message)
         } else if failing + in_maintenance > 0 {
-            let counts = format!("{failing} failing checks, {in_maintenance} in maintenance");
-            Problem::new(Reason::NoHealthyServer, format!("no {service:?} is healthy: {counts}"))
+            let counts = format!("{failing} with failing checks, {in_maintenance} in maintenance");
+            Problem::new(
+                Reason::NoHealthyServer,
+                format!("no instance of {service:?} is healthy: {counts}"),
+            )
         } else if found.skipped > 0 {
             self.no_usable_address(found.skipped)
         } else {
@@ -178,22 +182,26 @@ impl Selector {
             AddressFrom::Tagged(tag) => tag,
         };
         let service = &self.service;
-        let message =
-            format!("{skipped} of {service:?} match, 0 with a usable {kind} address and port");
+        let message = format!(
+            "no matching instance of {service:?} has a usable {kind} address and port ({skipped} skipped)"
+        );
         Problem::new(Reason::NoMatchingInstance, message)
     }
 
-    fn nothing_matches(&self, instances: &[Instance]) -> Problem {
+    fn nothing_matches(&self, instances: &[Arc<Instance>]) -> Problem {
         let registered = format!("{} registered as {:?}", instances.len(), self.service);
         let absent = self.tags.iter().find(|tag| !instances.iter().any(|one| one.has_tag(tag)));
         let Some(tag) = absent else {
             let tags = self.tags.iter().map(|tag| format!("tag {tag:?}"));
             let meta = self.meta.iter().map(|(key, value)| format!("meta {key}={value:?}"));
-            let message = format!("{registered}, 0 with {}", some_of(tags.chain(meta)));
+            let message =
+                format!("{registered}, but no instance has all of: {}", some_of(tags.chain(meta)));
             return Problem::new(Reason::NoMatchingInstance, message);
         };
-        let problem =
-            Problem::new(Reason::NoMatchingInstance, format!("{registered}, 0 tagged {tag:?}"));
+        let problem = Problem::new(
+            Reason::NoMatchingInstance,
+            format!("{registered}, but none has the tag {tag:?}"),
+        );
         match nearest(tag, instances.iter().flat_map(|one| &one.tags).map(String::as_str)) {
             Some(similar) => problem.hint(format!("Did you mean the tag {similar:?}?")),
             None => problem,
@@ -230,7 +238,10 @@ mod tests {
     fn outcome(instances: &[Instance], adjust: impl FnOnce(&mut Selector)) -> String {
         let mut selector = Selector::new("nomad");
         adjust(&mut selector);
-        let found = selector.select(&Catalog { instances: instances.into(), ..Catalog::default() });
+        let found = selector.select(&Catalog {
+            instances: instances.iter().cloned().map(Arc::new).collect(),
+            ..Catalog::default()
+        });
         found.problem.map_or_else(|| some_of(found.accepted.addresses()), |why| why.to_string())
     }
 
@@ -246,10 +257,10 @@ mod tests {
         assert!(outcome(&[], |_| {}).starts_with("no_such_service"));
         assert_eq!(
             outcome(&one, |s| s.tags = vec!["rcp".into()]),
-            r#"no_matching_instance: 1 registered as "nomad", 0 tagged "rcp""#
+            r#"no_matching_instance: 1 registered as "nomad", but none has the tag "rcp""#
         );
         let other_zone = |s: &mut Selector| s.meta = vec![("zone".into(), "b".into())];
-        assert!(outcome(&one, other_zone).ends_with(r#"0 with meta zone="b""#));
+        assert!(outcome(&one, other_zone).ends_with(r#"no instance has all of: meta zone="b""#));
         assert!(outcome(&one, |s| s.min_servers = 2).starts_with("too_few_servers"));
         for health in [Health::Warning, Health::Critical, Health::Maintenance] {
             let sick = [instance("10.0.0.1", health)];
@@ -270,21 +281,21 @@ mod tests {
         let all = all.map(|(ip, health)| instance(ip, health));
         assert_eq!(outcome(&all, |s| s.accept_critical = true), "10.0.0.1:4647, 10.0.0.2:4647");
         let three = |s: &mut Selector| (s.accept_critical, s.min_servers) = (true, 3);
-        assert!(outcome(&all, three).contains("has 2 outside maintenance"));
+        assert!(outcome(&all, three).contains("too few servers: 2 outside maintenance"));
     }
 
     #[test]
     fn only_an_empty_service_address_falls_back_to_the_node() {
         assert_eq!(outcome(&[instance("", Health::Passing)], |_| {}), "10.9.9.9:4647");
         let hostile = [instance("exec=/bin/true", Health::Passing)];
-        assert!(outcome(&hostile, |_| {}).contains("0 with a usable service address"));
+        assert!(outcome(&hostile, |_| {}).contains("has a usable service address"));
     }
 
     #[test]
     fn address_from_and_port_choose_the_endpoint() {
         let mut one = [instance("10.0.0.1", Health::Passing)];
         let wan = |s: &mut Selector| s.address_from = AddressFrom::Tagged("wan".into());
-        assert!(outcome(&one, wan).contains("0 with a usable wan address"));
+        assert!(outcome(&one, wan).contains("has a usable wan address"));
         let port = NonZeroU16::new(443);
         one[0].tagged.push(TaggedAddress { tag: "wan".into(), address: "fd00::1".into(), port });
         assert_eq!(outcome(&one, wan), "[fd00::1]:443");

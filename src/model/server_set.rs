@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ring::digest;
 use serde::{Deserialize, Serialize};
 
+use super::text::hex;
 use super::{Details, Endpoint};
 
 /// Of two with one address, the first in this order is kept. Release 0.1.0 saves neither of the
@@ -69,6 +70,20 @@ impl ServerSet {
         self.0.is_empty()
     }
 
+    /// The digest of its JSON. It takes one server at a time, because a list can have megabytes.
+    pub fn sha256(&self) -> String {
+        let (mut hash, mut json) = (digest::Context::new(&digest::SHA256), Vec::new());
+        hash.update(b"[");
+        for (place, server) in self.iter().enumerate() {
+            json.clear();
+            json.extend((place > 0).then_some(b','));
+            let _ = serde_json::to_writer(&mut json, server);
+            hash.update(&json);
+        }
+        hash.update(b"]");
+        hex(hash.finish().as_ref())
+    }
+
     /// Equal addresses give equal numbers, in every release.
     pub fn fingerprint(&self) -> u32 {
         let mut hash = digest::Context::new(&digest::SHA256);
@@ -90,5 +105,20 @@ impl From<Vec<Arc<Server>>> for ServerSet {
 impl FromIterator<Endpoint> for ServerSet {
     fn from_iter<I: IntoIterator<Item = Endpoint>>(addresses: I) -> Self {
         addresses.into_iter().map(|address| Arc::new(address.into())).collect::<Vec<_>>().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::text::sha256_hex;
+
+    #[test]
+    fn the_digest_is_that_of_the_json_which_earlier_releases_saved() {
+        for count in 0..3 {
+            let list: ServerSet =
+                (1..=count).map(|port| format!("a:{port}").parse().unwrap()).collect();
+            assert_eq!(list.sha256(), sha256_hex(&serde_json::to_vec(&list).unwrap()));
+        }
     }
 }

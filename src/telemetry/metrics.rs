@@ -226,6 +226,10 @@ impl Scrape {
         )?;
         gauge("rejoin_maintenance", "1 during planned work.", status.maintenance.is_some().into())?;
         gauge("rejoin_observe_only", "1 if the target only observes.", status.observe_only.into())?;
+        if let Some(end) = status.maintenance.as_ref().and_then(|work| work.until) {
+            let seconds = end.since(SystemTime::UNIX_EPOCH.into()).as_secs_f64();
+            gauge("rejoin_maintenance_end_timestamp_seconds", "When a pause ends.", seconds)?;
+        }
         gauge("rejoin_servers", "Servers on the last good list.", status.servers.len() as f64)?;
         gauge(
             "rejoin_servers_hash",

@@ -162,6 +162,11 @@ fn colour_goes_only_to_a_willing_terminal_and_a_closed_pipe_is_no_error() {
         let on_terminal = |variables: &str| {
             lab.sh(&format!("TERM=xterm {variables} script -qc '{doctor}' /dev/null"))
         };
+        let widest = |text: &str| text.lines().map(|line| line.chars().count()).max().unwrap();
+        assert!(
+            widest(&on_terminal("NO_COLOR=1")) <= 100
+                && widest(&lab.rejoin(&["doctor"]).stdout) > 100
+        );
         assert!(on_terminal("").contains("\x1b[31mfailed"));
         for plain in [on_terminal("NO_COLOR=1"), lab.rejoin(&["doctor"]).stdout] {
             assert!(plain.contains("failed") && !plain.contains('\x1b'));

@@ -40,7 +40,7 @@ fn an_outage_keeps_its_causes_and_its_repair_across_a_restart_of_rejoin() {
             (&push["withheld"], rejoin.metric("rejoin_incidents_total")),
             (&false.into(), 1.)
         );
-        assert!(lab.read("rejoin.log").contains("nomad: incident over: out for "));
+        assert!(lab.read("rejoin.log").contains("nomad: incident over: not joined for "));
         drop(rejoin);
         lab.rejoin(&["history"]).says("rejoin pushed the servers 127.0.0.3:4647");
     });
@@ -80,7 +80,7 @@ fn a_history_and_a_pause_in_format_1_open_whole() {
         assert!(incidents(lab, &["--since", "1h"]).is_empty());
         assert_eq!(
             lab.rejoin(&["history"]).stdout,
-            "2020-03-04T05:06:07Z nomad: out for 1m 3s, because of no_leader
+            "2020-03-04T05:06:07Z nomad: not joined for 1m 3s, because of no_leader
       +0.0s  no_leader: no leader at 10.0.0.1:4647
      +62.5s  rejoin pushed the servers 10.0.0.2:4647\n"
         );
@@ -90,5 +90,20 @@ fn a_history_and_a_pause_in_format_1_open_whole() {
 
         lab.write("state/nomad.history.json", r#"{"version": 2}"#);
         lab.rejoin(&["history"]).expect_code(1).says("it is from a newer rejoin");
+    });
+}
+
+#[test]
+fn a_reload_that_fails_is_told_as_failed() {
+    lab(&[], |lab| {
+        lab.configure("[template.t]\nfile = 'out'\ncontents = 'x'\nreload = ['false']");
+        let _rejoin = Rejoin::start(lab);
+        until("the history", || {
+            lab.rejoin(&["history"]).stdout.contains("rejoin failed to reload")
+        });
+        for span in ["18446744073709551615s1000ms", "30M"] {
+            lab.rejoin(&["history", "--since", span]).expect_code(2);
+        }
+        assert_eq!(incidents(lab, &["--since", "30d"]).len(), 1);
     });
 }

@@ -46,6 +46,12 @@ fn a_host_is_listed_with_each_new_reason_again_after_a_loss_and_as_down_when_it_
         await_fleet(lab, 1, "unknown sidecar_down: 1");
         lab.rejoin(&["doctor"]).says("Consul's check gets no answer from rejoin");
 
+        lab.rejoin(&["deregister"]).expect_code(0);
+        assert_eq!(service(&consul), Value::Null);
+
+        let rejoin = start(lab, "");
+        until("the service", || service(&consul).is_object());
+        drop(rejoin);
         let _rejoin = start(lab, "[consul]\nregister = false");
         until("the service to go", || service(&consul).is_null());
     });
@@ -63,6 +69,7 @@ fn the_operators_registration_and_another_hosts_agent_are_left_alone() {
         // The note shows that rejoin has read the service, and so has decided.
         consul.call("PUT", "agent/maintenance?enable=true&reason=disk", "").ok();
         until("the maintenance to be seen", || lab.rejoin(&["status"]).stdout.contains("disk"));
+        lab.rejoin(&["deregister"]).expect_code(0);
         assert_eq!(service(&consul)["Port"], 1);
         lab.rejoin(&["doctor"]).says("the service rejoin has no check");
         until("the far host to try", || lab.read("rejoin.h1.log").contains("cannot register"));
@@ -73,17 +80,32 @@ fn the_operators_registration_and_another_hosts_agent_are_left_alone() {
 #[test]
 fn the_host_policy_suffices_and_a_token_without_it_is_named() {
     lab(&["consul"], |lab| {
-        let consul = Consul::with(lab, ACLS);
+        let flags = ["-server", "-bootstrap", "-data-dir", "data"];
+        let consul = Consul::launch(lab, "127.0.0.1", &flags, ACLS).ready();
+        until("its ACLs", || consul.call("GET", "acl/policies", "").code == 200);
         consul.list_server("127.0.0.2", "passing");
         lab.write(
             "consul-token",
             consul.token(&shipped("deploy/policies/consul-fleet.hcl")).secret,
         );
-        let _rejoin = start(lab, "");
+        let rejoin = start(lab, "");
         until("the refusal", || lab.read("rejoin.log").contains("cannot register the service"));
         lab.rejoin(&["doctor"]).says("the policy consul-host.hcl");
-        lab.write("consul-token", consul.token(&shipped("deploy/policies/consul-host.hcl")).secret);
+        let tokens = [0, 1].map(|_| consul.token(&shipped("deploy/policies/consul-host.hcl")));
+        lab.write("consul-token", &tokens[0].secret);
         await_fleet(lab, 0, "1 joined");
+
+        // The check must go on working when the token that registered it is gone.
+        lab.write("consul-token", &tokens[1].secret);
+        until("the agent to have the new token", || {
+            lab.sh("cat data/services/* data/checks/* 2>&1 || true")
+                .matches(&tokens[1].secret)
+                .count()
+                == 2
+        });
+        consul.revoke(&tokens[0]);
+        drop(rejoin);
+        await_fleet(lab, 1, "sidecar_down: 1");
     });
 }
 

@@ -63,6 +63,13 @@ fn a_nomad_node_that_is_down_is_missing_and_a_drained_one_is_planned_work() {
         drain(&id);
         until("the drain to be seen", || cluster.rejoin.metric("rejoin_maintenance") == 1.);
         cluster.client.kill();
+        until("the drain to be saved", || {
+            lab.read("state/nomad.cluster.json").contains("new disk")
+        });
+        cluster.rejoin.process.kill();
+        let rejoin = Rejoin::start(lab);
+        rejoin.await_health(503, "nomad: not_joined ");
+        assert_eq!(rejoin.metric("rejoin_maintenance"), 1.);
         until("the stopped client to be excused", || {
             let fleet = run(lab.command(&["fleet"]).env("NOMAD_ADDR", "http://127.0.0.2:4646"));
             fleet.code == Some(0) && fleet.stdout.contains("not_joined, drained: new disk")

@@ -11,7 +11,7 @@ fn a_state_folder_in_format_1_opens_whole() {
         rejoin.await_problem("paused", "");
         lab.rejoin(&["resume"]).expect_code(0);
         lab.await_drop_in(&["10.0.0.1", "[fd00::2]", "nomad-3.example"]);
-        assert!(!lab.read("rejoin.log").contains("starting without"));
+        assert!(!lab.read("rejoin.log").contains("ignoring the state file"));
 
         // Saved again, the list has lost nothing.
         let fixture = lab.read("state/nomad.servers.json");

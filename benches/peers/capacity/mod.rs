@@ -53,8 +53,10 @@ fn capacity(lab: &Lab, security: Security, is_short: bool) -> Vec<Figure> {
     let nodes: Vec<Node> = (0..node_count).map(|number| register(number).unwrap()).collect();
 
     let rescue = |number: usize| {
-        ips.iter().try_for_each(|ip| probe(&dialer, ip))?;
-        nodes[number % nodes.len()].push_and_wake(&dialer, &ips)
+        // A host of a large fleet picks one server at random.
+        let ip = &ips[fastrand::usize(..ips.len())];
+        probe(&dialer, ip)?;
+        nodes[number % nodes.len()].push_and_wake(&dialer, ip)
     };
     let round = |_| {
         servers.restart();

@@ -40,21 +40,16 @@ impl Node {
         Ok(Self { id, token: reply.identity.unwrap_or(secret) })
     }
 
-    /// The client pings each pushed server, forwards the waking call to one, and heartbeats there.
-    pub fn push_and_wake(&self, dialer: &Dialer, ips: &[String]) -> io::Result<()> {
+    /// The client pings the pushed server, forwards the waking call to it, and heartbeats there.
+    pub fn push_and_wake(&self, dialer: &Dialer, ip: &str) -> io::Result<()> {
         #[derive(Deserialize)]
         struct Reply {
             #[serde(rename = "HeartbeatTTL")]
             ttl: u64,
         }
         let query = json!({"Region": "global"});
-        let mut sessions = Vec::new();
-        for ip in ips {
-            let mut session = Session::open(dialer.rpc(ip)?)?;
-            session.call::<IgnoredAny>("Status.Ping", &query)?;
-            sessions.push(session);
-        }
-        let session = &mut sessions[fastrand::usize(..ips.len())];
+        let mut session = Session::open(dialer.rpc(ip)?)?;
+        session.call::<IgnoredAny>("Status.Ping", &query)?;
         session.call::<IgnoredAny>("Status.Leader", &query)?;
         let heartbeat = json!({
             "Region": "global", "NodeID": self.id, "Status": "ready", "AuthToken": self.token,

@@ -112,9 +112,7 @@ fn restore_or_found(lab: &Lab, server: &Consul, ip: &str) {
         let policy = json!({"Name": "first"}).to_string();
         server.call("PUT", "acl/policy", &policy).code == 200
     });
-    let rules = ["consul-nomad-client", "consul-agent"]
-        .map(|name| shipped(&format!("deploy/policies/{name}.hcl")));
-    lab.write("consul.token", server.token(&rules.join("\n")).secret);
+    lab.write("consul.token", server.token(&shipped("deploy/policies/consul-host.hcl")).secret);
 }
 
 fn snapshot(lab: &Lab, verb: &str, ip: &str) {

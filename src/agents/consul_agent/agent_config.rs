@@ -11,6 +11,7 @@ use crate::model::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentConfig {
+    pub data_dir: Setting,
     pub client_addr: Setting,
     pub http: Listener,
     pub https: Listener,
@@ -34,6 +35,7 @@ impl Merge for AgentConfig {
     fn merge(&mut self, path: &Path, text: &str) -> Result<(), String> {
         let items = hcl::parse(text)?;
         let (root, file) = (Block::new(&items), Overrides(path.into()));
+        file.text(&mut self.data_dir, root.text("data_dir"));
         file.text(&mut self.client_addr, root.text("client_addr"));
         for (listener, name) in [(&mut self.http, "http"), (&mut self.https, "https")] {
             file.text(&mut listener.address, root.block("addresses").text(name));

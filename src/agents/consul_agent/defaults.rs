@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::agent_config::{AgentConfig, Listener};
 use super::logic::RetryJoin;
 use crate::agents::own_address;
-use crate::config::agent_files::{Reader, Snapshot, Stamp};
+use crate::config::agent_files::{Reader, Snapshot};
 use crate::config::tls_files::{cannot_read, names_in};
 use crate::config::{Inherited, Setting, value_of};
 use crate::model::Secret;
+use crate::system::files::Stamp;
 use crate::system::http::Location;
 
 /// Consul's files, as they were when our config was read.
@@ -43,8 +44,10 @@ impl Defaults {
         Self { paths, reader, join_reader, tls_stamps: tls_stamps(&snapshot.merged), snapshot }
     }
 
-    pub fn has_files(&self) -> bool {
-        !self.snapshot.files.is_empty()
+    /// Consul's package brings a config even to a host that only uses its commands.
+    pub fn has_run(&self) -> bool {
+        let folder = self.snapshot.merged.data_dir.as_ref();
+        folder.is_some_and(|it| Path::new(&it.value).join("node-id").exists())
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

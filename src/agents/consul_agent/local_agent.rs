@@ -47,19 +47,25 @@ pub fn read_local_agent(
     warnings.extend(defaults.warnings());
     let is_local = value_of(&from_nomad.location).is_none_or(|it| !is_elsewhere(&it));
     let from_nomad = if is_local { from_nomad } else { Inherited::default() };
-    let inherited = match defaults.has_files() {
-        true => Inherited {
+    let from_consul = defaults.api(plain.http.location.uses_tls(), warnings);
+    // Nomad's way is known to work, whereas flags and auto_encrypt do not show in Consul's files.
+    let inherited = match from_nomad.location {
+        Some(_) => {
+            Inherited { identity: from_nomad.identity.or(from_consul.identity), ..from_nomad }
+        }
+        None => Inherited {
             token: from_nomad.token,
-            ..defaults.api(plain.http.location.uses_tls(), warnings)
+            basic_auth: from_nomad.basic_auth,
+            namespace: from_nomad.namespace,
+            ..from_consul
         },
-        false => from_nomad,
     };
     let (consul, sources) =
         consul::config::read(&root.section("consul")?, environment, inherited, warnings)?;
     let is_default = section.keys().next().is_none()
         && KINDS.iter().filter(|kind| root.has(kind.name)).count() > 1;
     let has_traces = || {
-        defaults.has_files()
+        defaults.has_run()
             || StateFile::<Memory>::new(state_dir, "consul_agent").exists()
             || is_listening(&consul.http.location)
     };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::agent_config::{AgentConfig, Reader, Snapshot};
 use crate::agents::own_address;
-use crate::config::agent_files::Stamp;
 use crate::config::tls_files::{cannot_read, names_in};
 use crate::config::{FromFile, Inherited, Setting, value_of};
+use crate::system::files::Stamp;
 use crate::system::http::Location;
 
 /// Nomad's files, as they were when our config was read.

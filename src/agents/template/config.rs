@@ -95,7 +95,10 @@ fn selector(section: &Section) -> Result<Selector, ConfigError> {
     }
     // `remove_after` is also the default for the further services.
     match SELECTION_KEYS.iter().find(|key| section.has(key) && **key != "remove_after") {
-        Some(key) => Err(section.error(key, "it needs service, or belongs in a services.NAME")),
+        Some(key) => Err(section.error(
+            key,
+            "this key needs `service`; set that too, or move this key into services.NAME",
+        )),
         None => Ok(Selector::without_service()),
     }
 }

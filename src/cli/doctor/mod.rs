@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use self::row::{Grade, Row};
+use self::row::{Grade, Row, WIDTH, wrapped};
 use self::target::TargetReport;
 use super::{Failure, output, pass, status};
 use crate::daemon::{Config, Flags};
@@ -116,10 +116,11 @@ impl Report {
         self.links.iter().for_each(Row::print);
         for TargetReport { status, links } in &self.targets {
             output::say("");
-            output::headline(
-                status,
-                status.problems.first().map(|first| format!(" {first}")).unwrap_or_default(),
-            );
+            let cause = status.problems.first().map(ToString::to_string).unwrap_or_default();
+            let indent = status.name.len() + status.state.name().len() + ":  ".len();
+            let mut lines = wrapped(&cause, WIDTH - indent).into_iter().filter(|it| !it.is_empty());
+            output::headline(status, lines.next().map(|it| format!(" {it}")).unwrap_or_default());
+            lines.for_each(|line| output::say(format_args!("{:indent$}{line}", "")));
             links.iter().for_each(Row::print);
         }
     }

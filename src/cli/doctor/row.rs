@@ -1,12 +1,17 @@
 //! One line of the report, which its JSON calls a link.
 
 use std::fmt::Display;
+use std::io::{self, IsTerminal};
 
 use serde::Serialize;
 
 use crate::cli::output::{self, Colour};
 use crate::engine::{Diagnostic, Finding};
 use crate::model::Problem;
+
+pub const WIDTH: usize = 100;
+/// The result and the name come before the text.
+const INDENT: usize = 25;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -80,10 +85,22 @@ impl Row {
             Grade::Skipped => ("skipped", Colour::Dim),
         };
         let reason = self.reason.as_ref().map(|reason| format!("{reason}: ")).unwrap_or_default();
-        let rest = format!("  {:<15} {reason}{}", self.name, self.evidence);
+        let mut lines = wrapped(&format!("{reason}{}", self.evidence), WIDTH - INDENT).into_iter();
+        let rest = format!("  {:<15} {}", self.name, lines.next().unwrap_or_default());
         output::say_coloured("", word, colour, rest.trim_end());
-        for (label, text) in [("detail", &self.detail), ("next", &self.hint)] {
-            text.iter().for_each(|text| output::say(format_args!("{:25}{label}: {text}", "")));
+        let notes = [("detail", &self.detail), ("next", &self.hint)].into_iter();
+        let notes = notes.filter_map(|(label, text)| Some(format!("{label}: {}", text.as_ref()?)));
+        for line in lines.chain(notes.flat_map(|note| wrapped(&note, WIDTH - INDENT))) {
+            output::say(format_args!("{:INDENT$}{line}", ""));
         }
+    }
+}
+
+/// A terminal gets lines of at most `width`. Any other reader gets the text whole, so that it can
+/// be searched.
+pub fn wrapped(text: &str, width: usize) -> Vec<String> {
+    match io::stdout().is_terminal() {
+        true => textwrap::wrap(text, width).into_iter().map(Into::into).collect(),
+        false => vec![text.to_owned()],
     }
 }

@@ -28,7 +28,7 @@ fn disagreement(
     let (evidence, hint) = match hidden_file.filter(|_| is_worse) {
         Some(path) => (
             format!(
-                "its sandbox hides {}, which this command can see",
+                "the daemon cannot see {}, because its systemd sandbox hides it",
                 escaped(&path.to_string_lossy())
             ),
             "The unit hides /home, /root and /tmp. Move the file, or allow it with `systemctl edit rejoin`.",
@@ -36,12 +36,12 @@ fn disagreement(
         None if running.state == own.state => return None,
         None => (
             format!(
-                "it says {}, and this command's own look said {}",
+                "the daemon reports {}, but doctor found {}",
                 running.state.name(),
                 own.state.name()
             ),
-            "The daemon has watched for longer. If no line above explains it, it may have another \
-             config, token or environment: systemctl restart rejoin",
+            "The daemon has watched for longer. If no line above explains the difference, it may use another \
+             config or environment. Compare them with this command's: systemctl cat rejoin",
         ),
     };
     let row = Row::new("daemon", Finding::warning(evidence, hint));

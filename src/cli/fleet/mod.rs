@@ -32,7 +32,7 @@ pub async fn run(
         gaps.push("ACLs hide some hosts from this token, so they are not counted".into());
     }
     if datacenter.is_some() {
-        gaps.push("with --datacenter, hosts that do not report are not found".into());
+        gaps.push("with --datacenter, rejoin cannot look for missing hosts".into());
     } else {
         let lists = Lists::read(config, &consul, &hosts, &mut gaps).await;
         hosts.extend(lists.missing(&hosts));

@@ -91,8 +91,12 @@ impl Lists {
             );
         }
 
-        let watchers =
-            Known::of(running("consul_agent", hosts).map(|it| (&*it.node, &*it.address)));
+        // A host that is only a Consul member counts if rejoin runs on others like it.
+        let is_only_a_member = |host: &&HostState| {
+            CLUSTERS.iter().all(|(kind, _)| !host.targets.iter().any(|it| it == kind))
+        };
+        let alike = running("consul_agent", hosts).filter(is_only_a_member);
+        let watchers = Known::of(alike.map(|it| (&*it.node, &*it.address)));
         let roles = groups_with(&watchers, &self.members);
         for member in &self.members {
             let runs_our_agents = roles.contains(&*member.group) || in_service.has(member);
@@ -166,7 +170,8 @@ mod tests {
             Vec::from_iter(found.into_iter().map(|host| host.node)).join(" ")
         };
         assert_eq!(missing(&["nomad"], true), "stopped bare");
-        assert_eq!(missing(&["nomad", "consul_agent"], true), "stopped database old-database bare");
+        assert_eq!(missing(&["nomad", "consul_agent"], true), "stopped bare");
+        assert_eq!(missing(&["consul_agent"], false), "database old-database bare stopped drained");
         assert_eq!(missing(&["proxy"], false), "old-database stopped drained");
     }
 }

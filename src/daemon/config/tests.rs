@@ -131,7 +131,7 @@ fn a_templates_mistakes_are_named() {
         ("[template.nomad]", "cannot be nomad or swarm"),
         ("[template.'../b']", "a name may contain only letters"),
         ("[template.b]", "template.b.file: this key is required"),
-        ("[template.b]\ntags = 'x'", "template.b.tags: it needs service"),
+        ("[template.b]\ntags = 'x'", "template.b.tags: this key needs `service`"),
         ("services = ['db']", "template.a.services: expected services.NAME = {"),
         ("services.db = 'postgres'", "template.a.services.db: expected services.NAME = {"),
         ("services.'../db' = {}", "a name may have up to 64 letters"),

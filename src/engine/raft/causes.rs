@@ -58,7 +58,7 @@ fn why_never_formed(
     } else {
         no_leader(
             format!(
-                "the servers {servers} have not formed a cluster, because fewer than bootstrap_expect have met"
+                "the servers {servers} have not formed a cluster, because fewer than bootstrap_expect servers have found each other"
             ),
             "Start any missing servers. Compare their bootstrap_expect and gossip keys, and open the gossip port between them.",
         )
@@ -114,7 +114,7 @@ fn why_lost(
     } else {
         no_leader(
             format!(
-                "the servers {} are enough for a quorum, but have not elected one",
+                "the servers {} are enough for a quorum, but have not elected a leader",
                 some_of(members)
             ),
             "If this lasts, open the RPC and gossip ports between the servers, and look at their logs.",

@@ -182,11 +182,11 @@ impl ServerMonitor {
             ))
         };
         let mut verdict = match &own.held_at {
-            None => isolated("does not have this server in its Raft set"),
+            None => isolated("does not list this server as a Raft peer"),
             Some(address) if self.is_unhealthy(address, now) => {
-                isolated("finds that this server does not keep up with it")
+                isolated("reports this server as unhealthy, because it does not keep up")
             }
-            Some(_) => Verdict::joined("this server is in the Raft set of a cluster with a leader"),
+            Some(_) => Verdict::joined("this server is a Raft peer in a cluster with a leader"),
         };
         let is_silent = |(server, it): &(Endpoint, Answer)| {
             server == leader && matches!(it, Answer::Silent | Answer::Down)
@@ -214,7 +214,7 @@ impl ServerMonitor {
         let isolated = |message| Problem::new(Reason::ServerIsolated, message);
         let problem = match led {
             Some((_, leader)) if is_blank => isolated(format!(
-                "this server has never been in a cluster, and {leader} leads one"
+                "this server has never been in a cluster, and {leader} is the leader of an existing one"
             ))
             .hint("If that is its cluster, add those servers to retry_join, or join them by hand."),
             Some((peer, leader)) => isolated(format!(

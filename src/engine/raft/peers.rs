@@ -36,9 +36,12 @@ pub fn join_targets(
 ) -> Vec<Endpoint> {
     let Ok(own) = &reading.own else { return Vec::new() };
     let views = || answers.iter().filter_map(|(server, answer)| Some((server, answer.view()?)));
-    // New servers may meet each other, unless a cluster is there that some of them may be meant for.
-    let are_all_new = reading.view.peers.is_empty()
-        && views().all(|(_, it)| it.peers.is_empty() && it.leader.is_none());
+    // New servers may meet each other, unless a cluster may be there that they are meant for.
+    let has_no_cluster = |(_, answer): &(_, Answer)| match answer {
+        Answer::Raft(view) => view.peers.is_empty() && view.leader.is_none(),
+        other => *other == Answer::Down,
+    };
+    let are_all_new = reading.view.peers.is_empty() && answers.iter().all(has_no_cluster);
     let is_peer = |other: &(&Endpoint, &RaftView)| match are_all_new {
         true => other.1.regions == reading.view.regions,
         false => is_surely_a_peer(reading, &own.address, *other, marks),
@@ -47,4 +50,31 @@ pub fn join_targets(
     let leaders: BTreeSet<_> = peers.iter().filter_map(|(_, view)| view.leader.as_ref()).collect();
     let gossip = |server: &Endpoint| Endpoint { host: server.host.clone(), port: own.gossip_port };
     peers.iter().filter(|_| leaders.len() <= 1).map(|(server, _)| gossip(server)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::raft::{Autopilot, OwnServer};
+
+    #[test]
+    fn new_servers_meet_only_if_no_listed_server_can_have_a_cluster() {
+        let at = |name: &str| format!("{name}:1").parse::<Endpoint>().unwrap();
+        let own = OwnServer {
+            address: at("a"),
+            held_at: None,
+            gossip_port: at("a").port,
+            bootstrap_expect: None,
+        };
+        let reading =
+            Reading { view: RaftView::default(), own: Ok(own), autopilot: Autopilot::Denied };
+        let old = Answer::Raft(RaftView { peers: vec![at("c")], ..RaftView::default() });
+        for (third, joins) in
+            [(Answer::Down, true), (Answer::Silent, false), (Answer::Closed, false), (old, false)]
+        {
+            let answers = [(at("b"), Answer::Raft(RaftView::default())), (at("c"), third)];
+            let targets = join_targets(&reading, &answers, &BTreeSet::new());
+            assert_eq!(targets, Vec::from_iter(joins.then(|| at("b"))), "{answers:?}");
+        }
+    }
 }

@@ -53,7 +53,7 @@ pub struct WriteError {
 
 /// The cause of a [`WriteError`] that protects a secret.
 #[derive(Debug, thiserror::Error)]
-#[error("it is to hold a secret, but its mode {0:04o} lets every user read it")]
+#[error("it would contain a secret, but its mode {0:04o} lets every user read it")]
 pub struct Exposed(pub u32);
 
 impl WriteError {

@@ -1,13 +1,15 @@
 //! State that outlives the process, as JSON with a format version.
 
 use std::marker::PhantomData;
+use std::sync::Mutex;
 use std::time::SystemTime;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ManagedFile, StateDir, WriteError};
+use super::{ManagedFile, Stamp, StateDir, WriteError};
 use crate::model::{Problem, Reason, StateFormat};
+use crate::system::lock;
 
 #[derive(Serialize)]
 struct Versioned<T> {
@@ -31,13 +33,15 @@ enum Contents<T> {
 pub struct StateFile<T> {
     folder: StateDir,
     file: ManagedFile,
+    /// The file as we last saved it.
+    saved: Mutex<Option<Stamp>>,
     format: PhantomData<fn(T)>,
 }
 
 impl<T: StateFormat> StateFile<T> {
     pub fn new(folder: &StateDir, target: &str) -> Self {
         let file = ManagedFile::private(folder.file(&format!("{target}.{}.json", T::KIND)), 0o600);
-        Self { folder: folder.clone(), file, format: PhantomData }
+        Self { folder: folder.clone(), file, saved: Mutex::default(), format: PhantomData }
     }
 
     pub fn modified(&self) -> Option<SystemTime> {
@@ -50,7 +54,7 @@ impl<T: StateFormat> StateFile<T> {
 
     /// The saved state, if there is any that this release can read.
     pub fn load(&self) -> Option<T> {
-        self.read().inspect_err(|why| tracing::warn!("starting without {why}")).ok()?
+        self.read().inspect_err(|why| tracing::warn!("ignoring the state file {why}")).ok()?
     }
 
     /// The error names the file.
@@ -70,7 +74,9 @@ impl<T: StateFormat> StateFile<T> {
         let path = self.file.path();
         let failed = WriteError::at(path);
         self.folder.create()?;
-        match self.find().map_err(&failed)? {
+        // What we saved ourselves need not be parsed again, which for a long list is slow.
+        let is_ours = lock(&self.saved).is_some_and(|it| Some(it) == Stamp::of(path));
+        match if is_ours { Contents::Nothing } else { self.find().map_err(&failed)? } {
             Contents::Nothing | Contents::Readable(_) => {}
             Contents::Corrupt => {
                 fs::rename(path, path.with_extension("corrupt")).map_err(&failed)?
@@ -85,6 +91,7 @@ impl<T: StateFormat> StateFile<T> {
         }
         let json = serde_json::to_vec(&Versioned { version: T::VERSION, state });
         self.file.ensure(&json.map_err(|error| failed(error.into()))?)?;
+        *lock(&self.saved) = Stamp::of(path);
         Ok(())
     }
 

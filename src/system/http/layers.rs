@@ -143,6 +143,8 @@ pub async fn size_limit(call: Call, next: Next<StreamingReply>) -> Result<Reply,
             }
             if large.is_none() && body.len() + data.len() > SMALL_BODY_BYTES {
                 large = LARGE_BODY.acquire().await.ok();
+                // Only the pages that are filled count. To grow in steps would copy them, and leave holes.
+                let _ = body.try_reserve_exact(limit - body.len());
             }
             body.extend_from_slice(data);
         }

@@ -46,7 +46,10 @@ pub struct Data {
 
 impl Data {
     pub fn catalog(&self) -> Catalog {
-        Catalog { instances: self.instances.values().cloned().collect(), ..Catalog::default() }
+        Catalog {
+            instances: self.instances.values().cloned().map(Into::into).collect(),
+            ..Catalog::default()
+        }
     }
 
     pub fn under(&self, prefix: &str) -> impl Iterator<Item = &KvEntry> {

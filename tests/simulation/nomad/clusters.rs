@@ -48,7 +48,9 @@ fn a_stray_that_was_seen_beside_our_cluster_is_never_used_even_by_a_new_process(
         assert_kept_out(&mut world, MINUTE);
         [Change::KillRejoin, Change::StartRejoin].into_iter().for_each(|it| world.apply(it));
         assert_kept_out(&mut world, 10 * MINUTE);
-        assert!(world.problem(Reason::UnknownCluster).unwrap().message.contains("ran beside"));
+        assert!(
+            world.problem(Reason::UnknownCluster).unwrap().message.contains("ran at the same time")
+        );
         set_all(&mut world, Liveness::Up, Health::Passing);
         world.converge().unwrap();
     }

@@ -38,6 +38,8 @@ fn an_agent_with_only_mutual_tls_and_acls_needs_no_setting_and_is_followed_to_an
 #[test]
 fn the_bare_section_is_idle_until_the_host_has_an_agent() {
     lab(&["consul"], |lab| {
+        lab.sh("mkdir -p etc/consul.d; cp /etc/passwd /etc/group etc; mount --bind etc /etc");
+        lab.write("etc/consul.d/consul.hcl", r#"data_dir = "/opt/consul""#);
         lab.configure("[template.t]\nfile = 'out'\ncontents = 'x'\n[consul_agent]");
         let rejoin = Rejoin::start(lab);
         let health = || rejoin.get("/health").body;

@@ -31,7 +31,7 @@ fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() 
         site.point_name_at(&NEW[..1]);
         rejoin.await_problem("unknown_cluster", "have been gone for 5m");
         drop(peer);
-        rejoin.await_problem("unknown_cluster", "this host may only be cut off");
+        rejoin.await_problem("unknown_cluster", "the fault may be in this host's network");
         // The server has moved with its data, and neither it nor the wiped agent knows the other.
         drop((agent, rejoin));
         lab.sh("rm -r own/serf client-data");

@@ -77,7 +77,7 @@ fn rare_metrics(served: &str) -> String {
 /// `/metrics` with a heartbeat, a problem, a warning and a certificate, whose series are otherwise absent.
 fn every_metric(lab: &Lab) -> String {
     let cluster = Cluster::joined(lab, "restart = ['no-such-program']");
-    lab.rejoin(&["pause"]).expect_code(0);
+    lab.rejoin(&["pause", "--for", "1h"]).expect_code(0);
     cluster.rejoin.await_health(429, "nomad: degraded paused");
     let served = cluster.rejoin.get("/metrics").ok().body;
     served.clone() + &rare_metrics(&served)

@@ -67,7 +67,7 @@ fn an_adopted_cluster_keeps_its_client_when_the_old_one_returns(fleet: &Fleet) {
     let mut old = fleet.servers(ONE, "");
     let mut host = fleet.joined_host();
     let adopt = || fleet.lab.rejoin(&["adopt", "nomad"]);
-    adopt().expect_code(1).says("no other cluster is on offer");
+    adopt().expect_code(1).says("no other cluster to adopt");
     fleet.lab.rejoin(&["adopt", "nomade"]).expect_code(2).says("the daemon has nomad");
 
     let new = fleet.cluster("new", "global", &[STRANGER], "");
@@ -78,9 +78,9 @@ fn an_adopted_cluster_keeps_its_client_when_the_old_one_returns(fleet: &Fleet) {
     });
     old.stop();
     host.rejoin.await_problem("unknown_cluster", "2 clusters");
-    adopt().expect_code(1).says("several clusters are on offer");
+    adopt().expect_code(1).says("found several clusters");
     stray.stop();
-    host.rejoin.await_problem("unknown_cluster", "ran beside");
+    host.rejoin.await_problem("unknown_cluster", "ran at the same time");
     adopt().expect_code(0).says(&format!("adopted the cluster of {STRANGER}:4647"));
     fleet.lab.await_drop_in(&[STRANGER]);
     assert!(!fleet.lab.exists("state/nomad.adopt.json"));

@@ -13,7 +13,7 @@ use crate::lab::rejoin::{BINARY, Rejoin};
 use crate::lab::{Lab, REPOSITORY, holds_for, lab, until};
 
 const SERVER: &[&str] = &["127.0.0.2"];
-const REWOUND: &str = "rebuilt or went back in time";
+const REWOUND: &str = "rebuilt or restored to an older state";
 
 fn tls(lab: &Lab, name: &str, has_https: bool) -> String {
     let [ca, cert, key] = ["ca.crt".into(), format!("{name}.crt"), format!("{name}.key")]

@@ -24,11 +24,14 @@ fn a_mistyped_service_a_mistyped_tag_and_failing_servers_keep_the_list() {
             "service = 'nomda'",
             r#"no_such_service: "nomda" is not registered, or ACLs hide it; did you mean "nomad"?"#,
         );
-        after("tags = ['rcp']", r#"no_matching_instance: 3 registered as "nomad", 0 tagged "rcp""#);
+        after(
+            "tags = ['rcp']",
+            r#"no_matching_instance: 3 registered as "nomad", but none has the tag "rcp""#,
+        );
         assert!(rejoin.target()["problems"][0]["hint"].as_str().unwrap().contains("\"rpc\""));
         after("min_servers = 2", "too_few_servers: ");
         consul.call("PUT", "agent/check/register", r#"{"Name": "disk", "TTL": "1h"}"#).ok();
-        after("", r#"no_healthy_server: no "nomad" is healthy: 1 failing checks"#);
+        after("", r#"no_healthy_server: no instance of "nomad" is healthy: 1 with failing checks"#);
         assert_eq!(
             rejoin.metric("rejoin_writes_total{result=\"ok\""),
             lab.read("rejoin.log").matches("wrote the file").count() as f64

@@ -65,7 +65,7 @@ fn hostile_addresses_reach_neither_the_files_nor_the_api() {
         // Started first, the client has no exec= entry, so only a push can join it.
         let _client = nomad.client();
         let rejoin = Rejoin::nomad(lab, "");
-        rejoin.await_problem("no_matching_instance", "0 with a usable service address");
+        rejoin.await_problem("no_matching_instance", "has a usable service address");
         let _server = nomad.server("127.0.0.2");
         rejoin.await_health(200, "nomad: joined");
         lab.await_drop_in(&["127.0.0.2"]);

@@ -72,7 +72,7 @@ fn a_file_beside_the_config_is_the_token_even_if_it_comes_later_or_is_replaced()
                 consul.requests().iter().any(|it| it.head.contains(token))
             });
         }
-        lab.rejoin(&["doctor"]).says("it was not refused");
+        lab.rejoin(&["doctor"]).says("Consul did not refuse the token");
     });
 }
 

@@ -55,8 +55,8 @@ impl<'a> Swarm<'a> {
 
 #[track_caller]
 fn await_managers_word(rejoin: &Rejoin) {
-    rejoin.await_status(90, "the managers' word", |target| {
-        target["state"] == "joined" && target["evidence"] == "the managers' word"
+    rejoin.await_status(90, "the managers see this node as ready", |target| {
+        target["state"] == "joined" && target["evidence"] == "the managers see this node as ready"
     });
 }
 

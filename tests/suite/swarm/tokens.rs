@@ -144,7 +144,7 @@ fn tokens_follow_acls_that_are_loosened_and_tightened() {
             .rejoin(&format!("{DEFAULTS}\n[consul]\naddress = '{HUB}'\ntoken_file = 'token'"));
         until("both tokens", || exists(&consul, TOKEN_KEY) && exists(&consul, MANAGER_KEY));
         await_joined(&publisher);
-        run(&mut manager.cli(&["doctor"])).expect_code(0).says("Consul gives none");
+        run(&mut manager.cli(&["doctor"])).expect_code(0).says("do not let an anonymous caller");
 
         // The next routine check is far off, so only the one before the write can stop this token.
         let_anonymous(&consul, READ_WORKER_KEY);

@@ -31,7 +31,7 @@ fn accept_critical_lists_any_health_but_not_maintenance() {
             &json!({"Node": "n3", "Address": "127.9.9.9", "Check": check}),
         );
         await_file(lab, "n1=false n2=false ");
-        lab.rejoin(&["doctor"]).expect_code(0).says("0 healthy, and accept_critical adds 2");
+        lab.rejoin(&["doctor"]).expect_code(0).says("0 healthy, and 2 failing (used because");
     });
 }
 

@@ -223,7 +223,7 @@ impl Api {
         Err(match log::explain(&String::from_utf8_lossy(&reply.body)).into_iter().next() {
             Some(cause) if cause.reason != Reason::ServersUnreachable => cause,
             Some(_) => problem(format!(
-                "a server answers calls, but not on its gossip port {}",
+                "a server answers on its RPC port, but not on its gossip port {}",
                 server.port
             ))
             .hint("Open that port on the servers, or set the right one as [consul_agent] port."),

@@ -73,7 +73,7 @@ pub fn leader(contact: Option<&Contact>) -> Diagnostic {
 
 pub fn node(entry: Option<&NodeEntry>) -> Diagnostic {
     let evidence =
-        entry.map(|entry| format!("the catalog holds it as alive, at {}", entry.address));
+        entry.map(|entry| format!("the catalog lists this node as alive, at {}", entry.address));
     let reasons =
         &[Reason::DuplicateNode, Reason::GossipFailed, Reason::NodeFailed, Reason::SyncFailed];
     Diagnostic::new("node", reasons, evidence)

@@ -67,6 +67,11 @@ pub async fn ask_all(
             }
             Some((ProbeResult::OtherDatacenter, _)) => Answer::Differs("datacenter"),
             Some((_, peers)) => Answer::Raft(RaftView { peers, ..RaftView::default() }),
+            None if tls.identity.is_some()
+                && Box::pin(rpc::refuses_certificate(&server, tls)).await =>
+            {
+                Answer::Differs("TLS")
+            }
             None => connects(&server)
                 .await
                 .map_or_else(|why| Answer::of_failure(&why), |()| Answer::Closed),

@@ -48,6 +48,14 @@ pub async fn ask(
     Session { stream, patience }.question(datacenter).await.ok()
 }
 
+/// Whether the server turns our certificate down with an alert.
+pub async fn refuses_certificate(server: &Endpoint, tls: &TlsSettings) -> bool {
+    let Ok((stream, round_trip)) = connect(server).await else { return false };
+    let error = over_tls(stream, "", round_trip.allow(TIMEOUT), tls).await.err();
+    let cause = error.as_ref().and_then(|error| error.get_ref()?.downcast_ref());
+    matches!(cause, Some(rustls::Error::AlertReceived(_)))
+}
+
 /// The certificate is not checked. We send no secret, and the agent checks the server itself.
 async fn over_tls(
     mut stream: TcpStream,

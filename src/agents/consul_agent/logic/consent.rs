@@ -108,10 +108,12 @@ impl Hold {
         let replaced = format!("If that cluster has replaced this host's own, {adopt}.");
         let (message, hint) = match self {
             Self::PointedElsewhere => (
-                format!("the agent's retry_join has changed, so it is not joined to {at}"),
                 format!(
-                    "Check the servers in the agent's retry_join. To join the others all the same, \
-                     {adopt}. The agent keeps trying its retry_join, which can merge the two."
+                    "the agent's retry_join has changed, so rejoin does not join the agent to {at}"
+                ),
+                format!(
+                    "Check the servers in the agent's retry_join. To join the servers in this message anyway, \
+                     {adopt}. The agent keeps trying its retry_join, which can merge the two clusters."
                 ),
             ),
             Self::Unseen => (
@@ -124,13 +126,13 @@ impl Hold {
             Self::Isolated => (
                 format!(
                     "only an unknown cluster answers, at {at}, and the agent has lost the other \
-                     clients too, so this host may only be cut off"
+                     clients too, so the fault may be in this host's network"
                 ),
                 format!("Check this host's network. {replaced}"),
             ),
             Self::TooEarly(dead_after) => (
                 format!(
-                    "only an unknown cluster answers, at {at}; it is joined once the old servers \
+                    "only an unknown cluster answers, at {at}; rejoin joins it after the old servers \
                      have been gone for {}",
                     humantime::format_duration(dead_after)
                 ),

@@ -62,7 +62,7 @@ impl DeadServers {
         self.job.finish(PERIOD, clock);
         if let Err(why) = &outcome {
             tracing::warn!(
-                "the agent recovers later, because its connections to dead servers stay open: {why}"
+                "the agent will recover more slowly, because its connections to dead servers stay open: {why}"
             );
             self.dead = None;
         }

@@ -256,7 +256,7 @@ fn objection(reading: &NodeReading, info: &AgentInfo) -> Option<Problem> {
         )
     };
     let Some(NodeEntry { id, address, is_alive, .. }) = &reading.entry else {
-        let hint = "Look for this node in the servers' logs. After `consul force-leave -prune`, restart the agent.";
+        let hint = "Look for this node in the servers' logs. If someone removed it with `consul force-leave -prune`, restart the agent.";
         let is_hidden = matches!(reading.hidden, Some(Hidden::Everything | Hidden::Node));
         return (!is_hidden).then(|| failed("do not list this node").hint(hint));
     };
@@ -265,14 +265,14 @@ fn objection(reading: &NodeReading, info: &AgentInfo) -> Option<Problem> {
     Some(match (is_other_id, *address != info.address, is_alive) {
         (false, false, true) => return None,
         (false, false, false) => {
- let message = format!("the servers hold this node as failed, although the agent reaches them; its gossip port {} may be blocked", info.own_port());
+ let message = format!("the servers list this node as failed, although the agent reaches them; its gossip port {} may be blocked", info.own_port());
  Problem::new(Reason::NodeFailed, message).hint(inbound_hint(info))
 }
         (true, _, true) | (_, true, true) => {
             Problem::new(Reason::DuplicateNode, format!("the name {name:?} is taken by another agent, at {address}"))
                 .hint(DUPLICATE_HINT)
         }
-        (_, _, false) => failed(&format!("hold an earlier node named {name:?}, at {address}, as failed"))
+        (_, _, false) => failed(&format!("list an earlier node named {name:?}, at {address}, as failed"))
             .hint(format!("If that node is gone, run `consul force-leave -prune {name}` on a server, and restart this agent.")),
     })
 }

@@ -18,7 +18,7 @@ use super::{
     RetryJoin, Search, Source,
 };
 use crate::consul::node::NodeEntry;
-use crate::engine::raft::{Peers, ServerMonitor};
+use crate::engine::raft::{Peers, RaftEvent, ServerMonitor};
 use crate::engine::{
     Budget, FileSync, Gate, Inputs, Job, ListOrigin, Plan, Proof, Reconciler, ServerView,
     StateFileStatus, Verdict,
@@ -366,6 +366,13 @@ impl Reconciler for ConsulAgentReconciler {
 
     fn adopt(&mut self, offer: &str, clock: &mut Clock) {
         self.rescue.iter_mut().for_each(|rescue| rescue.adopt(offer, clock));
+    }
+
+    fn is_failed_repair(event: &Event) -> bool {
+        match event {
+            Event::Restarted(attempt) => attempt.has_failed(),
+            _ => matches!(event, Event::Joined(Err(_)) | Event::Raft(RaftEvent::Joined(Err(_)))),
+        }
     }
 
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {

@@ -13,7 +13,7 @@ use crate::model::time::Clock;
 use crate::model::{Problem, Reason, Warning, WarningReason};
 
 const AGENTS_WORD: &str = "the agent reaches a leader";
-const BOTH_WORDS: &str = "the agent reaches a leader, and the catalog holds this node as alive";
+const BOTH_WORDS: &str = "the agent reaches a leader, and the catalog lists this node as alive";
 
 pub struct Evidence<'a> {
     pub agent: &'a AgentMonitor,

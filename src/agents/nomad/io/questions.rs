@@ -30,6 +30,18 @@ struct Drain {
     meta: HashMap<String, String>,
 }
 
+#[derive(Deserialize)]
+struct NodeEvent {
+    #[serde(rename = "Message")]
+    message: String,
+}
+
+/// Nomad keeps a node's last drain for ever, so only its events tell that from a new one.
+fn was_set_since_drain(events: &[NodeEvent]) -> bool {
+    let mut since_drain = events.iter().rev().take_while(|it| !it.message.contains("Node drain"));
+    since_drain.any(|event| event.message.contains("eligible for scheduling"))
+}
+
 impl Drain {
     fn into_maintenance(self) -> Maintenance {
         let since = self.started_at.parse().ok();
@@ -71,6 +83,8 @@ impl Api {
             drain: bool,
             scheduling_eligibility: String,
             last_drain: Option<Drain>,
+            #[serde(default, deserialize_with = "or_default")]
+            events: Vec<NodeEvent>,
         }
         let reply = self.get(&format!("/v1/node/{}?stale", url_part(id))).await;
         // A server that has lost its leader may be far behind.
@@ -86,7 +100,10 @@ impl Api {
                 status: one_line(&node.status, 40),
                 is_draining: node.drain,
                 is_eligible: node.scheduling_eligibility != "ineligible",
-                last_drain: node.last_drain.map(Drain::into_maintenance),
+                last_drain: node
+                    .last_drain
+                    .filter(|_| !was_set_since_drain(&node.events))
+                    .map(Drain::into_maintenance),
             }),
             Err(_) if reply.excerpt() == "node not found" => NodeLookup::Absent,
             Err(_) if self.denial(&reply, "node:read").is_some() => NodeLookup::Denied,
@@ -94,6 +111,7 @@ impl Api {
         }
     }
 
+    /// The client accepts a revoked token until it restarts, so only the servers can tell.
     async fn check_token(&self) -> TokenCheck {
         #[derive(Deserialize)]
         struct Token {

@@ -5,24 +5,25 @@ use std::time::Duration;
 
 use crate::model::time::secs;
 
-/// How many rescues one core of a leader serves in a second. `make bench BENCH=capacity` measures
-/// them, and these are rounded down from its lowest results.
-pub const RESCUES_PER_SECOND: u32 = 500;
-pub const RESCUES_PER_SECOND_WITH_TLS: u32 = 130;
 /// Up to 500 clients, every fleet has TTLs of at most this, so its size cannot be told.
 const SMALL_FLEET_TTL: Duration = secs(20);
 /// A larger fleet has 25 to 50 clients for each second of a client's TTL. After a long outage
 /// their retries bunch up, so that the busiest second is that of a fleet twice as large.
 const CLIENTS_PER_TTL_SECOND: u32 = 80;
-/// A recovery can take two splays, and a new leader allows 300 s for a first heartbeat.
+/// A rescue that finds an election takes two splays, and a new leader allows 300 s for a first heartbeat.
 const MAX: Duration = secs(120);
+
+/// How many rescues one core of a leader serves in a second. `make bench BENCH=capacity` measures
+/// them, and these are rounded down from its lowest results.
+pub fn rescues_per_second(uses_tls: bool) -> u32 {
+    if uses_tls { 380 } else { 1000 }
+}
 
 pub fn default_splay(ttl: Duration, uses_tls: bool) -> Duration {
     if ttl <= SMALL_FLEET_TTL {
         return Duration::ZERO;
     }
-    let rate = if uses_tls { RESCUES_PER_SECOND_WITH_TLS } else { RESCUES_PER_SECOND };
-    (ttl.saturating_mul(CLIENTS_PER_TTL_SECOND) / rate).min(MAX)
+    (ttl.saturating_mul(CLIENTS_PER_TTL_SECOND) / rescues_per_second(uses_tls)).min(MAX)
 }
 
 /// How often a healthy host may ask the servers something. No fleet then asks more than about 17

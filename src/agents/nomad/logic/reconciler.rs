@@ -4,7 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::client::{AllocationIndex, ClientLog, NodeMonitor};
-use super::condition::{Facts, assess};
+use super::condition::{Facts, Loss, assess};
 use super::files::Files;
 use super::pace::{ask_period, default_splay};
 use super::repair::{Closer, Rescue, Restart, Situation};
@@ -15,7 +15,7 @@ use super::{
     Acls, Action, AgentSelf, ClientMonitor, ClientProfile, Closing, ClusterRecord, Condition,
     Event, HealthCheck, HostFacts, Liveness, Refusal, ServerTable, ServersAnswer, WantedDropIn,
 };
-use crate::engine::raft::{Peers, RaftAction, ServerMonitor};
+use crate::engine::raft::{Peers, RaftAction, RaftEvent, ServerMonitor};
 use crate::engine::{
     Budget, Gate, Inputs, Persisted, Plan, Proof, Reconciler, ServerView, Verdict,
 };
@@ -78,7 +78,7 @@ impl NomadReconciler {
             client: ClientMonitor::new(options.acls, options.client),
             server: ServerMonitor::default(),
             log: ClientLog::new(options.is_single_pass),
-            node: NodeMonitor::default(),
+            node: NodeMonitor::new(clusters.record.drain.clone()),
             allocations: AllocationIndex::new(clusters.record.rewind),
             host: HostMonitor::default(),
             table: ServerTable::default(),
@@ -98,6 +98,11 @@ impl NomadReconciler {
     fn splay(&self) -> Duration {
         let uses_tls = self.client.uses_rpc_tls();
         self.fixed_splay.unwrap_or_else(|| default_splay(self.client.last_ttl, uses_tls))
+    }
+
+    /// Whether the servers have so many clients that each rescue must ask as little as it can.
+    fn is_in_a_large_fleet(&self) -> bool {
+        !self.splay().is_zero()
     }
 
     /// A late heartbeat leaves no time for a splay. It needs none, because the heartbeats of a fleet
@@ -173,8 +178,8 @@ impl NomadReconciler {
 
     /// Finds the client's condition, and begins or ends the rescue to fit it.
     fn update_condition(&mut self, view: &ServerView, clock: &mut Clock) {
-        let splay = self.rescue_splay(clock.now);
-        let Self { client, table, prober, rescue, .. } = self;
+        let (splay, is_frugal) = (self.rescue_splay(clock.now), self.is_in_a_large_fleet());
+        let Self { client, table, prober, clusters, rescue, .. } = self;
         let (suspicion, pushed_at) = (&prober.suspicion, rescue.pushed_at());
         let condition = assess(Facts { client, servers: table, suspicion, pushed_at }, clock);
         if mem::replace(&mut self.condition, condition) != self.condition {
@@ -187,6 +192,9 @@ impl NomadReconciler {
         table.forget_round();
         table.forget_silences(|server| !client.known_servers().contains(server));
         if needs_rescue {
+            // The probe that found the servers silent has already waited for the splay.
+            let has_waited = self.condition == Condition::Stranded(Loss::SilentServers);
+            let splay = if has_waited { Duration::ZERO } else { splay };
             tracing::debug!("the rescue begins, with a random delay of up to {splay:.1?}");
             rescue.begin();
             self.node.start_over();
@@ -196,18 +204,24 @@ impl NomadReconciler {
             rescue.end();
             self.list_after_rescue = view.servers.clone();
             prober.end_rescue();
+            let joined = client.on_time(clock).filter(|_| is_frugal);
+            if joined.is_some_and(|it| clusters.recognise(it, &view.servers)) {
+                prober.skip_survey(client.known_servers(), view, clock);
+            }
         }
     }
 
     fn plan_rescue(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
-        let splay = self.rescue_splay(clock.now);
+        // After a push that has not helped, every server is worth asking.
+        let is_frugal = self.is_in_a_large_fleet() && self.rescue.pushed_at().is_none();
+        let pace = (self.rescue_splay(clock.now), is_frugal);
         let Self { condition, client, table, prober, rescue, .. } = self;
         let profile = ClientProfile {
             // The first server to answer after an outage must not wait for the slower probe.
             is_long_stranded: self.log.has_lasted(clock) && !rescue.eligible().is_empty(),
             ..client.profile()
         };
-        prober.plan_rescue((view, table, rescue.eligible()), &profile, splay, plan, clock);
+        prober.plan_rescue((view, table, rescue.eligible()), &profile, pace, plan, clock);
         // A client that is only stuck on a dead server gets no push. Its next heartbeat would undo
         // that, and shuffle the dead server back into its list.
         if condition.is_stranded() {
@@ -223,9 +237,12 @@ impl NomadReconciler {
     /// What a healthy host does, and one whose client cannot be seen.
     fn plan_upkeep(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
         let splay = self.splay();
+        // A rescue would ask the new servers again.
+        let defers_survey =
+            self.is_in_a_large_fleet() && self.prober.suspicion.expects_replacement();
         let Self { condition, client, prober, clusters, node, .. } = self;
         let joined = client.on_time(clock);
-        if joined.is_some()
+        if (joined.is_some() && !defers_survey)
             || matches!(
                 condition,
                 Condition::OnlyServer | Condition::Absent(_) | Condition::Unreadable(_)
@@ -324,6 +341,7 @@ impl NomadReconciler {
         let record = &mut self.clusters.record;
         record.restarted_with = self.restart.gate.tried_with();
         record.rewind = self.allocations.rewind;
+        record.drain.clone_from(&self.node.drain);
         if self.condition.is_heartbeating() {
             record.is_tls_failing = false;
         } else if self.table.any_answered() {
@@ -476,6 +494,13 @@ impl Reconciler for NomadReconciler {
         self.clusters.record.adopt(chosen);
         self.rescue.reconsider(&self.table, &self.clusters);
         self.prober.repeat(self.splay(), clock);
+    }
+
+    fn is_failed_repair(event: &Event) -> bool {
+        match event {
+            Event::Restarted(attempt) => attempt.has_failed(),
+            _ => matches!(event, Event::Pushed(Err(_)) | Event::Raft(RaftEvent::Joined(Err(_)))),
+        }
     }
 
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {

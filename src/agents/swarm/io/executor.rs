@@ -79,8 +79,7 @@ impl SwarmExecutor {
     async fn leave(&self, departure: Departure) -> Attempt {
         let reading = timeout(LAST_LOOK, self.read()).await;
         if !reading.is_ok_and(|reading| departure.is_still_right(&reading)) {
-            let message =
-                "Docker was slow or had changed just before the leave, so it did not leave";
+            let message = "rejoin did not leave the swarm, because Docker was slow to answer or its state had just changed";
             return Attempt::NotStarted(Problem::new(Reason::ReloadFailed, message));
         }
         let Departure { cause, node_id } = departure;
@@ -186,7 +185,7 @@ impl Executor<SwarmReconciler> for SwarmExecutor {
                 .publisher
                 .guard
                 .has_answer()
-                .then_some("Consul gives none to a caller with no token"),
+                .then_some("Consul's ACLs do not let an anonymous caller read it"),
         };
         diagnostics::inspect(swarm.monitor.node(), finding, view).await
     }

@@ -68,7 +68,10 @@ impl Join {
 
     pub fn problem(&self) -> Option<Problem> {
         let problem = self.last_failure.clone().or(self.picker.problem())?;
-        let hint = format!("{} rejoin has stopped trying, so restart it afterwards.", problem.hint);
+        let hint = format!(
+            "{} rejoin has stopped trying, so restart rejoin after you fix the cause.",
+            problem.hint
+        );
         Some(if self.has_given_up() { problem.hint(hint) } else { problem })
     }
 

@@ -146,9 +146,9 @@ impl<'a> Publishers<'a> {
 
     /// Why the worker token's key is missing, if these managers say.
     pub fn why_no_token(&self) -> Option<Problem> {
-        let message = "the managers publish no join token, because no ACL keeps a caller with no \
-                       token from reading it in Consul";
-        let hint = "Follow the hint of tokens_public in `rejoin status` on a manager, or set \
+        let message = "the managers publish no join token, because no ACL stops an anonymous \
+                       caller from reading it in Consul";
+        let hint = "Run `rejoin status` on a manager and follow its advice for tokens_public, or set \
                     token_file on this host.";
         self.any_has(META_WITHHELD, "true")
             .then(|| Problem::new(Reason::TokenMissing, message).hint(hint))

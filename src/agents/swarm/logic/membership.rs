@@ -181,7 +181,10 @@ impl MembershipMonitor {
             }
             Membership::Recorded(NodeState::Ready) => {
                 let problems = Vec::from_iter(self.duplicate(after_leave));
-                return Verdict { problems, ..Verdict::joined("the managers' word") };
+                return Verdict {
+                    problems,
+                    ..Verdict::joined("the managers see this node as ready")
+                };
             }
             Membership::Recorded(_) => {
                 not_joined(Reason::NodeDown, "the managers see this node as down")

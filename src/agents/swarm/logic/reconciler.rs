@@ -190,6 +190,14 @@ impl Reconciler for SwarmReconciler {
         self.manager.iter_mut().for_each(|it| it.publisher.ownership.adopt(offer, clock.now));
     }
 
+    fn is_failed_repair(event: &Event) -> bool {
+        match event {
+            Event::Reset(it) | Event::Left(it) | Event::DockerRestarted(it) => it.has_failed(),
+            Event::Joined(it) | Event::Initialised(it) | Event::NodeChanged(it) => it.is_err(),
+            _ => false,
+        }
+    }
+
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         self.monitor.plan(inputs.view, plan, clock);
         if let Some(manager) = &mut self.manager {

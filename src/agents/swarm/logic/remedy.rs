@@ -101,7 +101,9 @@ impl Remedy {
     ) -> Option<String> {
         let node = monitor.node().filter(|_| monitor.stuck().is_some())?;
         let mut by_itself = |gate: &Gate, key: &str, when: &str| match gate.obstacle(clock) {
-            Some(Obstacle::NotAllowed) => format!("With {key} set, rejoin does that."),
+            Some(Obstacle::NotAllowed) => {
+                format!("If you set {key} in [swarm], rejoin does that for you.")
+            }
             Some(Obstacle::DidNotHelp) => {
                 "rejoin has tried that, and it did not help. Look at dockerd's log.".into()
             }

@@ -52,7 +52,7 @@ impl TokenSource {
     fn no_manager_token(&self) -> Problem {
         let message = format!("{} has no token for the running swarm", self.secret.source());
         Problem::new(Reason::TokenMissing, message).hint(
-            "Set bootstrap = true on a manager too, and give both hosts the bootstrap policy.",
+            "Set bootstrap = true on a manager too, and give both hosts the policy consul-swarm-bootstrap.hcl.",
         )
     }
 

@@ -19,8 +19,8 @@ use crate::agents::template::logic::{
 };
 use crate::consul::Consul;
 use crate::engine::{
-    Executor, FILE_WORK, HANG_HINT, Inspection, Leftovers, SavedList, SecretSource, ServerView,
-    TargetSettings,
+    Executor, FILE_WORK, HANG_HINT, Inspection, Leftovers, Mode, SavedList, SecretSource,
+    ServerView, TargetSettings,
 };
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason};
@@ -47,6 +47,7 @@ pub struct TemplateExecutor {
     staged: Mutex<Option<(StagedFile, Arc<Rendered>)>>,
     backup: Backup,
     last_reload: Arc<Mutex<Option<Instant>>>,
+    is_daemon: bool,
     name: String,
     metrics: Metrics,
 }
@@ -68,6 +69,7 @@ impl TemplateExecutor {
             staged: Mutex::default(),
             backup: Backup::new(&context.state_dir, &context.target.name),
             last_reload: context.carryover.last_reload.clone(),
+            is_daemon: context.mode == Mode::Daemon,
             name: context.target.name.clone(),
             metrics: context.carryover.metrics.clone(),
         }
@@ -98,11 +100,16 @@ impl TemplateExecutor {
                 InstallEvent::Replaced(off_thread(move || self.replace()).await)
             }
             InstallAction::ReadFile => {
+                let is_daemon = self.is_daemon;
                 let read = move || {
                     drop(self.take_staged());
                     self.state()
                 };
-                InstallEvent::FileRead(off_thread(read).await)
+                let found = off_thread(read).await;
+                if is_daemon {
+                    renderer::prepare();
+                }
+                InstallEvent::FileRead(found)
             }
         }
     }

@@ -7,7 +7,8 @@
 use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, ExitCode, Output, Stdio};
+use std::process::{Child, Command, ExitCode, Output, Stdio};
+use std::sync::Mutex;
 use std::{fmt, io};
 
 use rustix::process::{
@@ -18,11 +19,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::agents::template::logic::{RenderFailure, Task, Template};
 use crate::system::capabilities::drop_net_admin;
+use crate::system::lock;
 
 /// The only argument of the child. It is not part of the command line that users see.
 pub const CHILD_ARGUMENT: &str = "--internal-render";
 const MAX_CPU_SECONDS: u64 = 10;
 const MAX_MEMORY_MIB: u64 = 512;
+
+/// It has had no job yet, so no template can leave anything in it for another.
+static SPARE: Mutex<Option<Child>> = Mutex::new(None);
 
 #[derive(Serialize, Deserialize)]
 struct RenderJob {
@@ -96,15 +101,29 @@ pub fn first_syntax_error(templates: &[Template]) -> Option<(usize, String)> {
     None
 }
 
-fn start(jobs: &[RenderJob]) -> io::Result<Output> {
+/// Starts the next render's process ahead of time, which takes longer than a small render does. Call
+/// it on a thread that lasts, because the child ends with that thread.
+pub fn prepare() {
+    let spare = &mut *lock(&SPARE);
+    if spare.is_none() {
+        *spare = spawn().ok();
+    }
+}
+
+fn spawn() -> io::Result<Child> {
     // This path still works after an upgrade has replaced the program's file.
     let mut command = Command::new("/proc/self/exe");
     command.arg0("rejoin").arg(CHILD_ARGUMENT).env_clear().process_group(0);
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+}
+
+fn start(jobs: &[RenderJob]) -> io::Result<Output> {
+    let mut spare = lock(&SPARE).take();
+    spare.take_if(|child| !matches!(child.try_wait(), Ok(None)));
+    let mut child = spare.map_or_else(spawn, Ok)?;
     if let Some(input) = child.stdin.take() {
         // If the child ends early, its exit status says why.
-        let _ = serde_json::to_writer(io::BufWriter::new(input), jobs);
+        let _ = serde_json::to_writer(io::BufWriter::with_capacity(64 << 10, input), jobs);
     }
     child.wait_with_output()
 }
@@ -136,8 +155,9 @@ fn serve_jobs() -> io::Result<()> {
     io::stdin().read_to_end(&mut input)?;
     let jobs: Vec<RenderJob> = serde_json::from_slice(&input)?;
     drop(input);
-    for RenderJob { template, file, task } in jobs {
-        let answer: Answer = template.perform(&task, Path::new(&file));
+    // The parent waits for our exit, and to free a long list would delay that.
+    for RenderJob { template, file, task } in jobs.leak() {
+        let answer: Answer = template.perform(task, Path::new(file));
         writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
     }
     Ok(())

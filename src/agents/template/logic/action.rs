@@ -73,7 +73,7 @@ pub struct Rendered {
 
 impl Rendered {
     pub fn new(text: String, input: RenderInput) -> Arc<Self> {
-        let digest = |list: &ServerSet| sha256_hex(&serde_json::to_vec(list).unwrap_or_default());
+        let digest = ServerSet::sha256;
         let services = input.facts.services.iter();
         Arc::new(Self {
             servers_sha256: digest(&input.facts.servers),

@@ -188,7 +188,7 @@ impl TemplateReconciler {
             Some(Ok(())) => Verdict::joined("the file is written and reloaded; there is no probe"),
             None => Verdict::pending(
                 Problem::new(Reason::NeverRegistered, "the first reload is waiting or running")
-                    .hint("Wait for splay and timeout to pass."),
+                    .hint("Wait for the reload. It starts after a random delay (splay), and may run until `timeout`."),
             ),
         }
     }
@@ -278,6 +278,10 @@ impl Reconciler for TemplateReconciler {
         clock: &Clock,
     ) {
         self.services.observe(watch, catalog, clock);
+    }
+
+    fn is_failed_repair(event: &Event) -> bool {
+        matches!(event, Event::Reloaded(Err(_)))
     }
 
     fn plan(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {

@@ -1,4 +1,4 @@
-//! A Nomad client. It has no Consul discovery of its own, so every recovery is rejoin's doing.
+//! A Nomad client. Unless it has discovery, every recovery is rejoin's doing.
 
 use std::time::Duration;
 
@@ -41,6 +41,7 @@ pub struct Agent {
     pub token_revoked: bool,
     /// How often it has started, which tells one connection from the next.
     pub starts: u32,
+    pub discoveries: usize,
     pub process: Option<Process>,
 }
 
@@ -177,7 +178,14 @@ impl Agent {
             }
         });
         let ever_registered = process.is_some();
-        Self { setup: setup.clone(), ever_registered, token_revoked: false, starts: 0, process }
+        Self {
+            setup: setup.clone(),
+            ever_registered,
+            token_revoked: false,
+            starts: 0,
+            discoveries: 0,
+            process,
+        }
     }
 
     pub fn start(&mut self, disk: &Disk, now: Ms) {
@@ -234,6 +242,11 @@ impl Agent {
             process.failures = 0;
             self.ever_registered = true;
             return true;
+        }
+        let may_discover = self.setup.has_discovery && route == Route::Fails && cluster.has_leader;
+        if may_discover && process.set_servers(cluster.live(), cluster, now) {
+            self.discoveries += 1;
+            return false;
         }
         (process.stuck_on, process.stuck_until) = match route {
             Route::Stalls(server) => (Some(server), now + DIAL_TIMEOUT),

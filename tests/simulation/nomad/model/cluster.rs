@@ -54,6 +54,8 @@ pub struct Cluster {
     pub holds_node_down: bool,
     /// Of the latest change to an allocation.
     pub allocation_index: u64,
+    /// How long a request waits behind those of other hosts.
+    pub backlog: Ms,
 }
 
 impl Cluster {
@@ -70,6 +72,7 @@ impl Cluster {
             second_takes_clients: setup.second_takes_clients,
             holds_node_down: false,
             allocation_index: 1000,
+            backlog: 0,
         }
     }
 

@@ -233,6 +233,7 @@ impl World {
             call.has_pinged = true;
             return Err(self.now + DIAL_TIMEOUT);
         }
+        self.log.pings += servers.len();
         let process = self.agent.process.as_mut().unwrap();
         let took =
             process.set_servers(servers.iter().map(id_of).collect(), &self.cluster, self.now);
@@ -306,6 +307,12 @@ impl World {
                 let cluster = self.cluster.id_behind(server);
                 (ProbeResult::Ready(ServerInfo { regions: vec![REGION.into()], cluster }), 5, 3)
             }
+        };
+        // A probe that gives up has cost the server its work all the same.
+        let (result, takes) = match takes + self.cluster.backlog {
+            _ if requests == 0 || self.cluster.backlog == 0 => (result, takes),
+            late if late > PROBE_TIMEOUT => (ProbeResult::Silent(String::new()), PROBE_TIMEOUT),
+            takes => (result, takes),
         };
         match round {
             RoundId::Rescue(_) => self.log.server_probes.push((self.now, requests)),

@@ -39,6 +39,8 @@ pub struct Setup {
     pub can_close: bool,
     /// `fallback` has a name that leads to whichever servers are up.
     pub has_fallback: bool,
+    /// The client has `client_auto_join`, and so looks in Consul after a failed heartbeat.
+    pub has_discovery: bool,
     pub min_servers: usize,
     pub remove_after: Ms,
     pub splay: Option<Ms>,
@@ -62,6 +64,7 @@ impl Default for Setup {
             is_shadow_unseen: false,
             can_close: true,
             has_fallback: false,
+            has_discovery: false,
             min_servers: 1,
             remove_after: 30 * SECOND,
             splay: None,

@@ -28,6 +28,8 @@ pub struct Log {
     /// Only those that changed a file.
     pub writes: Vec<Ms>,
     pub pushes: Vec<Ms>,
+    /// The client pings each server that it is given.
+    pub pings: usize,
     pub reads: Vec<Ms>,
     pub wakes: Vec<Ms>,
     /// Of the servers that the client knows.

@@ -92,7 +92,7 @@ impl AllocationIndex {
     }
 
     pub fn problem(&self) -> Option<Problem> {
-        let message = "the cluster was rebuilt or went back in time under this client, which may \
+        let message = "the cluster was rebuilt or restored to an older state, so this client may \
                        start no new work until it is restarted";
         self.rewind.map(|_| Problem::new(Reason::RestartNeeded, message))
     }

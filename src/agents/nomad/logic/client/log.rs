@@ -166,7 +166,7 @@ impl ClientLog {
             "Restart the Nomad client, or set [nomad] restart. Running tasks survive a restart.";
         Some(match intro_token {
             _ if self.has_identity_expired == Some(true) => Cause::Forgotten(rejected(
-                "the node's identity expired while the client was out, so the servers refuse it",
+                "the node's identity expired while the client was disconnected, so the servers refuse it",
                 restart,
             )),
             Some(file) => Cause::Lasting(rejected(

@@ -47,7 +47,7 @@ pub struct NodeRecord {
     pub status: String,
     pub is_draining: bool,
     pub is_eligible: bool,
-    /// The node's latest drain, which may be long over.
+    /// The node's latest drain, unless its eligibility has been set since.
     pub last_drain: Option<Maintenance>,
 }
 
@@ -90,6 +90,10 @@ pub struct NodeMonitor {
 }
 
 impl NodeMonitor {
+    pub fn new(drain: Option<Maintenance>) -> Self {
+        Self { drain, ..Self::default() }
+    }
+
     /// Call it for a client that is joined. `needs_push` is false if we only ever observe.
     pub fn plan(
         &mut self,
@@ -161,7 +165,7 @@ impl NodeMonitor {
     pub fn objection(&self) -> Option<Problem> {
         self.not_ready.filter(|(since, last)| *last >= *since + CONFIRM_AFTER)?;
         let what = match &self.record {
-            Some(record) => format!("hold this node as {}", record.status),
+            Some(record) => format!("list this node as {}", record.status),
             None => "do not list this node".into(),
         };
         let message = format!("the servers {what}, although its heartbeats reach them");
@@ -230,7 +234,7 @@ impl NodeMonitor {
         // A token that is unknown is refused everything.
         let denied =
             self.denied_at.filter(|_| self.token_flaw != Some(TokenFlaw::Unknown)).map(|_| {
-                "rejoin cannot see whether the servers hold this node as ready, because the Nomad \
+                "rejoin cannot see whether the servers list this node as ready, because the Nomad \
              token lacks node { policy = \"read\" }"
             });
         let found = [

@@ -52,24 +52,29 @@ impl Evidence<'_> {
             several => {
                 let count = several.len();
                 let message = format!(
-                    "{count} clusters are on offer, and none is known as this client's own: {servers}"
+                    "rejoin found {count} clusters, and none is known as this client's own: {servers}"
                 );
                 return Some(problem(message).hint("Stop or deregister the servers that do not belong. If this remains, run `rejoin adopt nomad`."));
             }
         };
         let record = &self.clusters.record;
         let doubt = match &record.own {
-            _ if self.clusters.seen().is_empty() => "it cannot be asked which cluster it is",
-            Some(own) if !own.has_keys() || !cluster.has_keys() => {
-                "rejoin cannot tell whether it is the client's own, because Nomad before 1.7 shows no identity"
+            _ if self.clusters.seen().is_empty() => {
+                "its servers do not say which cluster they belong to"
             }
-            _ if record.is_other(cluster) => "it ran beside the client's own cluster",
+            Some(own) if !own.has_keys() || !cluster.has_keys() => {
+                "rejoin cannot tell whether it is the client's own, because Nomad before 1.7 does not identify its cluster"
+            }
+            _ if record.is_other(cluster) => {
+                "it ran at the same time as the client's own cluster, so it is a different one"
+            }
             Some(own) if cluster.size() < own.size() => {
                 "it is smaller than the client's own cluster"
             }
             _ => "other servers still answer, or pass their checks",
         };
-        let message = format!("the cluster of {servers} is on offer, but {doubt}");
+        let message =
+            format!("rejoin does not move the client to the cluster of {servers}: {doubt}");
         Some(problem(message).hint(
             "Bring the client's own servers back. If this cluster has replaced them, run `rejoin adopt nomad`.",
         ))
@@ -119,7 +124,7 @@ impl Evidence<'_> {
             .filter(|it| record.is_other(&it.cluster) && it.cluster.size() > own.size());
         let larger = some_of(larger.flat_map(|it| &it.servers).filter(|it| self.list.contains(it)));
         let message = format!(
-            "the service also lists {larger}, of a larger cluster than the client's own; rejoin leaves the client where it is"
+            "the service also lists {larger}, from another cluster that is larger than the client's own; rejoin leaves the client where it is"
         );
         (!larger.is_empty()).then(|| Problem::new(Reason::SeveralClusters, message))
     }

@@ -172,7 +172,7 @@ impl Evidence<'_> {
             "the client has had no server since it started"
         } else if self.client.is_blocked(clock) && !is_certain {
             // With ACLs, we cannot see whether such a client has ever registered.
-            let message = "no heartbeat can be seen, because none of the client's servers answers it or accepts rejoin's token";
+            let message = "rejoin cannot read the heartbeat, because none of the client's servers answers or accepts rejoin's token";
             return Problem::new(Reason::HeartbeatStale, message).hint(
                 "Look for \"error heartbeating\" or \"error registering\" in the client's log.",
             );

@@ -61,6 +61,17 @@ pub fn candidates(view: &ServerView, clock: &mut Clock) -> Vec<Candidate> {
     candidates
 }
 
+/// One of the best rank that has not been silent, at random, so that a fleet spreads over them all.
+pub fn most_promising(
+    candidates: &[Candidate],
+    table: &ServerTable,
+    clock: &mut Clock,
+) -> Option<Candidate> {
+    let hopeful = || candidates.iter().filter(|it| !table.is_silent(&it.address));
+    let best = hopeful().map(|it| it.rank).min()?;
+    clock.sample(hopeful().filter(|it| it.rank == best), 1).pop().cloned()
+}
+
 /// Adds the addresses from `fallback` that Consul has nothing to say about.
 pub fn add_fallback(
     candidates: &mut Vec<Candidate>,

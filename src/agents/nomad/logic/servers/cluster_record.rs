@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sighting;
 use crate::agents::nomad::logic::client::Rewind;
-use crate::model::{Endpoint, StateFormat};
+use crate::model::{Endpoint, Maintenance, StateFormat};
 
 /// Bounds what a server's reply can make us store.
 const MAX_MARKS: usize = 64;
@@ -31,6 +31,8 @@ pub struct ClusterRecord {
     pub restarted_with: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rewind: Option<Rewind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Maintenance>,
 }
 
 impl StateFormat for ClusterRecord {

@@ -125,6 +125,18 @@ impl Clusters {
         });
     }
 
+    /// Takes the client's cluster from the last round, if it heartbeats to one of our own there.
+    pub fn recognise(&mut self, client: &ClientInfo, list: &ServerSet) -> bool {
+        let is_own = |it: &Sighting| self.record.is_own(&it.cluster);
+        let is_in_use =
+            |it: &Sighting| it.servers.iter().any(|one| client.known_servers.contains(one));
+        let is_known = matches!(&self.seen[..], [only] if is_own(only) && is_in_use(only));
+        if is_known {
+            self.identify(client, list);
+        }
+        is_known
+    }
+
     /// For a host that has only a server, when that has a leader.
     pub fn server_is_in(&mut self, RaftView { marks, peers, .. }: &RaftView) {
         let cluster = ClusterId::new(Vec::from_iter(marks.iter().cloned()), peers.iter().cloned());

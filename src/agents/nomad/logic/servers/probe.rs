@@ -150,7 +150,7 @@ impl Refusal {
                  their connection limit",
             )
             .hint("Raise limits.rpc_max_conns_per_client on the servers, if many clients share one address."),
-            (Self::Reset, _) => Problem::new(Reason::ServersUnreachable, "each connection to the servers' RPC port is reset at its first data")
+            (Self::Reset, _) => Problem::new(Reason::ServersUnreachable, "each connection to the servers' RPC port is reset as soon as it carries data")
                 .hint("Look for a firewall or proxy between this host and the servers."),
             (Self::NeedsTls, _) => tls("the servers require TLS on their RPC port, and this client does not use it".into())
                 .hint("Give the client a tls block with rpc = true, and a certificate from the servers' CA."),

@@ -81,6 +81,10 @@ pub struct Prober {
     fallback: Fallback,
 }
 
+fn probe_of(round: RoundId, client: &ClientProfile) -> impl Fn(Candidate) -> Action {
+    move |candidate| Action::ProbeServer { round, candidate, client: client.clone() }
+}
+
 impl Prober {
     pub fn new(fallback: Vec<Endpoint>) -> Self {
         Self {
@@ -101,6 +105,11 @@ impl Prober {
 
     pub fn end_rescue(&mut self) {
         self.switch_to(Purpose::Survey(Survey::default()));
+    }
+
+    /// For a rescue that has shown which cluster the client is in, so that nobody is asked again.
+    pub fn skip_survey(&mut self, known: &[Endpoint], view: &ServerView, clock: &mut Clock) {
+        self.purpose = Purpose::Survey(Survey::as_if_done(known, view, &mut self.job, clock));
     }
 
     /// A round that is under way is dropped. Its late results still show which servers answer.
@@ -131,12 +140,13 @@ impl Prober {
         }
     }
 
-    /// `eligible` are the servers that the rescue has chosen from the last round.
+    /// `eligible` are the servers that the rescue has chosen from the last round. A frugal round
+    /// begins with one server, because the first heartbeat tells the client about the others.
     pub fn plan_rescue(
         &mut self,
         (view, table, eligible): (&ServerView, &ServerTable, &[Endpoint]),
         client: &ClientProfile,
-        splay: Duration,
+        (splay, is_frugal): (Duration, bool),
         plan: &mut Plan<Action>,
         clock: &mut Clock,
     ) {
@@ -155,7 +165,15 @@ impl Prober {
             *is_outdated = false;
             let mut candidates = choice::candidates(view, clock);
             choice::add_fallback(&mut candidates, self.fallback.addresses(), view, clock);
+            let first =
+                is_frugal.then(|| choice::most_promising(&candidates, table, clock)).flatten();
+            let is_reserve = |it: &mut Candidate| first.as_ref().is_some_and(|first| first != it);
+            let reserves = candidates.extract_if(.., is_reserve).collect();
             self.start_round(RoundId::Rescue, (candidates, true), client, plan, clock);
+            self.round = self.round.take().map(|round| round.with_reserves(reserves));
+        }
+        if let Some(round) = &mut self.round {
+            plan.extend(round.take_reserves(clock).into_iter().map(probe_of(round.id, client)));
         }
     }
 
@@ -188,8 +206,7 @@ impl Prober {
         self.job.start(clock);
         self.rounds_started += 1;
         let round = id(self.rounds_started);
-        let probe = |candidate| Action::ProbeServer { round, candidate, client: client.clone() };
-        plan.extend(candidates.iter().cloned().map(probe));
+        plan.extend(candidates.iter().cloned().map(probe_of(round, client)));
         self.round = Some(Round::new(round, candidates, is_whole, clock));
     }
 

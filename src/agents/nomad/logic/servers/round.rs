@@ -10,6 +10,8 @@ const TIMEOUT: Duration = secs(10);
 const GRACE: Duration = millis(25);
 /// A server that may be better gets this long instead, unless it has missed its last probe.
 const GRACE_FOR_BETTER: Duration = millis(500);
+/// How long the first server of a frugal round has, before the others are probed too.
+const HEAD_START: Duration = millis(750);
 
 /// Tells the probes of one round from all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,8 @@ pub struct Round {
     pub id: RoundId,
     is_whole: bool,
     pending: Vec<Candidate>,
+    /// They are probed only if the first server does not prove to be of the client's own cluster.
+    reserves: Vec<Candidate>,
     /// The best eligible server so far, and when the first was found.
     best: Option<((Standing, Rank), Instant)>,
     results: Vec<(Candidate, ProbeResult)>,
@@ -38,11 +42,34 @@ impl Round {
             id,
             is_whole,
             pending,
+            reserves: Vec::new(),
             best: None,
             results: Vec::new(),
             began_at: clock.now,
             ends_at,
         }
+    }
+
+    pub fn with_reserves(self, reserves: Vec<Candidate>) -> Self {
+        Self { reserves, ..self }
+    }
+
+    fn has_own_server(&self) -> bool {
+        matches!(self.best, Some(((Standing::Own, _), _)))
+    }
+
+    /// The reserves that are to be probed now.
+    pub fn take_reserves(&mut self, clock: &mut Clock) -> Vec<Candidate> {
+        let are_needed = !self.reserves.is_empty()
+            && !self.has_own_server()
+            && (self.pending.is_empty() || clock.reached(self.began_at + HEAD_START));
+        if !are_needed {
+            return Vec::new();
+        }
+        // The grace after the first result would be over before they could answer.
+        self.best.iter_mut().for_each(|(_, since)| *since = clock.now);
+        self.pending.extend(self.reserves.iter().cloned());
+        std::mem::take(&mut self.reserves)
     }
 
     /// A result with no `standing` does not shorten the round.
@@ -62,6 +89,9 @@ impl Round {
     }
 
     pub fn is_over(&self, table: &ServerTable, clock: &mut Clock) -> bool {
+        if !self.reserves.is_empty() && !self.has_own_server() {
+            return false;
+        }
         let ends_at = self.best.map_or(self.ends_at, |(best, since)| {
             let may_be_better = |other: &Candidate| {
                 (Standing::Own, other.rank) < best && !table.is_silent(&other.address)

@@ -40,6 +40,24 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Only a healthy server that the client does not know is still news.
+    pub fn as_if_done(
+        known: &[Endpoint],
+        view: &ServerView,
+        job: &mut Job,
+        clock: &mut Clock,
+    ) -> Self {
+        let period = clock.about(PERIOD);
+        job.finish(period, clock);
+        let is_healthy =
+            |it: &&_| view.current.as_ref().is_some_and(|now| now.healthy.contains(it));
+        Self {
+            whole_at: Some(clock.now + period),
+            client: Some((mem::discriminant(&Condition::Healthy), known.to_vec())),
+            listed: (view.servers.addresses().filter(|it| !is_healthy(it)).cloned().collect(), 0),
+        }
+    }
+
     pub fn repeat(&mut self, job: &mut Job, splay: Duration, clock: &mut Clock) {
         self.whole_at = None;
         job.run_within(splay, clock);

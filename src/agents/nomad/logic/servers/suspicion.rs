@@ -105,6 +105,11 @@ impl Suspicion {
         self.silent_since(client, table).is_some_and(|since| !client.has_heartbeat_after(since))
     }
 
+    /// New servers may have replaced the client's, and the next probe will tell.
+    pub fn expects_replacement(&self) -> bool {
+        self.is_raised && self.may_be_replaced
+    }
+
     pub fn is_raised(&self) -> bool {
         self.is_raised
     }

@@ -198,7 +198,7 @@ impl Bootstrap {
             (Name::Unused(_), Init::Ended { outcome: Err(failure), .. }) => Some(failure.clone()),
             (Name::Unused(_), _) if may_act && missing > 0 => problem(
                 &format!(
-                    "no swarm is known, and a new one needs {expect} blank managers together; still missing: {missing}"
+                    "no swarm is known, and a new one needs {expect} managers that are not in a swarm yet; still missing: {missing}"
                 ),
                 "If there is a swarm, bring its managers back. Otherwise start more managers, each with its own hostname, or lower bootstrap_expect.",
             ),

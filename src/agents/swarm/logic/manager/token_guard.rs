@@ -39,12 +39,12 @@ pub fn tokens_public(keys: &[&TokenKey]) -> Problem {
     let names = Vec::from_iter(keys.iter().map(|key| key.name.as_str())).join(" and ");
     let commands = Vec::from_iter(keys.iter().map(|key| key.rotation_command())).join("; ");
     let message = format!(
-        "no ACL keeps a caller with no token from reading {names} in Consul, so rejoin publishes \
+        "no ACL stops an anonymous caller from reading {names} in Consul, so rejoin publishes \
          no join token there"
     );
     Problem::new(Reason::TokensPublic, message).hint(format!(
-        "Turn on Consul's ACLs, and deny the anonymous token and each agent's default token this \
-         right. If you trust the whole network, set allow_public_tokens = true instead. If a \
+        "Turn on Consul's ACLs, and do not let the anonymous token or any agent's default token read these \
+         keys. If you trust the whole network, set allow_public_tokens = true instead. If a \
          token was ever published there, rotate it: {commands}"
     ))
 }

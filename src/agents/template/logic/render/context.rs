@@ -1,6 +1,6 @@
 //! The names that a template sees. A lookup that finds nothing is noted, to explain an error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
@@ -13,6 +13,7 @@ use crate::consul::AgentNode;
 use crate::model::text::{nearest, one_line};
 use crate::model::{Server, ServerSet};
 
+const BASICS: [&str; 6] = ["address", "host", "port", "node", "tags", "meta"];
 const DETAILS: [&str; 5] = ["id", "weight", "healthy", "datacenter", "node_meta"];
 
 /// What a template is rendered from.
@@ -110,7 +111,7 @@ impl Lookups {
 
 impl Facts {
     pub(super) fn context(&self, mask: Mask, lookups: &Arc<Lookups>) -> Value {
-        let build = Builder { mask, lookups };
+        let build = Builder { mask, lookups: lookups.clone() };
         let services = self.services.iter().map(|(name, list)| (name.as_str(), build.list(list)));
         let values = self.values.iter().map(|(name, text)| (name.as_str(), build.text(text)));
         let mut names = vec![
@@ -128,42 +129,21 @@ impl Facts {
     }
 }
 
-struct Builder<'a> {
+#[derive(Clone)]
+struct Builder {
     mask: Mask,
-    lookups: &'a Arc<Lookups>,
+    lookups: Arc<Lookups>,
 }
 
-impl Builder<'_> {
+impl Builder {
     /// All outside text enters here.
     fn text(&self, text: &str) -> Value {
         self.mask.apply(text).into()
     }
 
     fn list(&self, servers: &ServerSet) -> Value {
-        servers.iter().map(|server| self.server(server)).collect::<Vec<_>>().into()
-    }
-
-    fn server(&self, server: &Arc<Server>) -> Value {
-        let tags: Vec<Value> = server.tags.iter().map(|tag| self.text(tag)).collect();
-        let mut fields = vec![
-            ("address", server.address.to_string().into()),
-            ("host", server.address.host.to_string().into()),
-            ("port", server.address.port.get().into()),
-            ("node", self.text(&server.node)),
-            ("tags", tags.into()),
-            ("meta", self.metadata(Owner::Meta(server.clone()), server.meta.iter())),
-        ];
-        if let Some(details) = &server.details {
-            let node_meta = details.node_meta.iter().map(|(key, text)| (key, text));
-            fields.extend([
-                ("id", self.text(&details.id)),
-                ("weight", details.weight.into()),
-                ("healthy", (!server.is_failing).into()),
-                ("datacenter", self.text(&details.datacenter)),
-                ("node_meta", self.metadata(Owner::NodeMeta(server.clone()), node_meta)),
-            ]);
-        }
-        self.fields(Owner::Server, fields).into()
+        let fields = |it: &Arc<Server>| ServerFields { server: it.clone(), build: self.clone() };
+        servers.iter().map(|server| Value::from_object(fields(server))).collect::<Vec<_>>().into()
     }
 
     fn metadata<'t>(
@@ -181,6 +161,59 @@ impl Builder<'_> {
     ) -> Fields {
         let by_name = pairs.into_iter().map(|(key, value)| (key.into(), value)).collect();
         Fields { owner, by_name, lookups: self.lookups.clone() }
+    }
+}
+
+/// A field is made when the template asks for it, because most use one or two of the eleven.
+struct ServerFields {
+    server: Arc<Server>,
+    build: Builder,
+}
+
+impl ServerFields {
+    fn field(&self, name: &str) -> Option<Value> {
+        let Self { server, build } = self;
+        Some(match (name, &server.details) {
+            ("address", _) => server.address.to_string().into(),
+            ("host", _) => server.address.host.to_string().into(),
+            ("port", _) => server.address.port.get().into(),
+            ("node", _) => build.text(&server.node),
+            ("tags", _) => Vec::from_iter(server.tags.iter().map(|tag| build.text(tag))).into(),
+            ("meta", _) => build.metadata(Owner::Meta(server.clone()), server.meta.iter()),
+            ("id", Some(details)) => build.text(&details.id),
+            ("weight", Some(details)) => details.weight.into(),
+            ("healthy", Some(_)) => (!server.is_failing).into(),
+            ("datacenter", Some(details)) => build.text(&details.datacenter),
+            ("node_meta", Some(details)) => {
+                let pairs = details.node_meta.iter().map(|(key, text)| (key, text));
+                build.metadata(Owner::NodeMeta(server.clone()), pairs)
+            }
+            _ => return None,
+        })
+    }
+
+    fn all(&self) -> Arc<Fields> {
+        let fields =
+            BASICS.iter().chain(&DETAILS).filter_map(|name| Some((*name, self.field(name)?)));
+        Arc::new(self.build.fields(Owner::Server, fields))
+    }
+}
+
+impl Object for ServerFields {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.field(key.as_str()?).or_else(|| self.all().get_value(key))
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let details = DETAILS.iter().filter(|_| self.server.details.is_some());
+        let names = BTreeSet::from_iter(BASICS.iter().chain(details).copied());
+        Enumerator::Values(names.into_iter().map(Value::from).collect())
+    }
+}
+
+impl fmt::Debug for ServerFields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.all().fmt(f)
     }
 }
 
