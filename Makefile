@@ -71,7 +71,7 @@ IGNORED := cargo test --locked --test suite -- --ignored
 # These tests need a further machine, the arm64 build, an older release, or minutes of a whole core.
 FOR_RELEASE := package::dead_server:: package::dist:: package::from_released:: package::recipes:: \
 	package::rpm:: package::tarball:: package::installed::the_sandbox deployment:: faults::size:: \
-	nomad::config_reader:: swarm::runbook::
+	nomad::config_reader:: swarm::runbook:: servers::three_hosts
 
 # The tests that need root or minutes. An emulated machine runs apart from the rest, because it
 # needs most of a core, or it misses systemd's own timeouts.

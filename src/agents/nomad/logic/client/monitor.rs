@@ -24,8 +24,7 @@ const SLOW_AFTER: Duration = millis(500);
 const MIN_TTL: Duration = secs(10);
 /// A push must rest on a read at most this old.
 const FRESH_FOR: Duration = millis(250);
-/// How long a stopped client or a late heartbeat may go unnoticed. The rest of the grace is for the
-/// rescue.
+/// How long a stopped client may go unnoticed.
 const NOTICE_WITHIN: Duration = secs(4);
 const HEALTH_WHILE_OUT: Duration = millis(500);
 const WHILE_STRANDED: Backoff = Backoff { first: millis(20), max: secs(1) };
@@ -131,11 +130,10 @@ impl ClientMonitor {
         let (age, ttl) = (info.heartbeat_age, info.heartbeat_ttl);
         let time_left = (ttl + SLACK).checked_sub(age).filter(|_| !ttl.is_zero());
         if time_left.is_some() {
-            let until_due = ttl.saturating_sub(age) + clock.about(millis(500));
             // Any call that the client forwards causes a heartbeat that we do not see. Its TTL is
             // drawn anew, and can be half of this one.
-            let until_earliest_due = (ttl / 2).max(MIN_TTL);
-            self.read_job.finish(until_due.min(until_earliest_due + NOTICE_WITHIN), clock);
+            let until_due = ttl.saturating_sub(age).min((ttl / 2).max(MIN_TTL));
+            self.read_job.finish(until_due + clock.about(millis(500)), clock);
         } else {
             self.read_job.retry(WHILE_STRANDED, Duration::ZERO, clock);
         }
