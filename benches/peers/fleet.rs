@@ -58,7 +58,8 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let mut consul = durable_consul(lab);
     populate(&consul, 0..3);
 
-    // In memory, because a thousand hosts do not share one disk.
+    // In memory, because a thousand hosts do not share one disk. They share one agent, which can have
+    // only one service `rejoin`.
     let folder = |host: usize| format!("/run/host{host}");
     let start_host = |host: usize| {
         fs::create_dir(folder(host)).unwrap();
@@ -66,7 +67,7 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
         fs::write(
             &config,
             format!(
-                "listen = '127.0.0.1:{}'\nstate_dir = 'state'\n[nomad]\nfile = 'join.hcl'",
+                "listen = '127.0.0.1:{}'\nstate_dir = 'state'\nconsul.register = false\n[nomad]\nfile = 'join.hcl'",
                 10_000 + host
             ),
         )
