@@ -82,7 +82,8 @@ test-system: system-tools
 
 # What is too slow for every change. Run it, after .ci/run, before a release.
 release-check: dist system-tools
-	scripts/get-released $(TOOLS) $(TARGET)
+	scripts/get-released $(TOOLS) $(TARGET) 0.1.0
+	scripts/get-released $(TOOLS) $(TARGET) 0.2.0
 	CI=true $(IGNORED) $(FOR_RELEASE) --test-threads 2
 	$(MAKE) bench BENCH=--short
 	$(MAKE) simulate SCHEDULES=100000

@@ -8,6 +8,7 @@ pub enum Table {
     OneServerFails,
     ServersReplaced,
     Leader,
+    Dropped,
     Latency,
     Footprint,
     Swarm,

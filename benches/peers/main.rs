@@ -10,6 +10,7 @@
 )]
 
 mod capacity;
+mod dropped;
 mod figure;
 mod fleet;
 mod footprint;
@@ -54,6 +55,7 @@ fn scenarios() -> impl Iterator<Item = &'static Scenario> {
     [
         recovery::SCENARIOS,
         capacity::SCENARIOS,
+        dropped::SCENARIOS,
         latency::SCENARIOS,
         footprint::SCENARIOS,
         swarm::SCENARIOS,

@@ -10,6 +10,7 @@ fn titles(table: Table) -> (&'static str, &'static str) {
         Table::OneServerFails => ("One server fails", "Server in use"),
         Table::ServersReplaced => ("All servers are replaced", "Old servers"),
         Table::Leader => ("What a leader takes", "RPC"),
+        Table::Dropped => ("A host that the cluster has dropped", "Fault"),
         Table::Latency => ("From the catalog to the file", "Instances"),
         Table::Footprint => ("Footprint", "Process"),
         Table::Swarm => ("Swarm", "Measure"),
