@@ -231,7 +231,7 @@ Examples:
     /// Removing the package runs it. Stop the daemon first, or it registers the service again.
     #[command(after_help = "\
 Examples:
-  systemctl disable --now rejoin && rejoin deregister")]
+  rejoin deregister    After `systemctl disable --now rejoin`")]
     Deregister,
 
     /// Print a shell completion script

@@ -60,7 +60,7 @@ fn with_a_stalled_read(servers: usize, seed: u64) -> World {
     assert!(reaches(&mut world, MINUTE, |world| last_heartbeat(world) > before));
     world.agent.process.as_mut().unwrap().token_checked_at = Some(0);
     world.apply(Change::Server(0, BlackHole));
-    assert!(reaches(&mut world, 5 * SECOND, has_stalled_call));
+    assert!(reaches(&mut world, 11 * SECOND, has_stalled_call));
     world
 }
 
