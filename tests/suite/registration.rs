@@ -125,7 +125,7 @@ fn a_pause_and_consuls_maintenance_are_planned_work_until_they_end() {
         let host = &lab.rejoin(&["fleet", "--json"]).json()["hosts"][0];
         assert_eq!(host["maintenance"]["reason"], r"new \u{1b}kernel");
         assert_eq!(
-            (rejoin.metric("rejoin_maintenance "), rejoin.warning("maintenance_overdue")),
+            (rejoin.metric("rejoin_maintenance{"), rejoin.warning("maintenance_overdue")),
             (1., None)
         );
         lab.sh("touch -d '25 hours ago' state/t.paused");
@@ -133,11 +133,11 @@ fn a_pause_and_consuls_maintenance_are_planned_work_until_they_end() {
 
         lab.rejoin(&["pause", "--for", "1s"]).expect_code(0);
         await_fleet(lab, 1, "not_joined probe_failed: 1");
-        holds_for(1, "the pause is over", || rejoin.metric("rejoin_maintenance ") == 0.);
+        holds_for(1, "the pause is over", || rejoin.metric("rejoin_maintenance{") == 0.);
 
         consul.call("PUT", "agent/maintenance?enable=true&reason=disk", "").ok();
         await_fleet(lab, 0, "not_joined, consul_maintenance: disk");
-        until("the metric", || rejoin.metric("rejoin_maintenance ") == 1.);
+        until("the metric", || rejoin.metric("rejoin_maintenance{") == 1.);
         consul.call("PUT", "agent/maintenance?enable=false", "").ok();
         await_fleet(lab, 1, "not_joined probe_failed: 1");
     });
