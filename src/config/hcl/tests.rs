@@ -92,6 +92,12 @@ fn the_samples_are_whole() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let text = r#"{"client": {"server_join": {"retry_max": 8555.0}}}"#;
+    assert_eq!(retry_max(text), Ok(Some(8555)));
+}
+
+#[test]
 fn deep_nesting_is_refused_without_overflowing_the_stack() {
     for (start, opening) in [("", "a {"), ("a = ", "["), ("", "{\"a\":"), ("{\"a\":", "[")] {
         let text = format!("{start}{}", opening.repeat(500_000));

@@ -59,10 +59,10 @@ impl<'a> Block<'a> {
         Some(matches!(self.text(name)?.to_ascii_lowercase().as_str(), "1" | "t" | "true"))
     }
 
-    /// Reads an integer as Go does, so a leading zero means octal.
+    /// Reads an integer as Go does, so a leading zero means octal. Consul drops a fraction.
     pub fn number(&self, name: &str) -> Option<i64> {
         let text = self.text(name)?.to_ascii_lowercase().replace('_', "");
-        let digits = text.trim_start_matches(['-', '+']);
+        let digits = text.trim_start_matches(['-', '+']).split('.').next()?;
         let (digits, radix) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)]
             .into_iter()
             .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)))?;
