@@ -133,7 +133,9 @@ fn rebuilt(lab: &Lab) -> Trial {
     drop(server);
     lab.sh("rm -r server");
     let _new = nomad.server(SERVER);
-    nomad_trial(|| drop(rejoin.await_problem("restart_needed", "rebuilt")))
+    // The new cluster may also refuse the node.
+    let is_named = || rejoin.has("restart_needed") || rejoin.has("node_rejected");
+    nomad_trial(|| until("the cause", is_named))
 }
 
 fn certificate(lab: &Lab) -> Trial {

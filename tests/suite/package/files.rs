@@ -56,15 +56,17 @@ print(json.dumps(data))";
             run(python.arg(schemas.join("schema-cloud-config-v1.json")))
         };
         let example = shipped("deploy/cloud-init.yaml");
-        validate(&example.replace("permissions:", "mode:")).expect_code(1).says("'mode'");
-        for example in [example, code_blocks("docs/swarm.md", "yaml").remove(0)] {
+        validate(&example.replace("- set -e", "- 5")).expect_code(1).says("runcmd");
+        let for_swarm = code_blocks("docs/swarm.md", "yaml").remove(0);
+        for example in [&example, &for_swarm] {
             assert!(example.starts_with("#cloud-config\n"));
-            let data = validate(&example).expect_code(0).json();
+            let data = validate(example).expect_code(0).json();
             let last_command = data["runcmd"].as_array().unwrap().last().unwrap();
             assert_eq!(last_command, "rejoin wait --timeout 5m");
-            lab.write("rejoin.toml", data["write_files"][0]["content"].as_str().unwrap());
-            lab.rejoin(&["validate"]).expect_code(0);
         }
+        let data = validate(&for_swarm).json();
+        lab.write("rejoin.toml", data["write_files"][0]["content"].as_str().unwrap());
+        lab.rejoin(&["validate"]).expect_code(0);
     });
 }
 

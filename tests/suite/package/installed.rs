@@ -23,7 +23,7 @@ fn the_package_installs_reloads_upgrades_boots_and_purges() {
             install_beside_nomad_with_consul_down(lab);
             let consul = Fake::start("127.0.0.1:8500", steady(catalog(["127.0.0.2"])));
             until("the list", || read(DROP_IN).contains("127.0.0.2:4647"));
-            pass_a_credential(lab, &consul);
+            replace_the_token(lab, &consul);
             reload(lab);
             consul.play(|_, _| {});
             upgrade(lab, "dpkg -i later/*.deb; dpkg-query -W rejoin | grep -e -2$");
@@ -87,13 +87,14 @@ fn install_beside_nomad_with_consul_down(lab: &Lab) {
         zsh/vendor-completions/_rejoin fish/vendor_completions.d/rejoin.fish");
 }
 
-fn pass_a_credential(lab: &Lab, consul: &Fake) {
+fn replace_the_token(lab: &Lab, consul: &Fake) {
     assert_eq!(token_sent(consul, 0, "/v1/health"), None);
-    lab.sh("systemctl stop rejoin; umask 077; echo first > /etc/rejoin/consul-token
-        systemctl start rejoin; echo second > /etc/rejoin/consul-token");
-    assert_eq!(token_sent(consul, consul.requests().len(), "/v1/health").unwrap(), "first");
-    systemctl(&["restart", "rejoin"]).expect_code(0);
-    assert_eq!(token_sent(consul, consul.requests().len(), "/v1/health").unwrap(), "second");
+    for token in ["first", "second"] {
+        lab.sh(&format!("umask 077; echo {token} > /etc/rejoin/consul-token"));
+        until("the token to be used", || {
+            token_sent(consul, consul.requests().len(), "/v1/health").is_some_and(|it| it == token)
+        });
+    }
 }
 
 fn reload(lab: &Lab) {

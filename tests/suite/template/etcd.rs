@@ -47,7 +47,7 @@ fn the_recipe_bootstraps_three_peers_whose_checks_all_fail_at_first() {
             listed.as_array().unwrap().len()
         };
         let mut hosts = vec![start_host(lab, 1), start_host(lab, 2)];
-        hosts[0].1.await_problem("too_few_servers", "has 2 outside maintenance");
+        hosts[0].1.await_problem("too_few_servers", "2 outside maintenance");
         assert_eq!((count("?passing"), lab.exists("1/etcd.yaml")), (0, false));
 
         hosts.push(start_host(lab, 3));
