@@ -71,7 +71,10 @@ IGNORED := cargo test --locked --test suite -- --ignored
 # These tests need a further machine, the arm64 build, an older release, or minutes of a whole core.
 FOR_RELEASE := package::dead_server:: package::dist:: package::from_released:: package::recipes:: \
 	package::rpm:: package::tarball:: package::installed::the_sandbox deployment:: faults::size:: \
-	nomad::config_reader:: swarm::runbook:: servers::three_hosts
+	nomad::config_reader:: swarm::runbook:: servers::three_hosts \
+	nomad::causes::a_bad_certificate_of_the_servers::mutual_tls nomad::proof::an_expired_identity \
+	nomad::clusters::a_second_region_is_not_offered_in_an_outage::plain \
+	swarm::healing::a_drained_worker swarm::naming::locked_managers
 
 # The tests that need root or minutes. An emulated machine runs apart from the rest, because it
 # needs most of a core, or it misses systemd's own timeouts.

@@ -3,6 +3,7 @@
 mod atomic;
 mod backup;
 mod boot_time;
+mod lock_holder;
 mod managed;
 mod pause;
 mod read;
@@ -16,6 +17,7 @@ mod state_thread;
 pub use atomic::{Attributes, StagedFile, WriteError};
 pub use backup::Backup;
 pub use boot_time::BootTime;
+pub use lock_holder::lock_holder;
 pub use managed::{Destination, ManagedFile, real_path};
 pub use pause::{ChangeGuard, PauseFiles};
 pub use read::{decode, read_bytes, read_text};

@@ -60,14 +60,7 @@ impl StateDir {
 
     /// The ID of the process that holds the lock.
     pub fn lock_holder(&self) -> Option<u32> {
-        let inode = format!(":{}", self.file("lock").metadata().ok()?.ino());
-        let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, "FLOCK", _, "WRITE", process, file, ..] if file.ends_with(&inode) => {
-                process.parse().ok()
-            }
-            _ => None,
-        };
-        fs::read_to_string("/proc/locks").ok()?.lines().find_map(holder)
+        super::lock_holder(&self.file("lock"))
     }
 
     /// The names of the files that end so, without that ending.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{AGENTS, Cluster};
 use crate::lab::consul::Consul;
-use crate::lab::nomad::own_health;
+use crate::lab::nomad::{Nomad, own_health};
 use crate::lab::rejoin::{DROP_IN, Rejoin};
 use crate::lab::{Lab, lab, until, until_some};
 
@@ -130,6 +130,20 @@ fn an_old_copy_of_the_drop_in_is_a_warning_until_it_is_deleted() {
         lab.rejoin(&["doctor"]).says("00-rejoin.old.hcl is an old copy");
         lab.remove("nomad.d/00-rejoin.old.hcl");
         await_no_warning(&cluster.rejoin, "drop_in_not_in_force");
+    });
+}
+
+#[test]
+fn a_client_that_joined_before_the_install_gives_no_warning() {
+    lab(AGENTS, |lab| {
+        let (nomad, _consul) = (Nomad::new(lab), Consul::start(lab));
+        let server = nomad.server("127.0.0.2");
+        let _client = nomad.with("client { servers = [\"127.0.0.2\"] }").client();
+        server.await_client();
+        let rejoin = Rejoin::nomad(lab, "");
+        rejoin.await_health(200, "nomad: joined");
+        lab.rejoin(&["doctor"]).expect_code(0).says("loads it at its next start");
+        assert_eq!(rejoin.warning("drop_in_not_in_force"), None);
     });
 }
 

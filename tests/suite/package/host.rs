@@ -23,8 +23,12 @@ pub fn property(unit: &str, name: &str) -> String {
     systemctl(&["show", unit, "--value", "--property", name]).stdout.trim().to_owned()
 }
 
+/// Adds them at the end of `[nomad]`, which is the last section in an older release's config.
 pub fn add_to_config(lines: &str) {
-    fs::write(CONFIG, format!("{}{lines}\n", read(CONFIG))).unwrap();
+    let mut config = read(CONFIG);
+    let end = config.find("\n[consul_agent]").unwrap_or(config.len());
+    config.insert_str(end, &format!("\n{lines}\n"));
+    fs::write(CONFIG, config).unwrap();
 }
 
 /// The stand-in starts only if its own user can read both of rejoin's files.

@@ -10,8 +10,9 @@ use std::fmt::Display;
 use hyper::Method;
 use serde::Deserialize;
 
+use super::config_flags::ConfigFlags;
 use super::self_reply::client_info;
-use crate::agents::nomad::logic::{AgentSelf, ClientInfo, HealthCheck, Past};
+use crate::agents::nomad::logic::{AgentSelf, HealthCheck, Past};
 use crate::model::text::url_part;
 use crate::model::time::{millis, secs};
 use crate::model::{Endpoint, Problem, Reason};
@@ -53,6 +54,7 @@ pub struct Api {
     pub(super) calls: Client,
     /// Has a connection to itself, whose loss tells us that the client may have restarted.
     health_checks: Client,
+    config_flags: ConfigFlags,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +70,11 @@ struct ClientHealth {
 
 impl Api {
     pub fn new(settings: ClientSettings) -> Self {
-        Self { health_checks: Client::new(settings.clone()), calls: Client::new(settings) }
+        Self {
+            health_checks: Client::new(settings.clone()),
+            calls: Client::new(settings),
+            config_flags: ConfigFlags::default(),
+        }
     }
 
     fn problem(&self, reason: Reason, what: impl Display) -> Problem {
@@ -127,12 +133,16 @@ impl Api {
             Err(error) => return AgentSelf::Failed(self.problem(Reason::AgentUnreachable, error)),
         };
         if reply.status.is_success() {
-            let unreadable = |why| AgentSelf::Failed(self.problem(Reason::AgentUnreachable, why));
-            let process =
+            let mut client = match client_info(&reply.body) {
+                Ok(client) => client,
+                Err(why) => return AgentSelf::Failed(self.problem(Reason::AgentUnreachable, why)),
+            };
+            client.process =
                 self.calls.settings.location.endpoint().and_then(listener).map(|it| it.inode);
-            client_info(&reply.body).map_or_else(unreadable, |info| {
-                AgentSelf::Read(ClientInfo { process, ..info }.into())
-            })
+            if !client.join.has_exec_entry {
+                client.join.config_paths = self.config_flags.of(&client).await;
+            }
+            AgentSelf::Read(client.into())
         } else if let Some(denial) = self.denial(&reply, "agent:read") {
             if self.is_cut_off().await {
                 AgentSelf::Blocked(Past::Unknown)

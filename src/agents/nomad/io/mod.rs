@@ -4,6 +4,7 @@ mod api;
 mod certificate;
 mod client_log;
 mod config_diagnostics;
+mod config_flags;
 mod config_folder;
 mod diagnostics;
 mod executor;

@@ -22,8 +22,6 @@ struct AgentConfig {
     #[serde(default, deserialize_with = "or_default")]
     files: Vec<String>,
     #[serde(default, deserialize_with = "or_default")]
-    config_paths: Vec<PathBuf>,
-    #[serde(default, deserialize_with = "or_default")]
     client: ClientConfig,
     #[serde(default)]
     data_dir: PathBuf,
@@ -130,7 +128,7 @@ pub fn client_info(body: &[u8]) -> Result<ClientInfo, &'static str> {
         },
         join: JoinConfig {
             files: config.files,
-            config_paths: config.config_paths,
+            config_paths: Vec::new(),
             has_exec_entry: config
                 .client
                 .server_join

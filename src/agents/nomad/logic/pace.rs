@@ -14,7 +14,7 @@ const CLIENTS_PER_TTL_SECOND: u32 = 80;
 const MAX: Duration = secs(120);
 
 /// How many rescues one core of a leader serves in a second. `make bench BENCH=capacity` measures
-/// them, and these are rounded down from its lowest results.
+/// them, and these are its medians, rounded.
 pub fn rescues_per_second(uses_tls: bool) -> u32 {
     if uses_tls { 380 } else { 1000 }
 }

@@ -77,7 +77,7 @@ pub struct ClientInfo {
 #[derive(Clone, Debug, Default)]
 pub struct JoinConfig {
     pub files: Vec<String>,
-    /// Its `-config` flags. An older Nomad does not show them.
+    /// Its `-config` flags, if it lacks our entries and its process can be seen.
     pub config_paths: Vec<PathBuf>,
     pub has_exec_entry: bool,
     pub retry_join: Vec<Secret>,
