@@ -37,7 +37,9 @@ fn the_commands_on_the_page_lead_from_the_package_to_fleet_and_prometheus() {
         });
         site.await_ready_node_and_passing_check();
         let doctor = host.ssh("sudo rejoin doctor").expect_code(0).says("consul_agent: joined");
-        assert!(!doctor.stdout.contains("warning"), "{}", doctor.stdout);
+        // This site's agent knows its server only by an address, which deserves a warning.
+        let warnings: Vec<_> = doctor.stdout.lines().filter(|it| it.contains("warning")).collect();
+        assert!(matches!(warnings[..], [only] if only.contains("fallback")), "{warnings:?}");
         assert_eq!(host.sudo(nomad), agents);
         let modes = host.sudo("stat -c '%U:%G %a' /etc/rejoin/{consul,nomad}-token");
         assert_eq!(modes, "root:root 600\nroot:root 600\n");
