@@ -38,6 +38,8 @@ fn the_splay_holds_a_fleet_to_what_a_leader_takes() {
                 if has_rejoin { format!("{requests:.1}") } else { String::new() },
             );
             assert!(!has_rejoin || lost == 0., "{setup:?}");
+            // Too short a splay makes the hosts repeat their probes, and the queue grows tenfold.
+            assert!(worst(|it| it.longest_wait as f64) < 5e3, "{setup:?}");
         }
     }
 }

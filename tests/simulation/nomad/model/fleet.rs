@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::ops::RangeInclusive;
 
-use rejoin::agents::nomad::logic::pace::rescues_per_second;
-
 use super::Setup;
 use super::cluster::Liveness;
 use super::faults::{Change, replacement};
@@ -45,6 +43,11 @@ impl Load {
     }
 }
 
+/// Rescues for each second of a leader's core: the medians of `make bench BENCH=capacity`, rounded.
+fn leader_capacity(has_tls: bool) -> f64 {
+    if has_tls { 380. } else { 1000. }
+}
+
 /// The TTLs that Nomad hands out to hold a fleet to 50 heartbeats a second.
 pub fn nomad_ttl(hosts: u64) -> RangeInclusive<Ms> {
     let least = (hosts * SECOND / 50).max(10 * SECOND);
@@ -65,7 +68,7 @@ pub fn replace_all_servers(hosts: u64, setup: &Setup, has_rejoin: bool, outage: 
         (world, None)
     };
     let mut fleet: Vec<(World, Option<Ms>)> = (0..hosts).map(start).collect();
-    let (replaced_at, rate) = (fleet[0].0.now, f64::from(rescues_per_second(setup.tls)));
+    let (replaced_at, rate) = (fleet[0].0.now, leader_capacity(setup.tls));
     let (mut load, mut pushes, mut backlog) = (Load::default(), BTreeMap::<_, usize>::new(), 0);
     while !fleet.is_empty() {
         let mut rescues = 0.;
