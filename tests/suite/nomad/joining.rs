@@ -179,3 +179,17 @@ fn a_client_under_mutual_tls_follows_its_server() {
         rejoin.await_health(200, "nomad: joined");
     });
 }
+
+#[test]
+fn a_cluster_that_consul_lists_only_after_the_join_is_remembered() {
+    lab(AGENTS, |lab| {
+        let (nomad, consul) = (Nomad::new(lab), Consul::start(lab));
+        let server = nomad.with("consul { auto_advertise = false }").server("127.0.0.2");
+        let _client = nomad.with("client { servers = [\"127.0.0.2\"] }").client();
+        server.await_client();
+        let _rejoin = Rejoin::nomad(lab, "");
+        until("the first survey", || lab.read("server.log").contains("/v1/status/peers"));
+        consul.list_server("127.0.0.2", "passing");
+        until("the memory", || lab.read("state/nomad.cluster.json").contains("127.0.0.2"));
+    });
+}

@@ -248,7 +248,7 @@ impl NomadReconciler {
                 Condition::OnlyServer | Condition::Absent(_) | Condition::Unreadable(_)
             )
         {
-            let is_identified = clusters.current().is_some();
+            let is_identified = clusters.current().is_some() && clusters.record.own.is_some();
             prober.plan_survey((view, client, condition), is_identified, splay, plan, clock);
         }
         if let Some(client) = joined {

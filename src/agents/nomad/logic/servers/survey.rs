@@ -88,7 +88,9 @@ impl Survey {
         if self.listed.1 != view.revision {
             let listed = (view.servers.addresses().cloned().collect(), view.revision);
             let (before, _) = mem::replace(&mut self.listed, listed);
-            if self.listed.0.difference(&before).any(|server| !known.contains(server)) {
+            // A cluster becomes the client's own only once Consul lists one of its servers.
+            let is_news = |server| !is_identified || !known.contains(server);
+            if self.listed.0.difference(&before).any(is_news) {
                 self.whole_at.take_if(|_| !is_identified);
                 job.run_within(splay, clock);
             }
@@ -133,6 +135,32 @@ impl Survey {
 mod tests {
     use super::*;
     use crate::model::ServerSet;
+
+    #[test]
+    fn the_listing_of_a_known_server_is_news_only_until_the_cluster_is_identified() {
+        let known = ["a:1".parse::<Endpoint>().unwrap()];
+        let listed = ServerSet::from_iter(known.clone());
+        let views = [
+            ServerView::default(),
+            ServerView { servers: listed, revision: 1, ..ServerView::default() },
+        ];
+        for is_identified in [false, true] {
+            let (mut survey, mut job, mut rng) =
+                (Survey::default(), Job::default(), fastrand::Rng::with_seed(1));
+            let clock = &mut Clock::new(Instant::now(), &mut rng);
+            let [before, after] = views.each_ref().map(|view| Occasion {
+                condition: &Condition::Healthy,
+                known: &known,
+                is_identified,
+                view,
+            });
+            survey.notice_news(before, &mut job, secs(0), clock);
+            job.start(clock);
+            job.finish(PERIOD, clock);
+            survey.notice_news(after, &mut job, secs(0), clock);
+            assert_eq!(job.is_due(clock), !is_identified);
+        }
+    }
 
     #[test]
     fn a_new_server_gets_a_partial_round_unless_a_whole_one_is_owed() {
