@@ -96,7 +96,7 @@ fn each_fault_in_the_clients_own_config_is_named() {
         fails_at(lab, "heartbeat", "never_registered");
         let rejoin = Rejoin::start(lab);
         lab.await_drop_in(&["127.0.0.2"]);
-        warns_at(lab, "drop-in", "did not load");
+        lab.rejoin(&["doctor"]).says("the client loads it at its next start");
         drop(client);
 
         let client = nomad.with("client { servers = [\"127.0.0.2\", \"127.0.0.98\"] }").client();
