@@ -38,6 +38,11 @@ impl<C> Snapshot<C> {
     pub fn unreadable(&self) -> impl Iterator<Item = (&Path, &String)> {
         self.files.iter().filter_map(|file| Some((&*file.path, file.config.as_ref().err()?)))
     }
+
+    /// The first file that cannot be read now, and was not unreadable `before`.
+    pub fn newly_unreadable(&self, before: &Self) -> Option<(&Path, &String)> {
+        self.unreadable().find(|(path, _)| !before.unreadable().any(|(known, _)| known == *path))
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -11,7 +11,7 @@ mod instances;
 mod key_access;
 pub mod kv;
 mod link;
-mod members;
+pub mod members;
 mod memory;
 pub mod node;
 pub mod own_service;

@@ -57,8 +57,7 @@ impl Defaults {
     /// It fails if a file has become unreadable.
     pub fn has_changed(&self) -> Result<bool, String> {
         let now = self.reader.read();
-        let is_new = |path| !self.snapshot.unreadable().any(|(known, _)| known == path);
-        match now.unreadable().find(|(path, _)| is_new(*path)) {
+        match now.newly_unreadable(&self.snapshot) {
             Some((path, why)) => Err(cannot_read("Consul", path, why)),
             None => Ok(now != self.snapshot || tls_stamps(&now.merged) != self.tls_stamps),
         }

@@ -67,10 +67,9 @@ impl Defaults {
 
     pub fn freshness(&self, now: &Self) -> Freshness {
         let config = self.config();
-        let is_new = |path| !self.snapshot.unreadable().any(|(known, _)| known == path);
         let [agent, consul] = [self.listener(), config.consul.address.as_ref()]
             .map(|address| address.is_some_and(|it| own_address::is_template(&it.value)));
-        if let Some((path, why)) = now.snapshot.unreadable().find(|(path, _)| is_new(*path)) {
+        if let Some((path, why)) = now.snapshot.newly_unreadable(&self.snapshot) {
             Freshness::Unreadable(cannot_read("Nomad", path, why))
         } else if (&now.snapshot, &now.tls_stamps) != (&self.snapshot, &self.tls_stamps) {
             Freshness::Changed

@@ -81,9 +81,11 @@ impl ServerMonitor {
         let Peers { mut servers, marks } = peers();
         servers.splice(..0, reading.view.peers.iter().cloned());
         servers.retain(|server| !reading.own.as_ref().is_ok_and(|own| own.address == *server));
-        let targets = join_targets(reading, self.answers.as_deref().unwrap_or_default(), marks);
-        if has_new_answers && !targets.is_empty() && clock.now >= since + JOIN_AFTER {
-            plan.start_if_due(&mut self.join, clock, || wrap(RaftAction::Join(targets)));
+        if has_new_answers && clock.now >= since + JOIN_AFTER {
+            let targets = join_targets(reading, self.answers.as_deref().unwrap_or_default(), marks);
+            if !targets.is_empty() {
+                plan.start_if_due(&mut self.join, clock, || wrap(RaftAction::Join(targets)));
+            }
         }
         self.plan_asking(Some(servers), wrap, plan, clock);
     }

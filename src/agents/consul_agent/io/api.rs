@@ -1,19 +1,17 @@
 //! The local agent's own routes.
 
-use std::net::IpAddr;
-use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::OptionFuture;
 use hyper::{Method, StatusCode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
 use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, log};
 use crate::agents::raft;
+use crate::consul::members::{ALIVE, FAILED, Member};
 use crate::consul::{Consul, reply};
 use crate::engine::raft::Reading;
 use crate::model::certificate::HostCertificate;
@@ -31,25 +29,6 @@ const JOIN_TIMEOUT: Duration = secs(12);
 /// How long the log is read after its first line.
 const LOG_SPAN: Duration = secs(1);
 const MAX_SERVERS: usize = 16;
-/// The states of a member.
-const ALIVE: u8 = 1;
-const FAILED: u8 = 4;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Member {
-    name: String,
-    addr: IpAddr,
-    port: NonZeroU16,
-    status: u8,
-    tags: Tags,
-}
-
-#[derive(Deserialize)]
-struct Tags {
-    #[serde(default)]
-    role: String,
-}
 
 pub struct Api {
     consul: Arc<Consul>,
@@ -123,7 +102,7 @@ impl Api {
         let reply = self.call(call.within(READ_TIMEOUT)).await?;
         let mut members: Vec<Member> =
             json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
-        members.retain(|member| member.status == status && member.tags.role == "consul");
+        members.retain(|member| member.status == status && member.is_server());
         Ok(members)
     }
 

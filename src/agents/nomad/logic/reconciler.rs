@@ -1,4 +1,7 @@
-//! Puts the parts together: what to do on each turn, and what to report.
+//! Puts the parts together: what to do on each turn.
+
+mod server;
+mod verdict;
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -8,20 +11,17 @@ use super::condition::{Facts, Loss, assess};
 use super::files::Files;
 use super::pace::{ask_period, default_splay};
 use super::repair::{Closer, Rescue, Restart, Situation};
-use super::report::{Evidence, HostMonitor, Misadvertised};
-use super::servers::choice::candidate_at;
-use super::servers::{Clusters, Prober, RoundOutcome, Sighting};
+use super::report::{HostMonitor, Misadvertised};
+use super::servers::{Clusters, Prober, RoundOutcome};
 use super::{
     Acls, Action, AgentSelf, ClientMonitor, ClientProfile, Closing, ClusterRecord, Condition,
     Event, HealthCheck, HostFacts, Liveness, Refusal, ServerTable, ServersAnswer, WantedDropIn,
 };
-use crate::engine::raft::{Peers, RaftAction, RaftEvent, ServerMonitor};
-use crate::engine::{
-    Budget, Gate, Inputs, Persisted, Plan, Proof, Reconciler, ServerView, Verdict,
-};
+use crate::engine::raft::{RaftEvent, ServerMonitor};
+use crate::engine::{Budget, Gate, Inputs, Persisted, Plan, Reconciler, ServerView, Verdict};
 use crate::model::text::some_of;
 use crate::model::time::Clock;
-use crate::model::{Endpoint, Problem, Reason, ServerSet};
+use crate::model::{Endpoint, Problem, ServerSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -263,38 +263,6 @@ impl NomadReconciler {
         }
     }
 
-    fn runs_a_server(&self) -> bool {
-        let is_up = !matches!(
-            self.client.health(),
-            None | Some(HealthCheck::Absent(_) | HealthCheck::Unreadable(_))
-        );
-        is_up && self.client.is_server()
-    }
-
-    fn plan_server(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
-        if !self.runs_a_server() {
-            return self.server.forget();
-        }
-        let Self { server, client, clusters, fallback, .. } = self;
-        let peers = || {
-            let listed = view
-                .current
-                .iter()
-                .flat_map(|it| it.failing.addresses())
-                .chain(view.servers.addresses());
-            Peers { servers: listed.chain(&*fallback).cloned().collect(), marks: clusters.marks() }
-        };
-        let wrap = |action| match action {
-            RaftAction::ReadServer => Action::ReadServer,
-            RaftAction::Ask(servers) => Action::AskPeers(
-                servers.iter().map(|it| candidate_at(it, view)).collect(),
-                client.profile(),
-            ),
-            RaftAction::Join(servers) => Action::JoinPeers(servers),
-        };
-        server.plan(peers, wrap, plan, clock);
-    }
-
     /// Call it after this turn's calls to the client have been planned.
     fn plan_closes(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
         let Self { condition, client, table, prober, clusters, rescue, closer, .. } = self;
@@ -354,54 +322,6 @@ impl NomadReconciler {
         }
         let due = self.saved.plan(inputs.state_file, clock);
         plan.extend(due.map(|record| Action::SaveRecord(record.into())));
-    }
-
-    fn evidence<'a>(&'a self, view: &'a ServerView) -> Evidence<'a> {
-        let Self { condition, client, log, node, host, table, clusters, rescue, restart, .. } =
-            self;
-        let (list, misadvertised) = (&view.servers, self.misadvertised.0.as_ref());
-        Evidence {
-            condition,
-            client,
-            log,
-            node,
-            host,
-            list,
-            table,
-            clusters,
-            misadvertised,
-            rescue,
-            restart,
-        }
-    }
-
-    /// Just after a rescue, the list may still hold only the dead servers.
-    fn unlisted_servers(&self, list: &ServerSet) -> Option<ServerSet> {
-        let known = self.client.known_servers();
-
-        let is_disjoint = !known.is_empty() && !known.iter().any(|server| list.contains(server));
-        (is_disjoint && !list.is_empty() && *list == self.list_after_rescue)
-            .then(|| known.iter().cloned().collect())
-    }
-
-    /// Whether a single pass could still learn something.
-    fn is_learning(&self, clock: &mut Clock) -> bool {
-        let is_searching = !self.prober.has_searched(&self.table) || self.client.awaits_read(clock);
-        self.prober.is_busy()
-            || (self.runs_a_server() && self.server.has_work())
-            || self.files.is_reading()
-            || self.host.is_checking()
-            || self.node.is_asking()
-            || self.log.is_reading()
-            || (self.condition.is_stranded() && is_searching)
-    }
-
-    /// Whether a single pass that may act could still mend something.
-    fn is_mending(&self) -> bool {
-        let can_push = !self.rescue.eligible().is_empty() && self.rescue.push_error().is_none();
-        let has_pushed =
-            self.rescue.pushed_at().is_some_and(|at| !self.client.has_heartbeat_after(at));
-        !self.files.are_settled() || has_pushed || (self.condition.is_stranded() && can_push)
     }
 }
 
@@ -539,50 +459,6 @@ impl Reconciler for NomadReconciler {
     }
 
     fn verdict(&self, inputs: Inputs, clock: &mut Clock) -> Verdict {
-        let (proof, mut problems) = self.evidence(inputs.view).judge(clock);
-        problems.extend(self.files.problems().chain(self.saved.problem()).cloned());
-        let info = self.client.info();
-        let mut warnings =
-            self.files.other_files.warnings(info.map(|info| &info.join), self.is_observe_only);
-        warnings.extend(self.host.warnings(&self.table));
-        warnings.extend(self.node.warnings(info).chain(self.closer.warning()));
-        let has_work = self.is_learning(clock) || (inputs.may_act && self.is_mending());
-        let mut verdict = Verdict {
-            proof,
-            evidence: "the client's heartbeat",
-            unlisted_servers: self
-                .unlisted_servers(&inputs.view.servers)
-                .filter(|_| proof == Proof::Joined),
-            problems,
-            warnings,
-            offers: self.evidence(inputs.view).offers().iter().map(Sighting::to_offer).collect(),
-            maintenance: self.node.drain.clone(),
-            node_id: info.map(|info| info.node.id.clone()).filter(|id| !id.is_empty()),
-            certificates: self.host.certificates(&self.table),
-            heartbeat: self.client.heartbeat(),
-            prepared: self.files.are_prepared(),
-            settled: false,
-        };
-        if self.runs_a_server() {
-            let server = self.server.verdict(self.clusters.marks(), clock.now);
-            // The client goes through this host's server, which knows better why there is no leader.
-            if server.proof == Proof::NotJoined {
-                let is_echo = |it: &Problem| {
-                    matches!(
-                        it.reason,
-                        Reason::NoLeader | Reason::ServersUnreachable | Reason::UnknownCluster
-                    )
-                };
-                verdict.problems.retain(|problem| !is_echo(problem));
-            }
-            let has_client = self.condition != Condition::OnlyServer;
-            verdict.evidence = if has_client {
-                "the client's heartbeat, and the server's place in Raft"
-            } else {
-                server.evidence
-            };
-            verdict = verdict.and(server);
-        }
-        Verdict { settled: verdict.proof != Proof::Pending && !has_work, ..verdict }
+        self.judge(inputs, clock)
     }
 }

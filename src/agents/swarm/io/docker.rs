@@ -94,7 +94,7 @@ impl Docker {
             address: it.address,
             group: String::new(),
         };
-        Ok(self.list("/nodes", secs(20)).await?.into_iter().map(node).collect())
+        Ok(self.nodes().await?.into_iter().map(node).collect())
     }
 
     async fn control(&self, advertised: Option<Endpoint>) -> Control {
