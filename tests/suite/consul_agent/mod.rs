@@ -116,7 +116,7 @@ fn black_holed_servers_are_restored_under_acls_and_tls_before_gossip_notices() {
         let rejoin = Rejoin::start(lab);
         // The drop-in is all that this agent has.
         site.await_drop_in(&[&named]);
-        let agent = site.client("");
+        let agent = site.client_with_hidden_locks();
         rejoin.await_health(200, "consul_agent: joined");
         until("the warning", || rejoin.warning("cannot_push").is_some());
         until("the cluster's mark", || lab.read(MEMORY).contains("acl:"));

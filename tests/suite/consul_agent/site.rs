@@ -24,6 +24,11 @@ pub fn member_addresses(agent: &Consul) -> Vec<String> {
     addresses
 }
 
+fn serving(agent: Consul) -> Consul {
+    until("the agent to serve", || agent.call("GET", "status/leader", "").code != 0);
+    agent
+}
+
 pub struct Site<'a> {
     lab: &'a Lab,
     /// With ACLs, mutual TLS, a gossip key, and servers on other ports than the client.
@@ -84,22 +89,31 @@ impl<'a> Site<'a> {
 
     /// Starts the agent on the folder that has the drop-in. `hcl` is the operator's own config.
     pub fn client(&self, hcl: &str) -> Consul {
-        let client = self.launch_client(hcl);
-        until("the agent to serve", || client.call("GET", "status/leader", "").code != 0);
-        client
+        serving(self.launch_client(hcl))
     }
 
     pub fn launch_client(&self, hcl: &str) -> Consul {
+        self.launch_client_with(&format!("{}\n{hcl}", self.client_locks()), "")
+    }
+
+    /// Its TLS settings and tokens are on its command line, so rejoin cannot take them from there.
+    pub fn client_with_hidden_locks(&self) -> Consul {
+        serving(self.launch_client_with("", &self.client_locks()))
+    }
+
+    fn client_locks(&self) -> String {
         let locks = format!(
             r#"{}, ports {{ https = 8501 }}, acl {{ enabled = true, default_policy = "deny",
             tokens {{ agent_master = "{RECOVERY_TOKEN}", agent = "{MASTER_TOKEN}" }} }}"#,
             self.locks("client")
         );
-        let locks = if self.is_locked { &locks } else { "" };
-        self.lab
-            .write("consul.d/consul.hcl", format!("retry_interval = \"100ms\"\n{locks}\n{hcl}"));
+        if self.is_locked { locks } else { String::new() }
+    }
+
+    fn launch_client_with(&self, in_file: &str, on_command_line: &str) -> Consul {
+        self.lab.write("consul.d/consul.hcl", format!("retry_interval = \"100ms\"\n{in_file}"));
         let flags = ["-data-dir", "client-data", "-config-dir", "consul.d"];
-        Consul::launch_client(self.lab, "127.0.0.1", &flags, "")
+        Consul::launch_client(self.lab, "127.0.0.1", &flags, on_command_line)
     }
 
     /// The mount follows the file and not its name, so this writes in place.
