@@ -150,6 +150,19 @@ fn a_handover_counts_only_once_even_if_the_host_crashes_as_it_takes_the_name() {
     assert!(world.is_named(0) && world.hosts[1].reports(Reason::WrongCluster));
 }
 
+#[test]
+fn a_handover_counts_only_once_even_if_consul_loses_the_claim_before_it_is_read_back() {
+    let mut world = world(false, &[&[0], &[1]]);
+    world.play(&[Power(0, true)], 10 * SECOND);
+    world.play(&[Power(1, true), HandOver(1)], 0);
+    world.wait_until(|world| world.is_named(1));
+    world.hold(4 * SECOND, |message| matches!(message, Message::Reply(_, Event::KeysWritten(_))));
+    world.apply(LoseConsulState);
+    world.wait_until(|world| world.is_named(0));
+    world.play(&[], 15 * SECOND);
+    assert!(world.is_named(0) && world.hosts[1].reports(Reason::WrongCluster));
+}
+
 /// Their watches still show a removed manager, which looks like a second leader.
 #[test]
 fn managers_in_doubt_claim_the_name_again_when_consul_loses_it() {

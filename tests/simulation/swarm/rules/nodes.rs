@@ -16,7 +16,17 @@ impl World {
         let keeps_quorum = !votes || self.can_spare(node.host);
         require(keeps_quorum, Rule::KeepsQuorum, "a prune would have cost the quorum", now)?;
         let is_gone = self.setup.prune_after.is_some_and(|span| !on.is_within(span - 1, now));
-        require(is_gone, Rule::PrunesOnlyTheGone, "pruned a host that was not gone", now)
+        let is_allowed = is_gone || self.is_replaced(swarm, node);
+        require(is_allowed, Rule::PrunesOnlyTheGone, "pruned a host that was not gone", now)
+    }
+
+    /// Its host has joined this swarm again as a new node, and no machine can come back as this one.
+    fn is_replaced(&self, swarm: SwarmId, node: &Entry) -> bool {
+        let mut identities = self.dockers.machines.iter().filter_map(|it| it.identity());
+        let is_newer = |other: &Entry| other.host == node.host && other.id > node.id;
+        self.setup.prune_after.is_some()
+            && self.dockers.swarms[swarm].nodes.iter().any(is_newer)
+            && !identities.any(|it| it.node == node.id)
     }
 
     /// Docker does not say who removed a node, so an operator who overtakes a prune cannot be told

@@ -26,7 +26,7 @@ enum Phase {
     /// It lasts through a loss of quorum, so that the manager can report that.
     Ours { swarm: Swarm, seen_at: Instant },
     /// Another swarm has it. With the operator's `word`, we write our claim until that moment.
-    Other { owner: String, own: String, word: Option<Instant> },
+    Other { owner: String, own: String, claim_index: Option<i64>, word: Option<Instant> },
 }
 
 /// What a round may do.
@@ -109,16 +109,18 @@ impl Ownership {
             self.phase = Phase::Ours { swarm: own.clone(), seen_at: now };
             return Right::Publish;
         }
+        // The word is about one claim. If Consul has lost that, we may have used the word already.
+        let claim_index = keys.entry(&records::cluster_key(&self.service)).map(|it| it.index);
         let word = match &self.phase {
             _ if keys.is_handed_over_to(&own.id) => Some(now + WORD_VALID_FOR),
-            Phase::Other { owner: before, own: ours, word }
-                if *before == owner.id && *ours == own.id =>
+            Phase::Other { owner: before, own: ours, claim_index: index, word }
+                if *before == owner.id && *ours == own.id && *index == claim_index =>
             {
                 word.filter(|until| now < *until)
             }
             _ => None,
         };
-        self.phase = Phase::Other { owner: owner.id, own: own.id.clone(), word };
+        self.phase = Phase::Other { owner: owner.id, own: own.id.clone(), claim_index, word };
         if word.is_some() { Right::Publish } else { Right::None }
     }
 
