@@ -4,24 +4,51 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread::{self, sleep};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::figure::{Figure, Table};
+use crate::lab::consul::{Consul, nomad_service};
 use crate::lab::http::get;
 use crate::lab::{Lab, until};
 use crate::report::with_commas;
-use crate::watchers::{cpu_time, durable_consul, populate};
+use crate::watchers::{ask, cpu_time, durable_consul, index_of, populate, reply_to};
 use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[Scenario { name: "fleet", pace: Pace::Alone, run: fleet }];
 
+/// It outlasts the splay of the probes that a change causes, so each change is an isolated one.
+const REST: Duration = Duration::from_secs(4);
+
+/// Gives a fourth server a new address, and returns that.
+fn move_a_server(consul: &Consul, number: usize) -> String {
+    let ip = format!("127.2.0.{number}");
+    consul.register("moving", nomad_service(&ip), "passing");
+    ip
+}
+
+/// From a change to the last reply, for blocking queries whose replies nobody parses or writes.
+fn floor(consul: &Consul, size: usize, number: usize) -> f64 {
+    let index = index_of(&reply_to(ask(""))).to_owned();
+    let waiting: Vec<_> = (0..size).map(|_| ask(&format!("&index={index}"))).collect();
+    sleep(Duration::from_secs(1));
+    let (start, ip) = (Instant::now(), move_a_server(consul, number));
+    waiting.into_iter().for_each(|query| assert!(reply_to(query).contains(&ip)));
+    start.elapsed().as_secs_f64()
+}
+
+/// Without live servers, each daemon would be busy finding out whether they are dead.
+fn answer_on_every_rpc_port() {
+    let servers = TcpListener::bind("0.0.0.0:4647").unwrap();
+    thread::spawn(move || servers.incoming().for_each(drop));
+}
+
 /// Answers as a healthy Nomad client would, for every host.
 fn stand_in(stream: &TcpStream) {
-    let stats =
-        json!({"heartbeat_ttl": "30s", "last_heartbeat": "1ms", "known_servers": "127.1.0.1:4647"});
+    let servers = "127.1.0.1:4647,127.1.0.2:4647,127.1.0.3:4647";
+    let stats = json!({"heartbeat_ttl": "30s", "last_heartbeat": "1ms", "known_servers": servers});
     let (health, config) = (json!({"ok": true, "message": "ok"}), json!({"Region": "global"}));
     let body = json!({"client": health, "config": config, "stats": {"client": stats}}).to_string();
     let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
@@ -55,8 +82,10 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
             .flatten()
             .for_each(|stream| drop(thread::spawn(move || stand_in(&stream))))
     });
+    answer_on_every_rpc_port();
     let mut consul = durable_consul(lab);
     populate(&consul, 0..3);
+    let bare: Vec<_> = (1..=changes).map(|number| floor(&consul, size, 200 + number)).collect();
 
     // In memory, because a thousand hosts do not share one disk. They share one agent, which can have
     // only one service `rejoin`.
@@ -67,7 +96,7 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
         fs::write(
             &config,
             format!(
-                "listen = '127.0.0.1:{}'\nstate_dir = 'state'\nconsul.register = false\n[nomad]\nfile = 'join.hcl'",
+                "listen = '127.0.0.1:{}'\nstate_dir = 'state'\nconsul.register = false\n[nomad]\nfile = 'join.hcl'\nremove_after = 0",
                 10_000 + host
             ),
         )
@@ -85,10 +114,9 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
     await_all_joined();
 
     // From the change to the last host's new file.
-    let converge = |consul: &crate::lab::consul::Consul, number: usize| {
-        sleep(Duration::from_secs(1));
-        let (start, ip) = (SystemTime::now(), format!("127.2.0.{number}"));
-        consul.list_server(&ip, "passing");
+    let converge = |consul: &Consul, number: usize| {
+        sleep(if is_short { Duration::ZERO } else { REST });
+        let (start, ip) = (SystemTime::now(), move_a_server(consul, number));
         let written = (0..size).map(|host| {
             let file = format!("{}/join.hcl", folder(host));
             until("a host's new file", || fs::read_to_string(&file).unwrap().contains(&ip));
@@ -123,6 +151,7 @@ fn fleet(lab: &Lab, is_short: bool) -> Vec<Figure> {
         |what, unit, samples: &[f64]| Table::Fleet.row(what).median(&column, unit, samples);
     vec![
         figure("A change reaches the last file", " s", &convergence),
+        figure("It reaches as many bare queries", " s", &bare),
         figure("Idle requests a second", "", &[idle_rate]),
         figure("Consul's idle CPU", "%", &[consul_cpu]),
         figure("Peak requests a second when Consul returns", "", &[peak as f64]),

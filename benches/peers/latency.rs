@@ -1,6 +1,6 @@
 //! From a write to the catalog to the new file.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::figure::{Figure, Summary, Table};
 use crate::lab::Lab;
 use crate::lab::consul::nomad_service;
 use crate::report::with_commas;
-use crate::watchers::{Watcher, durable_consul, megabytes, populate};
+use crate::watchers::{Watcher, ask, durable_consul, index_of, megabytes, populate, reply_to};
 use crate::{Pace, Scenario};
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -45,20 +45,11 @@ fn time_a_change(arrival: impl FnOnce()) -> (String, f64) {
     (ip, milliseconds(start))
 }
 
-fn ask(query: &str) -> TcpStream {
-    let mut consul = TcpStream::connect("127.0.0.1:8500").unwrap();
-    write!(consul, "GET /v1/health/service/nomad?stale{query} HTTP/1.0\r\n\r\n").unwrap();
-    consul
-}
-
 fn floor(trials: usize) -> Vec<f64> {
-    let mut reply = String::new();
-    ask("").read_to_string(&mut reply).unwrap();
+    let mut reply = reply_to(ask(""));
     let trial = |_| {
-        let index = reply.lines().find_map(|line| line.strip_prefix("X-Consul-Index: ")).unwrap();
-        let mut waiting = ask(&format!("&index={index}"));
-        reply.clear();
-        let (ip, took) = time_a_change(|| assert!(waiting.read_to_string(&mut reply).unwrap() > 0));
+        let waiting = ask(&format!("&index={}", index_of(&reply)));
+        let (ip, took) = time_a_change(|| reply = reply_to(waiting));
         assert!(reply.contains(&ip));
         took
     };

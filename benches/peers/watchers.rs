@@ -1,5 +1,7 @@
 //! The programs that turn a catalog into a file, and how to weigh them.
 
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
@@ -101,6 +103,21 @@ pub fn populate(consul: &Consul, numbers: std::ops::Range<usize>) {
     for batch in numbers.collect::<Vec<_>>().chunks(20) {
         consul.put("txn", &batch.iter().flat_map(instance).collect::<Value>());
     }
+}
+
+/// Sends a bare query for the service.
+pub fn ask(query: &str) -> TcpStream {
+    let mut consul = TcpStream::connect("127.0.0.1:8500").unwrap();
+    write!(consul, "GET /v1/health/service/nomad?stale{query} HTTP/1.0\r\n\r\n").unwrap();
+    consul
+}
+
+pub fn reply_to(query: TcpStream) -> String {
+    io::read_to_string(query).unwrap()
+}
+
+pub fn index_of(reply: &str) -> &str {
+    reply.lines().find_map(|line| line.strip_prefix("X-Consul-Index: ")).unwrap()
 }
 
 pub fn megabytes(process: &Process, field: &str) -> f64 {
