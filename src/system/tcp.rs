@@ -20,7 +20,7 @@ const LOOKUP_TIMEOUT: Duration = secs(12);
 /// A server is dead if it accepts no connection for this long. It outlasts a pause of 2 s.
 const SILENT_FOR: Duration = millis(2250);
 /// The same for one whose kernel accepts connections, while the program does not react to them.
-const FROZEN_FOR: Duration = secs(4);
+pub const FROZEN_FOR: Duration = secs(4);
 /// The kernel repeats a lost packet only after a second, so one dial would prove little.
 const REDIAL: Duration = millis(250);
 /// More would only burden a server that is slow.
@@ -31,12 +31,17 @@ pub async fn connects(server: &Endpoint) -> Result<(), String> {
     connect(server).await.map(drop)
 }
 
-/// How long a connection took to open.
+/// How long a server takes to answer, because it is far away or busy.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RoundTrip(Duration);
 
 impl RoundTrip {
-    /// Stretches a time-out for a distant server. A new connection, TLS and a call take four trips.
+    /// The average of `trips` that began at this moment, and have just ended.
+    pub fn since(began: Instant, trips: u32) -> Self {
+        Self(began.elapsed() / trips)
+    }
+
+    /// Stretches a time-out for a slow server. A new connection, TLS and a call take four trips.
     pub fn allow(self, timeout: Duration) -> Duration {
         timeout + 4 * self.0
     }
@@ -45,14 +50,20 @@ impl RoundTrip {
 pub async fn connect(server: &Endpoint) -> Result<(TcpStream, RoundTrip), String> {
     let began = Instant::now();
     let stream = within(TIMEOUT, TcpStream::connect(server.to_string())).await?;
-    Ok((stream, RoundTrip(began.elapsed())))
+    Ok((stream, RoundTrip::since(began, 1)))
+}
+
+pub async fn answers(server: &Endpoint) -> Result<RoundTrip, String> {
+    answers_within(server, TIMEOUT).await
 }
 
 /// The kernel of a frozen server still accepts connections. So this closes its own half at once,
 /// and waits for the server to react in any way.
-pub async fn answers(server: &Endpoint) -> Result<RoundTrip, String> {
+pub async fn answers_within(server: &Endpoint, patience: Duration) -> Result<RoundTrip, String> {
+    let began = Instant::now();
     let (stream, round_trip) = connect(server).await?;
-    within(round_trip.allow(TIMEOUT), reaction(stream)).await.map(|()| round_trip)
+    within(round_trip.allow(patience), reaction(stream)).await?;
+    Ok(RoundTrip::since(began, 2))
 }
 
 async fn reaction(mut stream: TcpStream) -> io::Result<()> {

@@ -32,8 +32,8 @@ pub async fn probe_server(
     local: &ClientSettings,
 ) -> Probe {
     let port = match checks_tls(client, local) {
-        true => rpc::handshake(&candidate.address, &local.tls).await,
-        false => rpc::knock(&candidate.address).await,
+        true => rpc::handshake(&candidate.address, client, &local.tls).await,
+        false => rpc::knock(&candidate.address, client).await,
     };
     let (certificate, refusal, round_trip) = match port {
         Err(why) => return ProbeResult::Silent(why).into(),
@@ -191,4 +191,49 @@ async fn get<T: DeserializeOwned>(api: &ServerApi, path: &str) -> Option<T> {
 
 fn parse<T: DeserializeOwned>(reply: &Reply) -> Option<T> {
     json::parse(&reply.body).ok().filter(|_| reply.status.is_success())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::{TcpListener, TcpStream};
+    use std::thread;
+
+    use super::*;
+    use crate::agents::nomad::logic::Rank;
+
+    /// It takes longer than `TIMEOUT` to attend to each connection.
+    fn busy_port(serve: fn(TcpStream)) -> Endpoint {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string().parse().unwrap();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                thread::sleep(2 * TIMEOUT);
+                serve(stream);
+            }
+        });
+        address
+    }
+
+    fn answer_as_a_server(stream: TcpStream) {
+        let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+        for request in lines.filter(|line| line.starts_with("GET ")) {
+            let body = if request.contains("leader") { r#""127.0.0.1:4647""# } else { "[]" };
+            let length = body.len();
+            write!(&stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}").unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_host_of_a_large_fleet_waits_for_a_busy_server() {
+        let local = Location::Unix("nomad.sock".into()).into();
+        let probe = async |is_in_a_large_fleet| {
+            let http_port = Some(busy_port(answer_as_a_server).port);
+            let server = Candidate { address: busy_port(drop), http_port, rank: Rank::Passing };
+            let client = ClientProfile { is_in_a_large_fleet, ..ClientProfile::default() };
+            probe_server(&server, &client, &local).await.result
+        };
+        let (small, large) = tokio::join!(probe(false), probe(true));
+        assert!(small.is_silent() && large.info().is_some(), "{small}, and {large}");
+    }
 }

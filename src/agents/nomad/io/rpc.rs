@@ -1,7 +1,7 @@
 //! Finds out whether a server's RPC port would take the client, without making a call there.
 
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustls::AlertDescription;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,9 +13,10 @@ use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
 use crate::model::time::{millis, secs};
 use crate::system::files::off_thread;
-use crate::system::tcp::{RoundTrip, answers, connect};
+use crate::system::tcp::{FROZEN_FOR, RoundTrip, answers_within, connect};
 use crate::system::tls::TlsSettings;
 
+const KNOCK_TIMEOUT: Duration = secs(1);
 /// Several round trips, and signatures on both sides.
 const HANDSHAKE_TIMEOUT: Duration = secs(2);
 /// A server at its limit closes a connection as soon as it has accepted it.
@@ -32,18 +33,30 @@ pub struct Handshake {
     pub round_trip: RoundTrip,
 }
 
+/// When a fleet returns, its servers fall seconds behind. A probe that gave up would be repeated,
+/// and slow them further. So it waits for as long as it takes to call a server frozen.
+fn patience(client: &ClientProfile, usual: Duration) -> Duration {
+    if client.is_in_a_large_fleet { FROZEN_FOR } else { usual }
+}
+
 /// For a client that uses no TLS, it is enough that the port reacts.
-pub async fn knock(server: &Endpoint) -> Result<Handshake, String> {
-    answers(server).await.map(|round_trip| Handshake { round_trip, ..Handshake::default() })
+pub async fn knock(server: &Endpoint, client: &ClientProfile) -> Result<Handshake, String> {
+    let round_trip = answers_within(server, patience(client, KNOCK_TIMEOUT)).await?;
+    Ok(Handshake { round_trip, ..Handshake::default() })
 }
 
 /// Makes the handshake that the client would. It fails if the server is silent.
 ///
 /// The server's certificate is judged only afterwards, so a bad one leaves no error in the server's log.
-pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake, String> {
+pub async fn handshake(
+    server: &Endpoint,
+    client: &ClientProfile,
+    tls: &TlsSettings,
+) -> Result<Handshake, String> {
     if (TlsSettings { skip_verify: true, ..tls.clone() }).current().await.is_err() {
-        return knock(server).await;
+        return knock(server, client).await;
     }
+    let began = Instant::now();
     let (mut stream, round_trip) = connect(server).await?;
     let mut chain = Vec::new();
     let exchange = async {
@@ -54,8 +67,9 @@ pub async fn handshake(server: &Endpoint, tls: &TlsSettings) -> Result<Handshake
         let _ = stream.shutdown().await;
         stream.read(&mut [0]).await
     };
-    let outcome = timeout(round_trip.allow(HANDSHAKE_TIMEOUT), exchange).await;
+    let outcome = timeout(round_trip.allow(patience(client, HANDSHAKE_TIMEOUT)), exchange).await;
     let outcome = outcome.map_err(|_| "no answer in time")?;
+    let round_trip = RoundTrip::since(began, 3);
     let certificate = chain.first().and_then(Certificate::parse);
     let refused = |refusal| {
         Ok(Handshake { certificate: certificate.clone(), refusal: Some(refusal), round_trip })

@@ -13,11 +13,9 @@ const CLIENTS_PER_TTL_SECOND: u32 = 80;
 /// A rescue that finds an election takes two splays, and a new leader allows 300 s for a first heartbeat.
 const MAX: Duration = secs(120);
 
-/// How many rescues a second the splay aims at. With TLS that is a third of what a leader serves,
-/// because the clients' own retries take much of the rest. If the leader falls a second behind,
-/// probes time out and are repeated, which slows it further.
+/// What a leader serves with one core, as `make bench BENCH=capacity` measures it.
 fn rescues_per_second(uses_tls: bool) -> u32 {
-    if uses_tls { 130 } else { 1000 }
+    if uses_tls { 380 } else { 1000 }
 }
 
 pub fn default_splay(ttl: Duration, uses_tls: bool) -> Duration {

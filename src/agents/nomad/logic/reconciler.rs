@@ -213,12 +213,14 @@ impl NomadReconciler {
 
     fn plan_rescue(&mut self, view: &ServerView, plan: &mut Plan<Action>, clock: &mut Clock) {
         // After a push that has not helped, every server is worth asking.
-        let is_frugal = self.is_in_a_large_fleet() && self.rescue.pushed_at().is_none();
+        let is_in_a_large_fleet = self.is_in_a_large_fleet();
+        let is_frugal = is_in_a_large_fleet && self.rescue.pushed_at().is_none();
         let pace = (self.rescue_splay(clock.now), is_frugal);
         let Self { condition, client, table, prober, rescue, .. } = self;
         let profile = ClientProfile {
             // The first server to answer after an outage must not wait for the slower probe.
             is_long_stranded: self.log.has_lasted(clock) && !rescue.eligible().is_empty(),
+            is_in_a_large_fleet,
             ..client.profile()
         };
         prober.plan_rescue((view, table, rescue.eligible()), &profile, pace, plan, clock);

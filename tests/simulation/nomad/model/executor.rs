@@ -18,6 +18,8 @@ use crate::harness::{Ms, NEVER, SECOND, problem};
 
 /// How long a probe waits for a server.
 pub const PROBE_TIMEOUT: Ms = SECOND;
+/// How long a probe in a large fleet waits for a server that has accepted its connection.
+const FROZEN_FOR: Ms = 4 * SECOND;
 /// How long a server must be silent to count as dead, and how often it is dialled meanwhile.
 const SILENT_FOR: Ms = 2250;
 const REDIAL: Ms = 250;
@@ -103,7 +105,10 @@ impl World {
                     .map(|forwarded| Event::Woke(forwarded.then_some(()).ok_or_else(String::new)));
             }
             Action::ProbeKnown(servers) => self.probe(servers),
-            Action::ProbeServer { round, candidate, .. } => self.probe_server(*round, candidate),
+            Action::ProbeServer { round, candidate, client } => {
+                let patience = if client.is_in_a_large_fleet { FROZEN_FOR } else { PROBE_TIMEOUT };
+                self.probe_server(*round, candidate, patience)
+            }
             Action::CheckLiveness(server) => return self.check_liveness(server, call.began),
             Action::CloseConnections(servers) => return Ok(self.close_connections(servers)),
             Action::Resolve(_) => {
@@ -291,7 +296,7 @@ impl World {
         (Event::KnownProbed(found), if waits { PROBE_TIMEOUT } else { 1 })
     }
 
-    fn probe_server(&mut self, round: RoundId, candidate: &Candidate) -> (Event, Ms) {
+    fn probe_server(&mut self, round: RoundId, candidate: &Candidate, patience: Ms) -> (Event, Ms) {
         let server = id_of(&candidate.address);
         // Wiped servers must elect, so one round never sees both their old key and their new one.
         let is_electing = !self.cluster.has_leader || self.now < self.cluster.wiped_at + LATENCY;
@@ -311,7 +316,7 @@ impl World {
         // A probe that gives up has cost the server its work all the same.
         let (result, takes) = match takes + self.cluster.backlog {
             _ if requests == 0 || self.cluster.backlog == 0 => (result, takes),
-            late if late > PROBE_TIMEOUT => (ProbeResult::Silent(String::new()), PROBE_TIMEOUT),
+            late if late > patience => (ProbeResult::Silent(String::new()), patience),
             takes => (result, takes),
         };
         match round {

@@ -125,7 +125,7 @@ impl ClientMonitor {
             uses_rpc_tls: info.uses_rpc_tls,
             verifies_server_name: Some(info.verifies_server_name),
             is_server: info.is_server,
-            is_long_stranded: false,
+            ..ClientProfile::default()
         };
         let (age, ttl) = (info.heartbeat_age, info.heartbeat_ttl);
         let time_left = (ttl + SLACK).checked_sub(age).filter(|_| !ttl.is_zero());

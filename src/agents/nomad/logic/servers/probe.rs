@@ -20,6 +20,8 @@ pub struct ClientProfile {
     pub is_server: bool,
     /// A quick rescue has failed, so a slower probe is worth its time.
     pub is_long_stranded: bool,
+    /// A whole fleet may be asking the servers, so one that is slow must not be taken for silent.
+    pub is_in_a_large_fleet: bool,
 }
 
 #[derive(Clone, Debug)]

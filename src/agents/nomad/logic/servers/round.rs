@@ -10,8 +10,6 @@ const TIMEOUT: Duration = secs(10);
 const GRACE: Duration = millis(25);
 /// A server that may be better gets this long instead, unless it has missed its last probe.
 const GRACE_FOR_BETTER: Duration = millis(500);
-/// How long the first server of a frugal round has, before the others are probed too.
-const HEAD_START: Duration = millis(750);
 
 /// Tells the probes of one round from all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +23,8 @@ pub struct Round {
     pub id: RoundId,
     is_whole: bool,
     pending: Vec<Candidate>,
-    /// They are probed only if the first server does not prove to be of the client's own cluster.
+    /// They are probed only once the first server has not proved to be of the client's own cluster.
+    /// To probe them while it is slow would add to the load that slows it.
     reserves: Vec<Candidate>,
     /// The best eligible server so far, and when the first was found.
     best: Option<((Standing, Rank), Instant)>,
@@ -59,11 +58,8 @@ impl Round {
     }
 
     /// The reserves that are to be probed now.
-    pub fn take_reserves(&mut self, clock: &mut Clock) -> Vec<Candidate> {
-        let are_needed = !self.reserves.is_empty()
-            && !self.has_own_server()
-            && (self.pending.is_empty() || clock.reached(self.began_at + HEAD_START));
-        if !are_needed {
+    pub fn take_reserves(&mut self, clock: &Clock) -> Vec<Candidate> {
+        if self.reserves.is_empty() || self.has_own_server() || !self.pending.is_empty() {
             return Vec::new();
         }
         // The grace after the first result would be over before they could answer.
