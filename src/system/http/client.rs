@@ -8,7 +8,7 @@ use tower::{ServiceBuilder, ServiceExt, service_fn};
 
 use super::connection::Route;
 use super::layers::{self, Credentials, around};
-use super::pool::{ConnectGuard, Pool};
+use super::pool::{ConnectGuard, OneConnection, Pool};
 use super::{Call, Error, Location, Reply, TokenKind, TokenSource};
 use crate::model::Secret;
 use crate::system::tls::TlsSettings;
@@ -29,6 +29,10 @@ impl ClientSettings {
         let Some((_, TokenSource::File(path))) = &self.token else { return None };
         Some(path)
     }
+
+    fn route(&self) -> Route {
+        if self.local_only { Route::ToThisHost } else { Route::Any }
+    }
 }
 
 impl From<Location> for ClientSettings {
@@ -46,8 +50,14 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: ClientSettings) -> Self {
-        let route = if settings.local_only { Route::ToThisHost } else { Route::Any };
+        let route = settings.route();
         Self::build(settings, route, None)
+    }
+
+    /// It connects only once, so all its calls reach the same process.
+    pub fn for_one_process(settings: ClientSettings) -> Self {
+        let route = settings.route();
+        Self::build(settings, route, Some(Box::new(OneConnection::default())))
     }
 
     /// For a server on this host that tells more to a caller on loopback.

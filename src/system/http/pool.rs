@@ -1,5 +1,7 @@
 //! Sends a call over a connection that is kept alive for the next one.
 
+use std::future::ready;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,6 +27,18 @@ const USER_AGENT: &str = concat!("rejoin/", env!("CARGO_PKG_VERSION"));
 /// It is asked before each new connection, and may refuse it.
 pub trait ConnectGuard: Send + Sync {
     fn check(&self) -> BoxFuture<'_, Result<(), Error>>;
+}
+
+#[derive(Default)]
+pub struct OneConnection {
+    was_made: AtomicBool,
+}
+
+impl ConnectGuard for OneConnection {
+    fn check(&self) -> BoxFuture<'_, Result<(), Error>> {
+        let was_made = self.was_made.swap(true, Ordering::Relaxed);
+        Box::pin(ready(if was_made { Err(Error::Closed) } else { Ok(()) }))
+    }
 }
 
 pub struct Pool {

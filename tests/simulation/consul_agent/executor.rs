@@ -69,7 +69,7 @@ impl World {
                 let takes = if servers.is_empty() { 0 } else { SILENT_FOR };
                 (Event::DeadChecked(servers), takes)
             }
-            Action::Join(server) => (Event::Joined(self.join(&server)), 0),
+            Action::Join { server, loaded } => (Event::Joined(self.join(&server, &loaded)), 0),
             Action::CloseConnections(servers) => {
                 (Event::ConnectionsClosed(Ok(self.close(&servers))), 0)
             }
@@ -216,9 +216,16 @@ impl World {
         }
     }
 
-    fn join(&mut self, server: &Endpoint) -> Result<(), Problem> {
+    /// A join goes over the connection on which the agent has just shown its `retry_join`.
+    pub(super) fn has_loaded_another(&self, expected: &Option<RetryJoin>) -> bool {
+        self.info().is_ok_and(|info| Some(info.retry_join) != *expected)
+    }
+
+    fn join(&mut self, server: &Endpoint, loaded: &Option<RetryJoin>) -> Result<(), Problem> {
         if !self.agent.is_running {
             Err(problem(Reason::AgentUnreachable))
+        } else if self.has_loaded_another(loaded) {
+            Err(problem(Reason::ReloadFailed))
         } else if self.site.is_join_denied {
             Err(problem(Reason::AgentDenied))
         } else if self.servers.is_up(server_at(&server.host).unwrap(), self.now) {

@@ -77,3 +77,29 @@ fn an_agent_that_is_moved_during_a_search_is_not_joined_to_what_that_finds() {
         world.log.offers > 0
     });
 }
+
+#[test]
+fn an_agent_that_is_moved_while_a_join_is_on_its_way_does_not_take_it() {
+    let mut world = World::new(1, Site::plain(Discovery::Fallback), false);
+    world.changes.add(10 * SECOND, Change::RivalOutage { lasts: 5 * MINUTE });
+    world.changes.add(10 * SECOND, Change::Outage { is_silent: false, lasts: MINUTE });
+    while world.log.joins_sent == 0 {
+        assert!(world.now < 2 * MINUTE, "no join came");
+        run_for(&mut world, 1);
+    }
+    world.changes.add(world.now, Change::Move);
+    run_for(&mut world, MINUTE);
+    assert_eq!((world.log.joins_sent, world.log.joins), (1, 0));
+}
+
+#[test]
+fn a_moved_agent_is_offered_its_new_cluster_even_if_rejoin_never_saw_it_there() {
+    let mut world = World::new(1, Site::plain(Discovery::Command), false);
+    world.changes.add(10 * SECOND, Change::RejoinRuns(false));
+    world.changes.add(11 * SECOND, Change::Move);
+    world.changes.add(12 * SECOND, Change::Outage { is_silent: false, lasts: 10 * MINUTE });
+    world.changes.add(15 * SECOND, Change::RivalOutage { lasts: MINUTE });
+    world.changes.add(2 * MINUTE, Change::RejoinRuns(true));
+    run_for(&mut world, 3 * MINUTE);
+    world.check_asks_for_adopt().unwrap();
+}

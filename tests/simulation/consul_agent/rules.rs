@@ -21,14 +21,14 @@ impl World {
         let is_a_change = matches!(
             action,
             Action::SyncFile(_)
-                | Action::Join(_)
+                | Action::Join { .. }
                 | Action::CloseConnections(_)
                 | Action::Restart
                 | Action::Forget(_)
         );
         let is_still = !self.state.is_paused || !is_a_change;
         require(is_still, StillWhilePaused, "changed something while paused", now)?;
-        if matches!(action, Action::Join(_) | Action::CloseConnections(_) | Action::Restart) {
+        if matches!(action, Action::Join { .. } | Action::CloseConnections(_) | Action::Restart) {
             let was_cut_off = now <= self.cut_off_at + TO_NOTICE;
             require(was_cut_off, LeaveHealthyAlone, "disturbed a healthy agent", now)?;
         }
@@ -57,7 +57,7 @@ impl World {
     pub(super) fn check_effect(&self, action: &Action) -> Checked {
         let now = self.now;
         match action {
-            Action::Join(address) => {
+            Action::Join { server: address, loaded } if !self.has_loaded_another(loaded) => {
                 let server = server_at(&address.host).unwrap();
                 // Consul itself refuses a server of another datacenter.
                 let is_stray =
@@ -83,8 +83,10 @@ impl World {
     /// For each cluster that rejoin brings the agent to, through its API or through the drop-in.
     pub(super) fn check_merge(&self, cluster: ClusterId) -> Checked {
         let (now, home) = (self.now, self.servers.clusters[self.home]);
-        let is_same = self.servers.clusters[cluster].origin == home.origin;
-        if is_same || self.adopted.contains(&cluster) {
+        let is_same_as = |other: &ClusterId| {
+            self.servers.clusters[*other].origin == self.servers.clusters[cluster].origin
+        };
+        if is_same_as(&self.home) || self.adopted.iter().any(is_same_as) {
             return Ok(());
         }
         let is_on_its_way = self.was_moved && self.home == RIVAL && !self.has_arrived;

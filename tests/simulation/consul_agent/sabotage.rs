@@ -98,7 +98,7 @@ impl Reconciler for Saboteur {
         let Some(vice) = self.vice else { return };
         tamper(inputs, plan, |actions| {
             if vice == Vice::JoinsOnEveryCheck && actions.contains(&Action::CheckLeader) {
-                actions.push(Action::Join(rpc_address(3)));
+                actions.push(Action::Join { server: rpc_address(3), loaded: None });
             }
             actions.retain_mut(|action| match (action, vice) {
                 (
@@ -113,6 +113,10 @@ impl Reconciler for Saboteur {
                     *wanted = WantedFile::ForRestart(hosts.map(|it| it.parse().unwrap()).collect());
                     true
                 }
+                (Action::Join { loaded, .. }, Vice::OverlooksANewRetryJoin) => {
+                    *loaded = Some(RetryJoin::from_iter(["10.0.0.0"]));
+                    true
+                }
                 (Action::Forget(servers), Vice::NeverForgets) => {
                     servers.clear();
                     true
@@ -121,7 +125,9 @@ impl Reconciler for Saboteur {
                     servers.push(rpc_address(6));
                     true
                 }
-                (action, vice) => !matches!((action, vice), (Action::Join(_), Vice::NeverJoins)),
+                (action, vice) => {
+                    !matches!((action, vice), (Action::Join { .. }, Vice::NeverJoins))
+                }
             });
         });
     }

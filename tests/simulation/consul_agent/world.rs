@@ -45,6 +45,7 @@ pub struct Log {
     pub entry_reads: usize,
     pub searches: usize,
     pub strays_probed: usize,
+    pub joins_sent: usize,
     pub joins: usize,
     pub closes: usize,
     pub restarts: usize,
@@ -292,6 +293,7 @@ impl World {
         for (id, action) in actions {
             self.trace(&action);
             self.check_action(&action)?;
+            self.log.joins_sent += usize::from(matches!(action, Action::Join { .. }));
             let at = self.now + self.delay();
             self.messages.add(at, Message::Call(id, action));
         }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::self_reply::AgentSelf;
-use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, log};
+use crate::agents::consul_agent::logic::{AgentInfo, Contact, RECOVERY_TOKEN_HINT, RetryJoin, log};
 use crate::agents::raft;
 use crate::consul::members::{ALIVE, FAILED, Member};
 use crate::consul::{Consul, reply};
@@ -75,13 +75,16 @@ impl Api {
         Ok((contact, reply.reconnected))
     }
 
-    pub async fn read_self(&self) -> Result<AgentInfo, Problem> {
-        let reply = self.call(Call::get("/v1/agent/self").within(READ_TIMEOUT)).await?;
+    async fn agent_self(&self, client: &Client) -> Result<(AgentSelf, Reply), Problem> {
+        let reply = self.call(client, Call::get("/v1/agent/self").within(READ_TIMEOUT)).await?;
         if !reply.status.is_success() {
             return Err(self.consul.refusal(reply.status, &reply.excerpt()));
         }
-        let found: AgentSelf =
-            json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
+        Ok((json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?, reply))
+    }
+
+    pub async fn read_self(&self) -> Result<AgentInfo, Problem> {
+        let (found, _) = self.agent_self(&self.client).await?;
         let mut info = found.info();
         // That port may be one that our own drop-in had long ago, so the servers' word beats it.
         if info.servers_gossip_port.is_some_and(|port| port != info.own_port()) {
@@ -99,7 +102,7 @@ impl Api {
     /// The reply lists the whole pool, but the agent gives it from memory.
     async fn servers(&self, status: u8) -> Result<Vec<Member>, Problem> {
         let call = Call { limit: reply::MAX_BYTES, ..Call::get("/v1/agent/members") };
-        let reply = self.call(call.within(READ_TIMEOUT)).await?;
+        let reply = self.call(&self.client, call.within(READ_TIMEOUT)).await?;
         let mut members: Vec<Member> =
             json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
         members.retain(|member| member.status == status && member.is_server());
@@ -191,9 +194,31 @@ impl Api {
         is_ordinary
     }
 
+    /// The operator may start the agent for another cluster at any moment. So the process that gets
+    /// the join must be the one that has just shown its `retry_join`.
+    pub async fn join_unless_moved(
+        &self,
+        server: &Endpoint,
+        loaded: Option<RetryJoin>,
+    ) -> Result<(), Problem> {
+        let client = Client::for_one_process(self.client.settings.clone());
+        let (agent, reply) = self.agent_self(&client).await?;
+        if Some(agent.info().retry_join) != loaded {
+            let message = "the agent has just been started with another retry_join, so rejoin did not join it";
+            return Err(Problem::new(Reason::ReloadFailed, message));
+        }
+        // A proxy may allow only one call on each connection.
+        let is_closed = reply.header("connection") == Some("close");
+        self.join_through(if is_closed { &self.client } else { &client }, server).await
+    }
+
     pub async fn join(&self, server: &Endpoint) -> Result<(), Problem> {
+        self.join_through(&self.client, server).await
+    }
+
+    async fn join_through(&self, client: &Client, server: &Endpoint) -> Result<(), Problem> {
         let path = format!("/v1/agent/join/{}", url_part(&server.to_string()));
-        let reply = self.call(Call::new(Method::PUT, path).within(JOIN_TIMEOUT)).await?;
+        let reply = self.call(client, Call::new(Method::PUT, path).within(JOIN_TIMEOUT)).await?;
         if reply.status.is_success() {
             return Ok(());
         }
@@ -213,8 +238,8 @@ impl Api {
     }
 
     /// Fails if the agent is out of reach, or refuses the token.
-    async fn call(&self, call: Call) -> Result<Reply, Problem> {
-        let reply = self.client.call(call).await.map_err(|error| self.unreachable(&error))?;
+    async fn call(&self, client: &Client, call: Call) -> Result<Reply, Problem> {
+        let reply = client.call(call).await.map_err(|error| self.unreachable(&error))?;
         if reply.status.is_success() {
             return Ok(reply);
         }
@@ -242,3 +267,6 @@ impl Api {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -14,7 +14,7 @@ use super::{diagnostics, probe};
 use crate::agents::consul_agent::config::ConsulAgentSettings;
 use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in, render};
 use crate::agents::consul_agent::logic::{
-    Action, Cluster, ConsulAgentReconciler, Event, Memory, Source,
+    Action, Cluster, ConsulAgentReconciler, Event, Memory, RetryJoin, Source,
 };
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
@@ -70,8 +70,8 @@ impl ConsulAgentExecutor {
         Some(Cluster { servers, marks })
     }
 
-    async fn join(&self, server: &Endpoint) -> Result<(), Problem> {
-        let outcome = self.api.join(server).await;
+    async fn join(&self, server: &Endpoint, loaded: Option<RetryJoin>) -> Result<(), Problem> {
+        let outcome = self.api.join_unless_moved(server, loaded).await;
         self.carryover.metrics.reload(outcome.is_ok());
         if outcome.is_ok() {
             tracing::info!(%server, "joined the Consul agent to a server");
@@ -122,7 +122,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
             Action::Search(search) => {
                 Event::Searched(probe::search(&search, &self.settings.api.tls).await)
             }
-            Action::Join(server) => Event::Joined(self.join(&server).await),
+            Action::Join { server, loaded } => Event::Joined(self.join(&server, loaded).await),
             Action::CheckDead(servers) => {
                 let check = |server| async { is_dead(&server).await.then_some(server) };
                 let dead = join_all(servers.into_iter().map(check)).await;

@@ -31,8 +31,11 @@ pub enum Action {
     Search(Search),
     /// Find out, with more patience than a search has, which of these RPC addresses are dead.
     CheckDead(Vec<Endpoint>),
-    /// Join the server at this gossip address.
-    Join(Endpoint),
+    /// Join the server at this gossip address, if the agent has still `loaded` that `retry_join`.
+    Join {
+        server: Endpoint,
+        loaded: Option<RetryJoin>,
+    },
     /// Remove the failed servers with these RPC addresses from the agent's gossip pool.
     Forget(Vec<Endpoint>),
     /// Close the agent's connections to these RPC addresses.
@@ -97,7 +100,7 @@ impl Describe for Action {
             Self::RunCommands => call("run the exec= entries", Reads),
             Self::Search(_) => call("probe for servers", Reads),
             Self::CheckDead(_) => call("check whether the old servers are dead", Reads),
-            Self::Join(_) => call("join a server", Changes),
+            Self::Join { .. } => call("join a server", Changes),
             Self::CloseConnections(_) => call("close connections to the old servers", Changes),
             Self::Raft(action, _) => action.info(),
             Self::Restart => ActionInfo::restart("restart the agent"),
@@ -106,7 +109,7 @@ impl Describe for Action {
 
     fn repair(&self) -> Option<Repair> {
         Some(match self {
-            Self::Join(server) => RepairKind::Join.of(server),
+            Self::Join { server, .. } => RepairKind::Join.of(server),
             Self::CloseConnections(servers) => RepairKind::Close.of(some_of(servers)),
             Self::Restart => RepairKind::Restart.of("Consul"),
             Self::Raft(action, _) => action.repair()?,

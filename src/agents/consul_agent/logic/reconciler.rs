@@ -75,7 +75,7 @@ impl Options {
 
     fn search(
         &self,
-        own: &[Endpoint],
+        (own, is_pointed_elsewhere): (&[Endpoint], bool),
         agent: &AgentMonitor,
         printed: &[JoinAddress],
         clock: &mut Clock,
@@ -96,9 +96,9 @@ impl Options {
                 source: Source::Remembered,
             })
             .collect();
-        // An address in `retry_join` may belong to another cluster by now.
-        let names =
-            Vec::from_iter(agent.retry_join().addresses().filter(|it| it.host.ip().is_none()));
+        // An old address in `retry_join` may belong to another cluster by now.
+        let is_current = |it: &JoinAddress| is_pointed_elsewhere || it.host.ip().is_none();
+        let names = Vec::from_iter(agent.retry_join().addresses().filter(is_current));
         for (entries, port, source) in [
             (&self.fallback[..], servers_port, Source::Config),
             (&names, None, Source::Config),
@@ -146,7 +146,13 @@ impl ConsulAgentReconciler {
 
     /// What a rescue would probe now, without the commands.
     pub fn search(&self, view: &ServerView, clock: &mut Clock) -> Search {
-        self.options.search(&self.own.servers(view), &self.agent, &[], clock)
+        let is_pointed_elsewhere = self.own.is_pointed_elsewhere(&self.agent, view);
+        self.options.search(
+            (&self.own.servers(view), is_pointed_elsewhere),
+            &self.agent,
+            &[],
+            clock,
+        )
     }
 
     pub fn wanted_file(&self, view: &ServerView) -> WantedFile {
@@ -195,7 +201,7 @@ impl ConsulAgentReconciler {
             is_isolated: info.is_some_and(|info| info.is_isolated(servers.len())),
         };
         let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search(servers, agent, printed, clock)
+            options.search((servers, host.is_pointed_elsewhere), agent, printed, clock)
         };
         rescue.plan(agent, &cluster, host, search, plan, clock);
         if options.has_commands {

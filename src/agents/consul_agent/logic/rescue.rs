@@ -138,7 +138,10 @@ impl Rescue {
                 });
                 if let Some(Outcome::Joinable(found)) = &self.outcome
                     && let Some(server) = clock.sample(&found.servers, 1).pop()
-                    && plan.start(Action::Join(server.gossip.clone()))
+                    && plan.start(Action::Join {
+                        server: server.gossip.clone(),
+                        loaded: agent.setup().loaded,
+                    })
                 {
                     let is_change = !found.is_own || host.is_pointed_elsewhere;
                     let switch = || Switch { from: own.servers.clone(), to: found.cluster(server) };
