@@ -92,9 +92,8 @@ release-check: dist system-tools
 	$(MAKE) simulate SCHEDULES=100000
 	$(SIMULATION) --ignored the_splay_holds_a_fleet
 
-# Optimised, and still with overflow checks and debug assertions.
-SIMULATION := CARGO_INCREMENTAL=0 cargo test --locked --test simulation \
-	--config profile.dev.package.rejoin.opt-level=3 -- --nocapture --test-threads 1
+SIMULATION := cargo test --locked --profile simulation --test simulation -- \
+	--nocapture --test-threads 1
 SCHEDULES := 1000000
 FIRST := 0
 KIND := consul_agent nomad servers swarm template

@@ -78,7 +78,7 @@ impl World {
         world.apply(Change::Cut(false));
         world.run_for(10 * SECOND)?;
         for _ in 0..world.rng.u8(1..10) {
-            world.stage_a_fault();
+            world.stage_a_fault()?;
             let calm = if world.rng.bool() { 0 } else { world.rng.u64(..12 * SECOND) };
             world.run_for(calm)?;
         }
@@ -86,7 +86,7 @@ impl World {
         Ok(world.log)
     }
 
-    fn stage_a_fault(&mut self) {
+    fn stage_a_fault(&mut self) -> Checked {
         match self.rng.u8(..16) {
             0 => self.disk.is_paused = true,
             choice @ (1 | 2) => {
@@ -95,14 +95,26 @@ impl World {
                 self.calls = Timeline::default();
             }
             // The whole cluster moves, and another one takes its addresses.
-            3 => [Change::Move(0), Change::Move(1), Change::Move(2), Change::BuildSecond]
-                .into_iter()
-                .for_each(|change| self.apply(change)),
-            _ => {
-                let change = Change::any(&mut self.rng);
-                self.apply(change)
+            3 => {
+                self.move_local()?;
+                [Change::Move(1), Change::Move(2), Change::BuildSecond]
+                    .into_iter()
+                    .for_each(|change| self.apply(change))
             }
+            _ => match Change::any(&mut self.rng) {
+                Change::Move(LOCAL) => self.move_local()?,
+                change => self.apply(change),
+            },
         }
+        Ok(())
+    }
+
+    /// No server stops, gets another address and starts again in less than a second.
+    fn move_local(&mut self) -> Checked {
+        self.apply(Change::Stop(LOCAL));
+        self.run_for(SECOND)?;
+        self.apply(Change::Move(LOCAL));
+        Ok(())
     }
 
     fn apply(&mut self, change: Change) {

@@ -259,6 +259,17 @@ mod tests {
     }
 
     #[test]
+    fn a_silence_that_nobody_has_checked_lately_strands_no_client() {
+        let mut fixture = Fixture::with_heartbeat_age(0);
+        fixture.raise_suspicion();
+        let Fixture { client, servers, suspicion, now, rng, .. } = &mut fixture;
+        suspicion.probed(Err(known()), client, servers, &mut Clock::new(*now, rng));
+        assert!(fixture.after(5000).is_stranded());
+        fixture.raise_suspicion();
+        assert_eq!(fixture.after(0), Healthy);
+    }
+
+    #[test]
     fn a_push_keeps_the_rescue_going_until_a_heartbeat_follows_it() {
         let mut fixture = Fixture::with_heartbeat_age(0);
         fixture.pushed_at = Some(fixture.now);

@@ -20,6 +20,7 @@ const SLOW_AFTER: Duration = millis(100);
 #[derive(Debug, Default)]
 pub struct Suspicion {
     job: Job,
+    probed_at: Option<Instant>,
     is_raised: bool,
     revision: u64,
     /// The registered servers that the client did not know at that revision.
@@ -67,7 +68,11 @@ impl Suspicion {
         if !is_raised {
             return;
         }
-        if !was_raised {
+        // Nobody probes while the client has no proof, and its servers may have returned meanwhile.
+        let has_lapsed = !self.job.is_running()
+            && self.probed_at.is_some_and(|at| clock.now > at + WHILE_SILENT + SLOW_AFTER)
+            && self.is_confirmed(client, table);
+        if !was_raised || has_lapsed {
             table.forget_silences(|server| known.contains(server));
         }
         if has_changed || !was_raised {
@@ -84,6 +89,7 @@ impl Suspicion {
         table: &mut ServerTable,
         clock: &mut Clock,
     ) {
+        self.probed_at = Some(clock.now);
         self.may_be_replaced &= outcome.is_err();
         match outcome {
             Ok(server) => table.note_answer(&server, clock.now),
