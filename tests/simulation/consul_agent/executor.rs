@@ -3,7 +3,7 @@
 use rejoin::agents::consul_agent::logic::drop_in::WantedFile;
 use rejoin::agents::consul_agent::logic::{
     Action, AgentInfo, Candidate, Cluster, Contact, Event, Marks, Probe, ProbeResult, RetryJoin,
-    Search,
+    Search, Setup,
 };
 use rejoin::consul::node::{NodeEntry, NodeReading};
 use rejoin::engine::Attempt;
@@ -69,7 +69,7 @@ impl World {
                 let takes = if servers.is_empty() { 0 } else { SILENT_FOR };
                 (Event::DeadChecked(servers), takes)
             }
-            Action::Join { server, loaded } => (Event::Joined(self.join(&server, &loaded)), 0),
+            Action::Join { server, setup } => (Event::Joined(self.join(&server, &setup)), 0),
             Action::CloseConnections(servers) => {
                 (Event::ConnectionsClosed(Ok(self.close(&servers))), 0)
             }
@@ -217,14 +217,15 @@ impl World {
     }
 
     /// A join goes over the connection on which the agent has just shown its `retry_join`.
-    pub(super) fn has_loaded_another(&self, expected: &Option<RetryJoin>) -> bool {
-        self.info().is_ok_and(|info| Some(info.retry_join) != *expected)
+    pub(super) fn is_set_up_otherwise(&self, expected: &Setup) -> bool {
+        RetryJoin::from_iter(self.own_retry_join()) != expected.configured
+            || self.info().is_ok_and(|info| Some(info.retry_join) != expected.loaded)
     }
 
-    fn join(&mut self, server: &Endpoint, loaded: &Option<RetryJoin>) -> Result<(), Problem> {
+    fn join(&mut self, server: &Endpoint, setup: &Setup) -> Result<(), Problem> {
         if !self.agent.is_running {
             Err(problem(Reason::AgentUnreachable))
-        } else if self.has_loaded_another(loaded) {
+        } else if self.is_set_up_otherwise(setup) {
             Err(problem(Reason::ReloadFailed))
         } else if self.site.is_join_denied {
             Err(problem(Reason::AgentDenied))

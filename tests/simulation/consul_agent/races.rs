@@ -103,3 +103,34 @@ fn a_moved_agent_is_offered_its_new_cluster_even_if_rejoin_never_saw_it_there() 
     run_for(&mut world, 3 * MINUTE);
     world.check_asks_for_adopt().unwrap();
 }
+
+/// A stranger replaces the agent's cluster as soon as `run` has ended.
+fn waits_in_full_after(first: Change, run: impl Fn(&mut World)) {
+    let mut world = World::new(1, Site::plain(Discovery::Fallback), false);
+    world.changes.add(10 * SECOND, first);
+    run(&mut world);
+    let changes = world.log.changes_of_cluster;
+    let replace = Change::Replace { is_silent: false, elects_in: 0, keeps_data: false };
+    world.changes.add(world.now, replace);
+    run_for(&mut world, DEAD_AFTER);
+    assert_eq!(world.log.changes_of_cluster, changes);
+    run_for(&mut world, 2 * MINUTE);
+    assert_eq!(world.log.changes_of_cluster, changes + 1);
+}
+
+#[test]
+fn dead_after_begins_anew_with_each_change_of_cluster() {
+    let replace = Change::Replace { is_silent: false, elects_in: 0, keeps_data: false };
+    waits_in_full_after(replace, |world| {
+        while world.log.changes_of_cluster == 0 {
+            assert!(world.now < 5 * MINUTE, "no join came");
+            run_for(world, 1);
+        }
+    });
+}
+
+#[test]
+fn dead_after_begins_anew_if_only_gossip_has_seen_the_own_servers() {
+    let outage = Change::Outage { is_silent: true, lasts: 14 * SECOND };
+    waits_in_full_after(outage, |world| run_for(world, 24 * SECOND + 1));
+}

@@ -57,7 +57,7 @@ impl World {
     pub(super) fn check_effect(&self, action: &Action) -> Checked {
         let now = self.now;
         match action {
-            Action::Join { server: address, loaded } if !self.has_loaded_another(loaded) => {
+            Action::Join { server: address, setup } if !self.is_set_up_otherwise(setup) => {
                 let server = server_at(&address.host).unwrap();
                 // Consul itself refuses a server of another datacenter.
                 let is_stray =

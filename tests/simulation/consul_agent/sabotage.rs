@@ -98,7 +98,7 @@ impl Reconciler for Saboteur {
         let Some(vice) = self.vice else { return };
         tamper(inputs, plan, |actions| {
             if vice == Vice::JoinsOnEveryCheck && actions.contains(&Action::CheckLeader) {
-                actions.push(Action::Join { server: rpc_address(3), loaded: None });
+                actions.push(Action::Join { server: rpc_address(3), setup: Default::default() });
             }
             actions.retain_mut(|action| match (action, vice) {
                 (
@@ -113,8 +113,8 @@ impl Reconciler for Saboteur {
                     *wanted = WantedFile::ForRestart(hosts.map(|it| it.parse().unwrap()).collect());
                     true
                 }
-                (Action::Join { loaded, .. }, Vice::OverlooksANewRetryJoin) => {
-                    *loaded = Some(RetryJoin::from_iter(["10.0.0.0"]));
+                (Action::Join { setup, .. }, Vice::OverlooksANewRetryJoin) => {
+                    setup.loaded = Some(RetryJoin::from_iter(["10.0.0.0"]));
                     true
                 }
                 (Action::Forget(servers), Vice::NeverForgets) => {

@@ -30,6 +30,11 @@ const JOIN_TIMEOUT: Duration = secs(12);
 const LOG_SPAN: Duration = secs(1);
 const MAX_SERVERS: usize = 16;
 
+pub fn moved() -> Problem {
+    let message = "the agent's retry_join has just changed, so rejoin did not join the agent";
+    Problem::new(Reason::ReloadFailed, message)
+}
+
 pub struct Api {
     consul: Arc<Consul>,
     client: Client,
@@ -204,8 +209,7 @@ impl Api {
         let client = Client::for_one_process(self.client.settings.clone());
         let (agent, reply) = self.agent_self(&client).await?;
         if Some(agent.info().retry_join) != loaded {
-            let message = "the agent has just been started with another retry_join, so rejoin did not join it";
-            return Err(Problem::new(Reason::ReloadFailed, message));
+            return Err(moved());
         }
         // A proxy may allow only one call on each connection.
         let is_closed = reply.header("connection") == Some("close");

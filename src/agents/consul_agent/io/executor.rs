@@ -9,12 +9,12 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::api::Api;
+use super::api::{self, Api};
 use super::{diagnostics, probe};
 use crate::agents::consul_agent::config::ConsulAgentSettings;
 use crate::agents::consul_agent::logic::drop_in::{WantedFile, port_in, render};
 use crate::agents::consul_agent::logic::{
-    Action, Cluster, ConsulAgentReconciler, Event, Memory, RetryJoin, Source,
+    Action, Cluster, ConsulAgentReconciler, Event, Memory, Setup, Source,
 };
 use crate::agents::drop_in::DropInFile;
 use crate::agents::restart::Restarter;
@@ -70,8 +70,14 @@ impl ConsulAgentExecutor {
         Some(Cluster { servers, marks })
     }
 
-    async fn join(&self, server: &Endpoint, loaded: Option<RetryJoin>) -> Result<(), Problem> {
-        let outcome = self.api.join_unless_moved(server, loaded).await;
+    async fn join(&self, server: &Endpoint, setup: Setup) -> Result<(), Problem> {
+        // An agent that refuses our token shows a move only in its files.
+        let defaults = self.settings.defaults.clone();
+        let configured = timeout(secs(1), off_thread(move || defaults.retry_join())).await;
+        let outcome = match configured.is_ok_and(|it| it != setup.configured) {
+            true => Err(api::moved()),
+            false => self.api.join_unless_moved(server, setup.loaded).await,
+        };
         self.carryover.metrics.reload(outcome.is_ok());
         if outcome.is_ok() {
             tracing::info!(%server, "joined the Consul agent to a server");
@@ -122,7 +128,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
             Action::Search(search) => {
                 Event::Searched(probe::search(&search, &self.settings.api.tls).await)
             }
-            Action::Join { server, loaded } => Event::Joined(self.join(&server, loaded).await),
+            Action::Join { server, setup } => Event::Joined(self.join(&server, setup).await),
             Action::CheckDead(servers) => {
                 let check = |server| async { is_dead(&server).await.then_some(server) };
                 let dead = join_all(servers.into_iter().map(check)).await;

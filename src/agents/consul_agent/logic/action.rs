@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::drop_in::WantedFile;
-use super::{AgentInfo, Cluster, Contact, JoinAddress, Memory, Probe, RetryJoin, Search};
+use super::{AgentInfo, Cluster, Contact, JoinAddress, Memory, Probe, RetryJoin, Search, Setup};
 use crate::consul::node::{NodeQuery, NodeReading};
 use crate::engine::raft::{RaftAction, RaftEvent};
 use crate::engine::{ActionInfo, Attempt, Describe, Effect, write_outcome};
@@ -31,10 +31,10 @@ pub enum Action {
     Search(Search),
     /// Find out, with more patience than a search has, which of these RPC addresses are dead.
     CheckDead(Vec<Endpoint>),
-    /// Join the server at this gossip address, if the agent has still `loaded` that `retry_join`.
+    /// Join the server at this gossip address, if the agent still has the `retry_join` of this setup.
     Join {
         server: Endpoint,
-        loaded: Option<RetryJoin>,
+        setup: Setup,
     },
     /// Remove the failed servers with these RPC addresses from the agent's gossip pool.
     Forget(Vec<Endpoint>),

@@ -34,6 +34,8 @@ pub enum Source {
     Remembered,
     /// A name or an address in `fallback`, or a name in the agent's own `retry_join`.
     Config,
+    /// An address in the `retry_join` of an agent that has been pointed elsewhere.
+    NewRetryJoin,
     /// An `exec=` entry printed it.
     Command,
 }
@@ -141,7 +143,9 @@ pub fn choose(
     let in_place = Vec::from_iter(remembered().filter(|probe| probe.is_own(own)));
     let moved = Vec::from_iter(probes.iter().filter(|probe| probe.is_own(own)));
     let is_own = !moved.is_empty();
-    let pool = [in_place, moved].into_iter().find(|pool| !pool.is_empty());
+    let is_meant = |it: &&Probe| it.candidate.source == Source::NewRetryJoin && !it.is_silent();
+    let meant = Vec::from_iter(probes.iter().filter(is_meant));
+    let pool = [in_place, moved, meant].into_iter().find(|pool| !pool.is_empty());
     let pool = pool.unwrap_or_else(|| probes.iter().collect());
     let with = |wanted: ProbeResult| -> Vec<&Probe> {
         pool.iter().copied().filter(|probe| probe.result == wanted).collect()

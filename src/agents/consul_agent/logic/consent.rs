@@ -62,7 +62,7 @@ impl Consent {
         self.offer = same.or(found.map(|found| (found.id(), ended)));
     }
 
-    /// Time in which nobody searched does not count.
+    /// The own cluster has shown a sign of life, or nobody is searching for it.
     pub fn interrupt(&mut self) {
         self.gone_since = None;
     }

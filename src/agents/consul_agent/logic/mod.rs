@@ -21,7 +21,7 @@ use std::num::NonZeroU16;
 pub use action::{Action, Event};
 pub use address::JoinAddress;
 pub use choice::{Candidate, Probe, ProbeResult, Search, Source};
-pub use memory::{Cluster, Marks, Memory, RetryJoin};
+pub use memory::{Cluster, Marks, Memory, RetryJoin, Setup};
 pub use monitor::{AgentInfo, Contact};
 pub use reconciler::{ConsulAgentReconciler, Options};
 

@@ -90,6 +90,8 @@ pub struct AgentMonitor {
     /// When the check that gave `contact` began.
     asked_at: Option<Instant>,
     proven_until: Option<Instant>,
+    /// When the unbroken row of checks that found a leader began.
+    led_since: Option<Instant>,
     /// How long the last check that found a leader took.
     round_trip: Duration,
     rate_limit: Option<Problem>,
@@ -105,6 +107,9 @@ pub struct AgentMonitor {
 impl AgentMonitor {
     pub fn plan(&mut self, plan: &mut Plan<Action>, clock: &mut Clock) {
         plan.start_if_due(&mut self.check, clock, || Action::CheckLeader);
+        if self.has_outdated_error() && !self.read.is_running() {
+            self.read.run_now(clock);
+        }
         plan.start_if_due(&mut self.read, clock, || Action::ReadSelf);
     }
 
@@ -136,6 +141,8 @@ impl AgentMonitor {
             Contact::Unanswered(_) => {}
             _ => self.proven_until = None,
         }
+        let is_led = matches!(contact, Contact::Leader(_));
+        self.led_since = is_led.then(|| self.led_since.unwrap_or(clock.now));
         self.check.finish(clock.on_beat(period), clock);
         (self.contact, self.asked_at, self.rate_limit) = (Some(contact), Some(asked_at), None);
         is_interrupted
@@ -230,6 +237,11 @@ impl AgentMonitor {
 
     pub fn read_error(&self) -> Option<&Problem> {
         self.read_error.as_ref()
+    }
+
+    /// An agent without servers refuses a token that it would take now.
+    pub fn has_outdated_error(&self) -> bool {
+        self.read_error.is_some() && self.read_at < self.led_since
     }
 
     /// Whether both calls have ended once.

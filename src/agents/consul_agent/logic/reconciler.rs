@@ -7,7 +7,6 @@ use super::consent::Circumstances;
 use super::drop_in::WantedFile;
 use super::entry::EntryMonitor;
 use super::log::AgentLog;
-use super::memory::Setup;
 use super::monitor::AgentMonitor;
 use super::own_cluster::{COST_IN_CHECKS, OwnCluster};
 use super::report::Evidence;
@@ -15,7 +14,7 @@ use super::rescue::Rescue;
 use super::restart::{Restart, Situation};
 use super::{
     Action, AgentInfo, Candidate, Contact, Event, GOSSIP_PORT, JoinAddress, Memory, RPC_PORT,
-    RetryJoin, Search, Source,
+    RetryJoin, Search, Setup, Source,
 };
 use crate::consul::node::NodeEntry;
 use crate::engine::raft::{Peers, RaftEvent, ServerMonitor};
@@ -97,9 +96,11 @@ impl Options {
             })
             .collect();
         // An old address in `retry_join` may belong to another cluster by now.
-        let is_current = |it: &JoinAddress| is_pointed_elsewhere || it.host.ip().is_none();
-        let names = Vec::from_iter(agent.retry_join().addresses().filter(is_current));
+        let (names, mut addresses): (Vec<_>, Vec<_>) =
+            agent.retry_join().addresses().partition(|it| it.host.ip().is_none());
+        addresses.retain(|_| is_pointed_elsewhere);
         for (entries, port, source) in [
+            (&addresses[..], None, Source::NewRetryJoin),
             (&self.fallback[..], servers_port, Source::Config),
             (&names, None, Source::Config),
             (printed, servers_port, Source::Command),

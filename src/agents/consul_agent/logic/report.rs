@@ -30,7 +30,9 @@ impl Evidence<'_> {
     pub fn judge(&self, clock: &mut Clock) -> Verdict {
         match (self.agent.is_proven(clock), self.agent.info()) {
             (true, Some(info)) => self.judge_entry(info, clock),
-            (true, None) if self.is_self_denied() => Verdict::joined(AGENTS_WORD),
+            (true, None) if self.is_self_denied() && !self.agent.has_outdated_error() => {
+                Verdict::joined(AGENTS_WORD)
+            }
             (true, None) => pending("the Consul agent has not said which node it is"),
             (false, _) => self.why_cut_off(clock.now),
         }

@@ -104,6 +104,10 @@ impl Rescue {
         plan: &mut Plan<Action>,
         clock: &mut Clock,
     ) {
+        // A server that is back only briefly can slip between two searches, but gossip sees it.
+        if !agent.knows_no_server() {
+            self.consent.interrupt();
+        }
         let is_due = match &self.phase {
             Phase::Waiting(due) => clock.reached(*due),
             Phase::Settling { earliest, until } => {
@@ -138,10 +142,8 @@ impl Rescue {
                 });
                 if let Some(Outcome::Joinable(found)) = &self.outcome
                     && let Some(server) = clock.sample(&found.servers, 1).pop()
-                    && plan.start(Action::Join {
-                        server: server.gossip.clone(),
-                        loaded: agent.setup().loaded,
-                    })
+                    && plan
+                        .start(Action::Join { server: server.gossip.clone(), setup: agent.setup() })
                 {
                     let is_change = !found.is_own || host.is_pointed_elsewhere;
                     let switch = || Switch { from: own.servers.clone(), to: found.cluster(server) };
@@ -204,6 +206,9 @@ impl Rescue {
             Phase::Joining(switch) if outcome.is_ok() => switch.take(),
             _ => None,
         };
+        if outcome.is_ok() {
+            self.consent.interrupt();
+        }
         let earliest = clock.now + JOIN_RETRY.delay(self.joins, clock);
         self.joins = self.joins.saturating_add(1);
         self.phase = match outcome {

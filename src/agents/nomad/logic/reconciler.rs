@@ -197,11 +197,11 @@ impl NomadReconciler {
             let splay = if has_waited { Duration::ZERO } else { splay };
             tracing::debug!("the rescue begins, with a random delay of up to {splay:.1?}");
             rescue.begin();
-            self.node.start_over();
             prober.begin_rescue(view, splay, clock);
         } else {
             tracing::debug!("the rescue ends");
             rescue.end();
+            self.node.start_over();
             self.list_after_rescue = view.servers.clone();
             prober.end_rescue();
             let joined = client.on_time(clock).filter(|_| is_frugal);

@@ -143,7 +143,8 @@ impl NodeMonitor {
                 (self.record, self.not_ready, self.denied_at) = (None, None, Some(clock.now));
                 self.drain = None
             }
-            Some(NodeLookup::Failed) | None => {}
+            Some(NodeLookup::Failed) => self.not_ready = self.not_ready.and(not_ready),
+            None => {}
         }
         if let TokenCheck::Done(flaw) = token {
             self.token_flaw = flaw;
@@ -161,9 +162,10 @@ impl NodeMonitor {
         (self.not_ready, self.has_started) = (None, false);
     }
 
-    /// The servers do not hold the node as ready, although its heartbeats are in time.
-    pub fn objection(&self) -> Option<Problem> {
-        self.not_ready.filter(|(since, last)| *last >= *since + CONFIRM_AFTER)?;
+    /// The servers do not hold the node as ready, although its heartbeats are in time. Unless they
+    /// `can_be_asked` again, their first word stands.
+    pub fn objection(&self, can_be_asked: bool) -> Option<Problem> {
+        self.not_ready.filter(|(since, last)| !can_be_asked || *last >= *since + CONFIRM_AFTER)?;
         let what = match &self.record {
             Some(record) => format!("list this node as {}", record.status),
             None => "do not list this node".into(),
@@ -182,7 +184,7 @@ impl NodeMonitor {
 
     /// Whether a single pass should wait for an answer.
     pub fn is_asking(&self) -> bool {
-        self.job.is_running() || (self.not_ready.is_some() && self.objection().is_none())
+        self.job.is_running() || (self.not_ready.is_some() && self.objection(true).is_none())
     }
 
     /// The client has stopped, and may come back with another address.
@@ -269,7 +271,7 @@ mod tests {
             };
             let clock = &mut Clock::new(began + secs(second), &mut rng);
             node.asked(Some(NodeLookup::Found(record)), TokenCheck::Failed, secs(10), clock);
-            node.objection().is_some()
+            node.objection(true).is_some()
         };
         let seen = [
             (0, "initializing"),
@@ -283,6 +285,20 @@ mod tests {
             seen.map(|(at, status)| objects_at(at, status)),
             [false, false, false, false, true, false]
         );
+    }
+
+    #[test]
+    fn the_servers_first_word_stands_if_they_give_no_second() {
+        let (mut node, mut rng, began) =
+            (NodeMonitor::default(), fastrand::Rng::with_seed(1), Instant::now());
+        let mut objections_after = |second, lookup| {
+            let clock = &mut Clock::new(began + secs(second), &mut rng);
+            node.asked(Some(lookup), TokenCheck::Failed, secs(10), clock);
+            [true, false].map(|can_be_asked| node.objection(can_be_asked).is_some())
+        };
+        assert_eq!(objections_after(0, NodeLookup::Failed), [false, false]);
+        assert_eq!(objections_after(1, NodeLookup::Absent), [false, true]);
+        assert_eq!(objections_after(4, NodeLookup::Failed), [true, true]);
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl Evidence<'_> {
         let info = self.client.info();
         let wrong_cluster = info.and_then(|client| self.wrong_cluster(client));
         let mut problems = Vec::from_iter(wrong_cluster);
-        problems.extend(self.node.objection());
+        problems.extend(self.node.objection(*self.condition == Condition::Healthy));
         problems.extend(self.restart.problems());
         let proof = if problems.is_empty() { Proof::Joined } else { Proof::NotJoined };
         problems.extend(info.and_then(|client| self.node.duplicate(client)));
