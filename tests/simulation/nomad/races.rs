@@ -87,6 +87,21 @@ fn no_push_follows_when_an_unlisted_server_returns_during_a_stalled_read() {
 }
 
 #[test]
+fn no_push_follows_when_a_server_in_maintenance_returns_during_a_stalled_read() {
+    assert_race_occurs(5, |seed| {
+        let mut world = with_a_stalled_read(1, seed);
+        world.apply(Change::Listing(0, Some(Health::Maintenance)));
+        world.play(vec![(4000, Change::Server(0, Up)), (4010, Change::ForwardedCall)]).unwrap();
+        world.run_for(2500).unwrap();
+        add_server(&mut world, 1);
+        let listed_at = world.now;
+        assert!(reaches(&mut world, MINUTE, |world| !has_stalled_call(world)));
+        assert!(world.log.pushes.is_empty());
+        answers_since(&world, listed_at) > 0
+    });
+}
+
+#[test]
 fn no_push_follows_a_wake_that_got_through_during_a_stalled_read() {
     assert_race_occurs(5, |seed| {
         let mut world = with_a_stalled_read(2, seed);

@@ -271,8 +271,10 @@ impl NomadReconciler {
         let is_in_doubt = rescue.is_under_way()
             || matches!(condition, Condition::Suspect(_))
             || (*condition == Condition::Unknown && client.is_late());
+        // A read that stalls hides the heartbeats, so only these checks show that a server is back.
+        let is_blind = rescue.is_under_way() && client.is_stalled(clock);
         // A server's own client uses no socket, and those to its peers' RPC port belong to Raft.
-        if !is_in_doubt || !closer.is_possible() || client.is_server() {
+        if !is_in_doubt || !(closer.is_possible() || is_blind) || client.is_server() {
             closer.stop();
             return prober.liveness.stop(table);
         }

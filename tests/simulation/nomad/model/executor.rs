@@ -94,7 +94,12 @@ impl World {
                 (Event::LogRead(LogSource::Monitor, Default::default()), 20 * SECOND)
             }
             Action::ReadLog(source) => return Ok(Event::LogRead(*source, Default::default())),
-            Action::AskServers(_) => return Ok(Event::ServersAsked(self.servers_answer())),
+            Action::AskServers(_) => {
+                let answer = self.servers_answer();
+                let has_index = answer.allocation_index.is_some();
+                self.rejoin.iter_mut().for_each(|it| it.has_read_the_index |= has_index);
+                return Ok(Event::ServersAsked(answer));
+            }
             Action::CheckHost { .. } => return Ok(Event::HostChecked(Default::default())),
             Action::CheckHealth => return Ok(self.health_check()),
             Action::ReadSelf => return self.read(call).map(Event::SelfRead),

@@ -59,6 +59,7 @@ pub struct Rejoin {
     /// Which start of the client its health checks are connected to.
     pub connected_to: Option<u32>,
     pub has_seen_a_heartbeat: bool,
+    pub has_read_the_index: bool,
 }
 
 impl Rejoin {
@@ -81,6 +82,6 @@ impl Rejoin {
         let leftovers =
             disk.state.leftovers(disk.drop_in.clone().unwrap_or_default(), disk.written_at);
         let daemon = Daemon::start(target, Saboteur::new(options, vice), leftovers, now);
-        Self { daemon, connected_to: None, has_seen_a_heartbeat: false }
+        Self { daemon, connected_to: None, has_seen_a_heartbeat: false, has_read_the_index: false }
     }
 }

@@ -122,7 +122,12 @@ impl World {
 
     fn drop_node(&mut self, change: Change) -> Checked {
         // rejoin can see the index fall only if it has read it before.
-        self.play(vec![(10 * SECOND, change), (70 * SECOND, Change::NodeDown(false))])?;
+        let end = self.now + MINUTE;
+        self.run_for(10 * SECOND)?;
+        while !self.rejoin.as_ref().is_some_and(|it| it.has_read_the_index) && self.now < end {
+            self.run_for(SECOND)?;
+        }
+        self.play(vec![(0, change), (MINUTE, Change::NodeDown(false))])?;
         self.converge()
     }
 

@@ -45,7 +45,7 @@ impl Closer {
     pub fn plan(&mut self, table: &ServerTable, plan: &mut Plan<Action>, clock: &mut Clock) {
         let dead = table.dead().filter(|server| table.is_surely_dead(server, clock.now));
         let dead = Vec::from_iter(dead.cloned());
-        if !dead.is_empty() {
+        if self.is_possible() && !dead.is_empty() {
             plan.start_if_due(&mut self.job, clock, || Action::CloseConnections(dead));
         }
     }
