@@ -53,3 +53,15 @@ fn the_bare_section_is_idle_until_the_host_has_an_agent() {
         Rejoin::start(lab).await_health(503, "consul_agent: not_joined ");
     });
 }
+
+#[test]
+fn an_agent_that_needs_no_drop_in_needs_no_folder_for_it() {
+    lab(&["consul"], |lab| {
+        let site = Site::plain(lab);
+        let _servers = site.servers(&["127.0.0.2"]);
+        let _agent = site.client(r#"retry_join = ["127.0.0.2"]"#);
+        lab.configure("[consul_agent]\nfile = 'absent/00-rejoin.hcl'");
+        lab.rejoin(&["once"]).expect_code(0).says("consul_agent: joined");
+        lab.rejoin(&["doctor"]).expect_code(0);
+    });
+}

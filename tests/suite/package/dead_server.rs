@@ -45,7 +45,9 @@ fn the_unit_closes_a_real_client_s_connection_to_a_dead_server() {
 
 /// An emulated client on a busy host can take minutes.
 fn await_heartbeat() {
-    within(300, "a heartbeat", || (get("127.0.0.1:4649/health").code == 200).then_some(()));
+    // The fake Consul is no agent, so the other target never joins.
+    let is_joined = || get("127.0.0.1:4649/health").body.lines().any(|it| it == "nomad: joined");
+    within(300, "a heartbeat", || is_joined().then_some(()));
 }
 
 fn connections_closed() -> u32 {

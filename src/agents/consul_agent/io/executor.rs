@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::num::NonZeroU16;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -92,10 +93,19 @@ impl ConsulAgentExecutor {
 
     /// The drop-in's text, unless the file is to stay as it is. It may block.
     fn text(&self, wanted: &WantedFile) -> Option<String> {
-        let path = self.drop_in.file.path();
         let entries =
-            wanted.entries(path.is_file(), || !self.settings.defaults.retry_join().is_empty());
-        Some(render(entries?, self.settings.syntax))
+            wanted.entries(self.drop_in.file.path().is_file(), || self.has_own_retry_join());
+        Some(render(entries.filter(|_| self.needs_file(wanted))?, self.settings.syntax))
+    }
+
+    fn has_own_retry_join(&self) -> bool {
+        !self.settings.defaults.retry_join().is_empty()
+    }
+
+    /// An agent in a container has no config folder on the host, and an empty list needs none.
+    fn needs_file(&self, wanted: &WantedFile) -> bool {
+        self.drop_in.file.path().parent().is_some_and(Path::exists)
+            || wanted.entries(false, || self.has_own_retry_join()) != Some(&[])
     }
 }
 
@@ -170,7 +180,12 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
         view: &ServerView,
     ) -> Inspection {
         let (this, wanted) = (self.clone(), reconciler.wanted_file(view));
-        let file = off_thread(move || this.drop_in.inspect(this.text(&wanted).as_deref()));
+        let file = off_thread(move || match this.needs_file(&wanted) {
+            true => this.drop_in.inspect(this.text(&wanted).as_deref()),
+            false => {
+                (None, Diagnostic::new("file", &[], Some("the agent needs no drop-in".to_owned())))
+            }
+        });
         let search = reconciler.search(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
         let listed = search.candidates.iter().filter(|one| one.source == Source::Remembered);
         let ports = listed.map(|one| async { (&one.gossip, connects(&one.gossip).await) });

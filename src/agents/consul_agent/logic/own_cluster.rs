@@ -60,6 +60,11 @@ impl OwnCluster {
         }
     }
 
+    /// The same, for an agent that has been seen joined at all.
+    pub fn was_moved(&self, agent: &AgentMonitor, view: &ServerView) -> bool {
+        self.memory.get().setup.is_some() && self.is_pointed_elsewhere(agent, view)
+    }
+
     /// An agent that has never been seen may have no other way to its servers.
     pub fn needs_drop_in(&self, agent: &AgentMonitor) -> bool {
         match &self.memory.get().setup {

@@ -74,7 +74,7 @@ impl Options {
 
     fn search(
         &self,
-        (own, is_pointed_elsewhere): (&[Endpoint], bool),
+        (own, was_moved): (&[Endpoint], bool),
         agent: &AgentMonitor,
         printed: &[JoinAddress],
         clock: &mut Clock,
@@ -98,7 +98,7 @@ impl Options {
         // An old address in `retry_join` may belong to another cluster by now.
         let (names, mut addresses): (Vec<_>, Vec<_>) =
             agent.retry_join().addresses().partition(|it| it.host.ip().is_none());
-        addresses.retain(|_| is_pointed_elsewhere);
+        addresses.retain(|_| was_moved);
         for (entries, port, source) in [
             (&addresses[..], None, Source::NewRetryJoin),
             (&self.fallback[..], servers_port, Source::Config),
@@ -147,13 +147,8 @@ impl ConsulAgentReconciler {
 
     /// What a rescue would probe now, without the commands.
     pub fn search(&self, view: &ServerView, clock: &mut Clock) -> Search {
-        let is_pointed_elsewhere = self.own.is_pointed_elsewhere(&self.agent, view);
-        self.options.search(
-            (&self.own.servers(view), is_pointed_elsewhere),
-            &self.agent,
-            &[],
-            clock,
-        )
+        let was_moved = self.own.was_moved(&self.agent, view);
+        self.options.search((&self.own.servers(view), was_moved), &self.agent, &[], clock)
     }
 
     pub fn wanted_file(&self, view: &ServerView) -> WantedFile {
@@ -162,9 +157,7 @@ impl ConsulAgentReconciler {
             let entry = |it: &Endpoint| JoinAddress { host: it.host.clone(), port: Some(it.port) };
             return WantedFile::ForRestart(memory.for_next_start.iter().map(entry).collect());
         }
-        let is_elsewhere =
-            memory.setup.is_some() && self.own.is_pointed_elsewhere(&self.agent, view);
-        if is_elsewhere || !self.own.needs_drop_in(&self.agent) {
+        if self.own.was_moved(&self.agent, view) || !self.own.needs_drop_in(&self.agent) {
             return WantedFile::Empty;
         }
         let info = self.agent.info();
@@ -195,14 +188,14 @@ impl ConsulAgentReconciler {
         }
         let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options, clock));
         let (cluster, info) = (own.cluster(view), agent.info());
-        let servers = &cluster.servers;
+        let (servers, was_moved) = (&cluster.servers, own.was_moved(agent, view));
         let host = Circumstances {
             is_pointed_elsewhere: own.is_pointed_elsewhere(agent, view),
             is_new: servers.is_empty() && info.is_some_and(|info| info.members <= 1),
             is_isolated: info.is_some_and(|info| info.is_isolated(servers.len())),
         };
         let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search((servers, host.is_pointed_elsewhere), agent, printed, clock)
+            options.search((servers, was_moved), agent, printed, clock)
         };
         rescue.plan(agent, &cluster, host, search, plan, clock);
         if options.has_commands {
