@@ -144,7 +144,8 @@ impl ServerTracker {
         let is_active = position == self.skipped.len();
         let active = is_active.then_some(&mut self.active);
         let Some(datacenter) = active.or(self.skipped.get_mut(position)) else { return };
-        datacenter.selection = observation.map(|catalog| self.policy.selector.select(catalog));
+        datacenter.selection =
+            observation.map(|catalog| self.policy.selector.select(catalog, &self.view.servers));
         let is_empty = datacenter.selection.fresh().is_some_and(|found| found.accepted.is_empty());
         datacenter.empty_since = is_empty.then(|| datacenter.empty_since.unwrap_or(now));
         self.has_changed = true;
@@ -282,6 +283,16 @@ mod tests {
         assert_eq!(fixture.observe(0, fresh("bc")), "abc");
         assert_eq!(fixture.after(29), "abc");
         assert_eq!(fixture.after(1), "bc");
+    }
+
+    #[test]
+    fn a_server_that_has_not_changed_is_not_copied() {
+        let mut fixture = Fixture::new(1, &[]);
+        let mut first_after = |names| {
+            fixture.observe(0, fresh(names));
+            fixture.tracker.view().servers.iter().next().unwrap().clone()
+        };
+        assert!(std::sync::Arc::ptr_eq(&first_after("a"), &first_after("ab")));
     }
 
     #[test]

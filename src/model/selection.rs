@@ -68,7 +68,8 @@ impl Selector {
         !self.service.is_empty()
     }
 
-    pub fn select(&self, catalog: &Catalog) -> Selection {
+    /// A server that is as it was `before` is shared, so that a long list is not in memory twice.
+    pub fn select(&self, catalog: &Catalog, before: &ServerSet) -> Selection {
         let (mut healthy, mut failing, mut in_maintenance) = (Vec::new(), Vec::new(), Vec::new());
         let mut skipped = 0;
         for instance in catalog.instances.iter().filter(|instance| self.matches(instance)) {
@@ -83,14 +84,16 @@ impl Selector {
                 Health::Maintenance => &mut in_maintenance,
                 _ => &mut failing,
             };
-            group.push(Arc::new(Server {
+            let server = Server {
                 address,
                 is_failing: !is_healthy,
                 node: instance.node.clone(),
                 tags: instance.tags.clone(),
                 meta: instance.meta.iter().cloned().collect(),
                 details: self.keeps_details.then(|| instance.details.clone()),
-            }));
+            };
+            let same = before.get(&server.address).filter(|old| ***old == server);
+            group.push(same.cloned().unwrap_or_else(|| Arc::new(server)));
         }
         let (healthy, failing) = (ServerSet::from(healthy), ServerSet::from(failing));
         let accepted = match self.accept_critical {
@@ -238,10 +241,11 @@ mod tests {
     fn outcome(instances: &[Instance], adjust: impl FnOnce(&mut Selector)) -> String {
         let mut selector = Selector::new("nomad");
         adjust(&mut selector);
-        let found = selector.select(&Catalog {
+        let catalog = Catalog {
             instances: instances.iter().cloned().map(Arc::new).collect(),
             ..Catalog::default()
-        });
+        };
+        let found = selector.select(&catalog, &ServerSet::default());
         found.problem.map_or_else(|| some_of(found.accepted.addresses()), |why| why.to_string())
     }
 

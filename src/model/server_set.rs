@@ -58,8 +58,12 @@ impl ServerSet {
         self.iter().map(|server| &server.address)
     }
 
+    pub fn get(&self, address: &Endpoint) -> Option<&Arc<Server>> {
+        self.0.get(self.0.binary_search_by(|server| server.address.cmp(address)).ok()?)
+    }
+
     pub fn contains(&self, address: &Endpoint) -> bool {
-        self.0.binary_search_by(|server| server.address.cmp(address)).is_ok()
+        self.get(address).is_some()
     }
 
     pub fn len(&self) -> usize {

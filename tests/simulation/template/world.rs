@@ -142,7 +142,7 @@ impl World {
     pub(super) fn right_file(&self) -> String {
         let data = self.consul.data();
         let value = data.value(VALUE_KEY).filter(|_| !self.options.values.is_empty());
-        let servers = self.selector().select(&data.catalog()).healthy;
+        let servers = self.selector().select(&data.catalog(), &Default::default()).healthy;
         let count = if self.lists == Lists::Both { 2 } else { 1 };
         render(std::iter::repeat_n(&servers, count), value.as_ref())
     }

@@ -19,7 +19,7 @@ const SLACK: Duration = secs(GRACE.as_secs() / 2);
 /// A read that takes this long is waiting for a server to check our token.
 const STALLED_AFTER: Duration = secs(2);
 /// A read that takes this long may be waiting too, so the servers are worth a check.
-const SLOW_AFTER: Duration = millis(500);
+const SLOW_AFTER: Duration = millis(200);
 /// The shortest TTL that Nomad hands out by default.
 const MIN_TTL: Duration = secs(10);
 /// A push must rest on a read at most this old.
