@@ -5,14 +5,12 @@ use std::collections::BTreeSet;
 use super::{Answer, RaftView, Reading};
 use crate::model::Endpoint;
 
-fn marks_differ(other: &RaftView, marks: &BTreeSet<String>) -> bool {
-    !marks.is_empty() && !other.marks.is_empty() && marks.is_disjoint(&other.marks)
-}
-
 /// Whether nothing speaks against it. That is enough for a message, but not for a join.
 pub fn may_be_a_peer(reading: &Reading, other: &RaftView, marks: &BTreeSet<String>) -> bool {
+    let marks_differ =
+        !marks.is_empty() && !other.marks.is_empty() && marks.is_disjoint(&other.marks);
     // A copy that was restored elsewhere has the same marks, and no address in common.
-    !marks_differ(other, marks) && other.peers.iter().any(|peer| reading.view.peers.contains(peer))
+    !marks_differ && other.peers.iter().any(|peer| reading.view.peers.contains(peer))
 }
 
 /// A rebuilt cluster often has the old one's addresses, so one in common proves nothing.
@@ -25,9 +23,9 @@ fn is_surely_a_peer(
     let ours = BTreeSet::from_iter(&reading.view.peers);
     let has_our_marks = !marks.is_disjoint(&other.marks);
     // Its cluster dials this host anyway.
-    let counts_us = other.peers.contains(own) && !ours.is_empty() && !marks_differ(other, marks);
+    let counts_us = other.peers.contains(own);
     let has_moved_too = !ours.contains(server) && ours == BTreeSet::from_iter(&other.peers);
-    counts_us || (may_be_a_peer(reading, other, marks) && (has_our_marks || has_moved_too))
+    may_be_a_peer(reading, other, marks) && (has_our_marks || counts_us || has_moved_too)
 }
 
 /// The gossip addresses of the servers that may be joined.
@@ -59,36 +57,18 @@ mod tests {
     use super::*;
     use crate::engine::raft::{Autopilot, OwnServer};
 
-    fn at(name: &str) -> Endpoint {
-        format!("{name}:1").parse().unwrap()
-    }
-
-    fn view(peers: &[&str]) -> RaftView {
-        RaftView { peers: peers.iter().map(|name| at(name)).collect(), ..RaftView::default() }
-    }
-
-    /// Of a leaderless server at `a`.
-    fn reading(peers: &[&str]) -> Reading {
+    #[test]
+    fn new_servers_meet_only_if_no_listed_server_can_have_a_cluster() {
+        let at = |name: &str| format!("{name}:1").parse::<Endpoint>().unwrap();
         let own = OwnServer {
             address: at("a"),
             held_at: None,
             gossip_port: at("a").port,
             bootstrap_expect: None,
         };
-        Reading { view: view(peers), own: Ok(own), autopilot: Autopilot::Denied }
-    }
-
-    #[test]
-    fn a_server_that_counts_us_is_joined_even_if_our_raft_set_is_all_out_of_date() {
-        let answers = [(at("b"), Answer::Raft(view(&["a", "b"])))];
-        assert_eq!(join_targets(&reading(&["x", "y"]), &answers, &BTreeSet::new()), [at("b")]);
-        assert_eq!(join_targets(&reading(&[]), &answers, &BTreeSet::new()), []);
-    }
-
-    #[test]
-    fn new_servers_meet_only_if_no_listed_server_can_have_a_cluster() {
-        let reading = reading(&[]);
-        let old = Answer::Raft(view(&["c"]));
+        let reading =
+            Reading { view: RaftView::default(), own: Ok(own), autopilot: Autopilot::Denied };
+        let old = Answer::Raft(RaftView { peers: vec![at("c")], ..RaftView::default() });
         for (third, joins) in
             [(Answer::Down, true), (Answer::Silent, false), (Answer::Closed, false), (old, false)]
         {

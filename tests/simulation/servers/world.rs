@@ -9,7 +9,7 @@ use rejoin::engine::raft::{Autopilot, OwnServer, RaftEvent, Reading};
 use rejoin::engine::{ActionId, TargetSettings, Wakeup};
 use rejoin::model::{Endpoint, Reason, Selector, ServerSet, State};
 
-use super::clusters::{Change, Clusters, LOCAL, cluster_of, rpc_address};
+use super::clusters::{Change, Clusters, LOCAL, Server, cluster_of, rpc_address};
 use crate::harness::Rule::*;
 use crate::harness::consul::Consul;
 use crate::harness::daemon::{Daemon, ProductRng, StateDisk};
@@ -137,7 +137,13 @@ impl World {
         }
         self.run_for(MINUTE)?;
         let servers = &self.clusters.servers;
-        let is_held = servers[1..3].iter().any(|it| it.raft[LOCAL] == Some(servers[LOCAL].address));
+        // With no address in common, a peer looks like a stranger whose dead server had this one's.
+        let is_akin = |it: &Server| {
+            it.raft.iter().flatten().any(|one| servers[LOCAL].raft.contains(&Some(*one)))
+        };
+        let is_held = servers[1..3]
+            .iter()
+            .any(|it| it.raft[LOCAL] == Some(servers[LOCAL].address) && is_akin(it));
         let status = &self.daemon.status;
         let has_a_cause = matches!(
             status.problems.first().map(|it| it.reason),
