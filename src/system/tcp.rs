@@ -20,7 +20,7 @@ const LOOKUP_TIMEOUT: Duration = secs(12);
 /// A server is dead if it accepts no connection for this long. It outlasts a pause of 2 s.
 const SILENT_FOR: Duration = millis(2250);
 /// The same for one whose kernel accepts connections, while the program does not react to them.
-pub const FROZEN_FOR: Duration = secs(4);
+const FROZEN_FOR: Duration = secs(4);
 /// The kernel repeats a lost packet only after a second, so one dial would prove little.
 const REDIAL: Duration = millis(250);
 /// More would only burden a server that is slow.

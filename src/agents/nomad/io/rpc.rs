@@ -13,12 +13,15 @@ use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
 use crate::model::time::{millis, secs};
 use crate::system::files::off_thread;
-use crate::system::tcp::{FROZEN_FOR, RoundTrip, answers_within, connect};
+use crate::system::tcp::{RoundTrip, answers_within, connect};
 use crate::system::tls::TlsSettings;
 
 const KNOCK_TIMEOUT: Duration = secs(1);
 /// Several round trips, and signatures on both sides.
 const HANDSHAKE_TIMEOUT: Duration = secs(2);
+/// When a large fleet returns, its servers fall up to 5 s behind. A probe that gave up would be
+/// repeated, and slow them further.
+const BUSY_TIMEOUT: Duration = secs(8);
 /// A server at its limit closes a connection as soon as it has accepted it.
 const CLOSED_WITHIN: Duration = millis(300);
 /// After this byte, the port speaks TLS.
@@ -33,10 +36,8 @@ pub struct Handshake {
     pub round_trip: RoundTrip,
 }
 
-/// When a fleet returns, its servers fall seconds behind. A probe that gave up would be repeated,
-/// and slow them further. So it waits for as long as it takes to call a server frozen.
 fn patience(client: &ClientProfile, usual: Duration) -> Duration {
-    if client.is_in_a_large_fleet { FROZEN_FOR } else { usual }
+    if client.is_in_a_large_fleet { BUSY_TIMEOUT } else { usual }
 }
 
 /// For a client that uses no TLS, it is enough that the port reacts.

@@ -19,7 +19,7 @@ use crate::harness::{Ms, NEVER, SECOND, problem};
 /// How long a probe waits for a server.
 pub const PROBE_TIMEOUT: Ms = SECOND;
 /// How long a probe in a large fleet waits for a server that has accepted its connection.
-const FROZEN_FOR: Ms = 4 * SECOND;
+const BUSY_TIMEOUT: Ms = 8 * SECOND;
 /// How long a server must be silent to count as dead, and how often it is dialled meanwhile.
 const SILENT_FOR: Ms = 2250;
 const REDIAL: Ms = 250;
@@ -111,7 +111,8 @@ impl World {
             }
             Action::ProbeKnown(servers) => self.probe(servers),
             Action::ProbeServer { round, candidate, client } => {
-                let patience = if client.is_in_a_large_fleet { FROZEN_FOR } else { PROBE_TIMEOUT };
+                let patience =
+                    if client.is_in_a_large_fleet { BUSY_TIMEOUT } else { PROBE_TIMEOUT };
                 self.probe_server(*round, candidate, patience)
             }
             Action::CheckLiveness(server) => return self.check_liveness(server, call.began),

@@ -45,7 +45,7 @@ impl Load {
 
 /// Rescues for each second of a leader's core: the medians of `make bench BENCH=capacity`, rounded.
 fn leader_capacity(has_tls: bool) -> f64 {
-    if has_tls { 380. } else { 1000. }
+    if has_tls { 310. } else { 1000. }
 }
 
 /// The TTLs that Nomad hands out to hold a fleet to 50 heartbeats a second.
