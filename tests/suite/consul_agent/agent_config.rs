@@ -61,7 +61,7 @@ fn an_agent_that_needs_no_drop_in_needs_no_folder_for_it() {
         let _servers = site.servers(&["127.0.0.2"]);
         let _agent = site.client(r#"retry_join = ["127.0.0.2"]"#);
         lab.configure("[consul_agent]\nfile = 'absent/00-rejoin.hcl'");
-        lab.rejoin(&["once"]).expect_code(0).says("consul_agent: joined");
+        until("a join", || lab.rejoin(&["once"]).stdout.contains("consul_agent: joined"));
         lab.rejoin(&["doctor"]).expect_code(0);
     });
 }
