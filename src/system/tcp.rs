@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::model::Endpoint;
 use crate::model::time::{millis, secs};
 
-const TIMEOUT: Duration = secs(1);
+pub const TIMEOUT: Duration = secs(1);
 /// A resolver whose first name server is dead asks the next one after 5 s.
 const LOOKUP_TIMEOUT: Duration = secs(12);
 /// A server is dead if it accepts no connection for this long. It outlasts a pause of 2 s.
@@ -53,13 +53,9 @@ pub async fn connect(server: &Endpoint) -> Result<(TcpStream, RoundTrip), String
     Ok((stream, RoundTrip::since(began, 1)))
 }
 
-pub async fn answers(server: &Endpoint) -> Result<RoundTrip, String> {
-    answers_within(server, TIMEOUT).await
-}
-
 /// The kernel of a frozen server still accepts connections. So this closes its own half at once,
 /// and waits for the server to react in any way.
-pub async fn answers_within(server: &Endpoint, patience: Duration) -> Result<RoundTrip, String> {
+pub async fn answers(server: &Endpoint, patience: Duration) -> Result<RoundTrip, String> {
     let began = Instant::now();
     let (stream, round_trip) = connect(server).await?;
     within(round_trip.allow(patience), reaction(stream)).await?;
@@ -122,7 +118,8 @@ async fn within<T>(
 
 /// The first of the servers to answer.
 pub async fn first_to_answer(servers: &[Endpoint]) -> Option<Endpoint> {
-    let probes = servers.iter().map(|one| async move { answers(one).await.ok().map(|_| one) });
+    let probes =
+        servers.iter().map(|one| async move { answers(one, TIMEOUT).await.ok().map(|_| one) });
     let probes: FuturesUnordered<_> = probes.collect();
     probes.filter_map(ready).next().await.cloned()
 }

@@ -93,19 +93,15 @@ impl ConsulAgentExecutor {
 
     /// The drop-in's text, unless the file is to stay as it is. It may block.
     fn text(&self, wanted: &WantedFile) -> Option<String> {
+        let path = self.drop_in.file.path();
         let entries =
-            wanted.entries(self.drop_in.file.path().is_file(), || self.has_own_retry_join());
-        Some(render(entries.filter(|_| self.needs_file(wanted))?, self.settings.syntax))
+            wanted.entries(path.is_file(), || !self.settings.defaults.retry_join().is_empty())?;
+        // An agent in a container has no config folder on the host, and an empty list needs none.
+        (!entries.is_empty() || self.has_folder()).then(|| render(entries, self.settings.syntax))
     }
 
-    fn has_own_retry_join(&self) -> bool {
-        !self.settings.defaults.retry_join().is_empty()
-    }
-
-    /// An agent in a container has no config folder on the host, and an empty list needs none.
-    fn needs_file(&self, wanted: &WantedFile) -> bool {
+    fn has_folder(&self) -> bool {
         self.drop_in.file.path().parent().is_some_and(Path::exists)
-            || wanted.entries(false, || self.has_own_retry_join()) != Some(&[])
     }
 }
 
@@ -180,11 +176,11 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
         view: &ServerView,
     ) -> Inspection {
         let (this, wanted) = (self.clone(), reconciler.wanted_file(view));
-        let file = off_thread(move || match this.needs_file(&wanted) {
-            true => this.drop_in.inspect(this.text(&wanted).as_deref()),
-            false => {
+        let file = off_thread(move || match this.text(&wanted) {
+            None if !this.has_folder() => {
                 (None, Diagnostic::new("file", &[], Some("the agent needs no drop-in".to_owned())))
             }
+            text => this.drop_in.inspect(text.as_deref()),
         });
         let search = reconciler.search(view, &mut Clock::new(Instant::now(), &mut Rng::new()));
         let listed = search.candidates.iter().filter(|one| one.source == Source::Remembered);

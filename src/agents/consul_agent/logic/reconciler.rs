@@ -188,14 +188,14 @@ impl ConsulAgentReconciler {
         }
         let rescue = rescue.get_or_insert_with(|| Rescue::new(agent, options, clock));
         let (cluster, info) = (own.cluster(view), agent.info());
-        let (servers, was_moved) = (&cluster.servers, own.was_moved(agent, view));
+        let servers = &cluster.servers;
         let host = Circumstances {
             is_pointed_elsewhere: own.is_pointed_elsewhere(agent, view),
             is_new: servers.is_empty() && info.is_some_and(|info| info.members <= 1),
             is_isolated: info.is_some_and(|info| info.is_isolated(servers.len())),
         };
         let search = |printed: &[JoinAddress], clock: &mut Clock| {
-            options.search((servers, was_moved), agent, printed, clock)
+            options.search((servers, own.was_moved(agent, view)), agent, printed, clock)
         };
         rescue.plan(agent, &cluster, host, search, plan, clock);
         if options.has_commands {

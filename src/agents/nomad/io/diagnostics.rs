@@ -10,7 +10,7 @@ use crate::engine::{Diagnostic, Finding};
 use crate::model::Endpoint;
 use crate::model::Reason::{self, *};
 use crate::model::text::some_of;
-use crate::system::tcp::answers;
+use crate::system::tcp;
 
 pub fn ports(table: &ServerTable) -> Diagnostic {
     Diagnostic::ports(table.probes().map(|(server, result)| match result {
@@ -40,7 +40,7 @@ pub async fn static_servers(config: Option<&JoinConfig>) -> Diagnostic {
         let with_port = || entry.parse().ok().map(|host| Endpoint { host, port: RPC_PORT });
         let server = entry.parse().ok().or_else(with_port);
         let is_alive = match server {
-            Some(server) => answers(&server).await.is_ok(),
+            Some(server) => tcp::answers(&server, tcp::TIMEOUT).await.is_ok(),
             None => false,
         };
         (!is_alive).then_some(entry)

@@ -13,10 +13,9 @@ use crate::model::Endpoint;
 use crate::model::certificate::Certificate;
 use crate::model::time::{millis, secs};
 use crate::system::files::off_thread;
-use crate::system::tcp::{RoundTrip, answers_within, connect};
+use crate::system::tcp::{self, RoundTrip, answers, connect};
 use crate::system::tls::TlsSettings;
 
-const KNOCK_TIMEOUT: Duration = secs(1);
 /// Several round trips, and signatures on both sides.
 const HANDSHAKE_TIMEOUT: Duration = secs(2);
 /// When a large fleet returns, its servers fall up to 5 s behind. A probe that gave up would be
@@ -42,7 +41,7 @@ fn patience(client: &ClientProfile, usual: Duration) -> Duration {
 
 /// For a client that uses no TLS, it is enough that the port reacts.
 pub async fn knock(server: &Endpoint, client: &ClientProfile) -> Result<Handshake, String> {
-    let round_trip = answers_within(server, patience(client, KNOCK_TIMEOUT)).await?;
+    let round_trip = answers(server, patience(client, tcp::TIMEOUT)).await?;
     Ok(Handshake { round_trip, ..Handshake::default() })
 }
 

@@ -13,8 +13,8 @@ const CLIENTS_PER_TTL_SECOND: u32 = 80;
 /// A rescue that finds an election takes two splays, and a new leader allows 300 s for a first heartbeat.
 const MAX: Duration = secs(120);
 
-/// About what a leader serves with one core. With TLS, `make bench BENCH=capacity` measures from 300
-/// to 440, and the simulated fleet recovers at the low end too.
+/// About what a leader serves with one core. With TLS, `make bench BENCH=capacity` measures from 295
+/// to 440, and the simulated fleet recovers with a leader that serves 310.
 fn rescues_per_second(uses_tls: bool) -> u32 {
     if uses_tls { 380 } else { 1000 }
 }
