@@ -104,18 +104,21 @@ fn a_moved_agent_is_offered_its_new_cluster_even_if_rejoin_never_saw_it_there() 
     world.check_asks_for_adopt().unwrap();
 }
 
-/// A stranger replaces the agent's cluster as soon as `run` has ended.
+/// A stranger replaces the agent's cluster as soon as `run` has ended. The seed decides how soon
+/// gossip gives up, and only a quick one leaves time for a join that is too early.
 fn waits_in_full_after(first: Change, run: impl Fn(&mut World)) {
-    let mut world = World::new(1, Site::plain(Discovery::Fallback), false);
-    world.changes.add(10 * SECOND, first);
-    run(&mut world);
-    let changes = world.log.changes_of_cluster;
-    let replace = Change::Replace { is_silent: false, elects_in: 0, keeps_data: false };
-    world.changes.add(world.now, replace);
-    run_for(&mut world, DEAD_AFTER);
-    assert_eq!(world.log.changes_of_cluster, changes);
-    run_for(&mut world, 2 * MINUTE);
-    assert_eq!(world.log.changes_of_cluster, changes + 1);
+    for seed in 0..20 {
+        let mut world = World::new(seed, Site::plain(Discovery::Fallback), false);
+        world.changes.add(10 * SECOND, first);
+        run(&mut world);
+        let changes = world.log.changes_of_cluster;
+        let replace = Change::Replace { is_silent: false, elects_in: 0, keeps_data: false };
+        world.changes.add(world.now, replace);
+        run_for(&mut world, DEAD_AFTER);
+        assert_eq!(world.log.changes_of_cluster, changes, "{seed}");
+        run_for(&mut world, 2 * MINUTE);
+        assert_eq!(world.log.changes_of_cluster, changes + 1, "{seed}");
+    }
 }
 
 #[test]
