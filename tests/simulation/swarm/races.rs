@@ -205,3 +205,26 @@ fn two_hosts_create_no_swarm_if_consul_loses_its_keys_while_the_founder_is_away(
     );
     world.assert_one_whole_swarm();
 }
+
+/// A join that fails can still leave the node in a swarm, or half-way into one.
+#[test]
+fn a_failed_join_is_not_repeated_before_the_node_is_read_again() {
+    let mut world = world(false, &[&[0]]);
+    let is_join = |message: &Message| matches!(call(message), Some(Action::Join { .. }));
+    world.play(&[Power(0, true)], 10 * SECOND);
+    world.play(&[JoinsStick(true), Power(WORKER, true)], 0);
+    world.hold(4 * SECOND, is_join);
+    world.wait_until(|world| world.messages.any(is_workers_read));
+    world.messages.reschedule(world.now + 9 * SECOND, is_workers_read);
+    world.wait_until(|world| !world.messages.any(|(_, message)| is_join(message)));
+    world.wait_until(|world| {
+        assert!(!world.messages.any(|(_, message)| is_join(message)));
+        !world.messages.any(is_workers_read)
+    });
+    world.apply(JoinsStick(false));
+    assert_eq!(world.finish().unwrap().members, (1, 1));
+}
+
+fn is_workers_read((host, message): &(HostId, Message)) -> bool {
+    *host == WORKER && matches!(message, Message::Reply(_, Event::NodeRead(_)))
+}

@@ -90,7 +90,7 @@ impl Join {
             return None;
         }
         self.phase = Phase::Idle;
-        let node = monitor.node()?;
+        let node = monitor.current_node()?;
         // A join that fails passes through other states, so only success ends the backoff.
         if node.state == LocalState::Active {
             (self.tried, self.last_failure, self.unreached_joins) = (None, None, 0);

@@ -18,6 +18,17 @@ const WHILE_CHANGING: Duration = millis(500);
 /// How long Docker may take to show a join that an earlier process asked for.
 const CHANGE_SHOWS_WITHIN: Duration = secs(5);
 
+/// Whether the reading shows what our last call has done to the node. One that failed may have done
+/// something too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Freshness {
+    Current,
+    /// The read under way began before that call ended, so it is thrown away.
+    ReadOutdated,
+    /// Ends with the next read.
+    AwaitingRead,
+}
+
 #[derive(Debug)]
 pub struct NodeMonitor {
     service: String,
@@ -27,8 +38,7 @@ pub struct NodeMonitor {
     joins_as_manager: bool,
     reading: Option<NodeReading>,
     read_job: Job,
-    /// A join or leave has ended since the read under way began.
-    is_read_outdated: bool,
+    freshness: Freshness,
     first_read_at: Option<Instant>,
     pub history: Persisted<NodeHistory>,
     pub membership: MembershipMonitor,
@@ -48,7 +58,7 @@ impl NodeMonitor {
             joins_as_manager,
             reading: None,
             read_job: Job::default(),
-            is_read_outdated: false,
+            freshness: Freshness::AwaitingRead,
             first_read_at: None,
             history: Persisted::new(history),
             membership: MembershipMonitor::default(),
@@ -62,6 +72,11 @@ impl NodeMonitor {
 
     pub fn node(&self) -> Option<&Node> {
         self.reading.as_ref()?.node()
+    }
+
+    /// The node, if it was read after our last call to change it.
+    pub fn current_node(&self) -> Option<&Node> {
+        self.node().filter(|_| self.freshness == Freshness::Current)
     }
 
     pub fn has_hung_for(&self, span: Duration, clock: &mut Clock) -> bool {
@@ -115,10 +130,11 @@ impl NodeMonitor {
         let is_active = reading.node().is_some_and(|node| node.state == LocalState::Active);
         self.read_job
             .finish(clock.about(if is_active { self.period } else { WHILE_CHANGING }), clock);
-        if self.is_read_outdated {
-            self.is_read_outdated = false;
+        if self.freshness == Freshness::ReadOutdated {
+            self.freshness = Freshness::AwaitingRead;
             return;
         }
+        self.freshness = Freshness::Current;
         if let Some(node) = reading.node() {
             let first_read_at = *self.first_read_at.get_or_insert(clock.now);
             let change_may_run = change_may_run || clock.now < first_read_at + CHANGE_SHOWS_WITHIN;
@@ -139,8 +155,10 @@ impl NodeMonitor {
             self.reading = None;
             self.membership.reset();
         }
-        // A read that began before the call may not show its effect.
-        self.is_read_outdated = self.read_job.is_running();
+        self.freshness = match self.read_job.is_running() {
+            true => Freshness::ReadOutdated,
+            false => Freshness::AwaitingRead,
+        };
         self.read_job.run_now(clock);
     }
 
