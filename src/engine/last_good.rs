@@ -23,14 +23,14 @@ impl LastGoodList {
 
     /// Starts the timer of each listed server that an answer lacks, and stops the others'.
     pub fn note_absences(&mut self, accepted: &ServerSet, now: Instant) {
-        let gone = self.servers.addresses().filter(|address| !accepted.contains(address));
+        let gone = self.servers.without(accepted).map(|server| &server.address);
         let since = |address| self.gone_since.get(address).copied().unwrap_or(now);
         self.gone_since = gone.map(|address| (address.clone(), since(address))).collect();
     }
 
     /// Takes in an answer that is good enough, keeping the servers that left it only lately.
     pub fn accept(&mut self, found: &Selection, remove_after: Duration, clock: &mut Clock) {
-        let new = found.accepted.iter().filter(|server| !self.servers.contains(&server.address));
+        let new = found.accepted.without(&self.servers);
         let nodes_with_new: HashSet<&str> = new.map(|server| server.node.as_str()).collect();
         // Its address is no longer registered, and its node has a new one. A template that is keyed
         // by node would fail with both.

@@ -38,7 +38,7 @@ impl Leftovers {
         if !self.written.is_empty() && (self.is_file_newer || list.servers.is_empty()) {
             // A save failed, or never happened. The file has only addresses, so keep any details.
             let known = list.servers.iter().filter(|server| self.written.contains(&server.address));
-            let new = self.written.iter().filter(|server| !list.servers.contains(&server.address));
+            let new = self.written.without(&list.servers);
             list.servers = known.chain(new).cloned().collect::<Vec<_>>().into();
             origin = ListOrigin::Saved;
         }

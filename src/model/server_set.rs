@@ -66,6 +66,15 @@ impl ServerSet {
         self.get(address).is_some()
     }
 
+    /// Those whose address `other` lacks. Both are sorted, so one pass finds them.
+    pub fn without<'a>(&'a self, other: &Self) -> impl Iterator<Item = &'a Arc<Server>> {
+        let mut others = other.addresses().peekable();
+        self.iter().filter(move |server| {
+            while others.next_if(|address| **address < server.address).is_some() {}
+            others.next_if_eq(&&server.address).is_none()
+        })
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -116,6 +125,18 @@ impl FromIterator<Endpoint> for ServerSet {
 mod tests {
     use super::*;
     use crate::model::text::sha256_hex;
+
+    #[test]
+    fn a_set_without_another_has_what_only_it_has() {
+        let set = |bits: u8| -> ServerSet {
+            let ports = (1..=4).filter(|port| bits >> (port - 1) & 1 == 1);
+            ports.map(|port| format!("a:{port}").parse().unwrap()).collect()
+        };
+        for (one, other) in (0..16).flat_map(|one| (0..16).map(move |other| (one, other))) {
+            let rest = Vec::from_iter(set(one).without(&set(other)).cloned());
+            assert_eq!(ServerSet::from(rest), set(one & !other));
+        }
+    }
 
     #[test]
     fn the_digest_is_that_of_the_json_which_earlier_releases_saved() {
