@@ -55,6 +55,7 @@ pub fn main() -> ExitCode {
     let queue = matches!(command, Command::Run).then(LogQueue::start).and_then(Result::ok);
     logging::start(global.log_format, global.log_level, queue);
     let outcome = run_to_end(command, global.flags());
+    renderer::stop();
     match (&outcome, queue) {
         (Ok(_) | Err(Failure::NotReady), _) => {}
         (Err(failure), None) => output::complain(format_args!("rejoin: {failure}")),

@@ -137,10 +137,13 @@ fn template(section: &Section) -> Result<Template, ConfigError> {
 
 /// Finds syntax errors. Even parsing a template can overflow the stack, so a child does it.
 pub fn verify(sections: &[Section]) -> Result<(), ConfigError> {
-    let templates: Vec<Template> = sections.iter().map(template).collect::<Result<_, _>>()?;
-    let Some((place, why)) = renderer::first_syntax_error(&templates) else { return Ok(()) };
-    let section = &sections[place];
-    Err(section.error(if section.has("source") { "source" } else { "contents" }, why))
+    for section in sections {
+        if let Some(why) = renderer::syntax_error(&template(section)?) {
+            let key = if section.has("source") { "source" } else { "contents" };
+            return Err(section.error(key, why));
+        }
+    }
+    Ok(())
 }
 
 fn value_settings(

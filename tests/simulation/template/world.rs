@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use rejoin::agents::template::logic::{
-    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Options, RenderInput,
-    Rendered, Staged, TemplateReconciler,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, ListDigests, Options,
+    RenderInput, Rendered, Staged, TemplateReconciler,
 };
 use rejoin::consul::KvWrite;
 use rejoin::engine::{ActionId, Leftovers, SavedList, ServiceWatch, TargetSettings, Wakeup};
@@ -234,7 +234,11 @@ impl World {
             Action::Install(action) => Event::Install(match action {
                 InstallAction::Render(input) => {
                     let text = render(lists_of(&input), input.secrets.get("v"));
-                    InstallEvent::Rendered(Ok(Rendered::new(text, input)))
+                    InstallEvent::Rendered(Ok(Rendered::new(
+                        text,
+                        ListDigests::of(&input.facts),
+                        input,
+                    )))
                 }
                 InstallAction::Stage(contents) => {
                     self.staged = Some(contents.text.expose().to_owned());

@@ -1,15 +1,17 @@
 //! Templates that crash or exhaust their renderer. Only their own target fails.
 
-use rustix::process::Signal;
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::rig::{
-    A, B, HOSTS, await_file, await_reason, listing, listing_50_000, message, processor_time,
-    replace, section, stop,
+    A, B, HOSTS, await_file, await_reason, joined, listing, listing_50_000, message,
+    processor_time, replace, section, stop,
 };
 use crate::lab::consul::Consul;
 use crate::lab::rejoin::Rejoin;
-use crate::lab::{Lab, lab, until, within};
+use crate::lab::{Lab, lab, until, until_some, within};
 
 /// Configures the target `bad`, which is the first, and a harmless one beside it.
 fn configure_beside_another(lab: &Lab, file: &str, contents: &str) {
@@ -60,6 +62,42 @@ fn a_namespace_that_holds_itself_fails_only_its_render() {
         await_reason(&rejoin, "bad", "render_failed");
         the_other_target_goes_on(lab, &consul, &rejoin);
         validate_does_not_crash(lab);
+    });
+}
+
+/// The daemon's only child, while that waits for a job.
+fn idle_renderer(rejoin: &Rejoin) -> Option<i32> {
+    let threads = fs::read_dir(format!("/proc/{}/task", rejoin.process.id())).unwrap();
+    let children =
+        threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("children")).ok());
+    children.collect::<String>().trim().parse().ok()
+}
+
+fn is_running(id: i32) -> bool {
+    fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn a_renderer_that_dies_while_idle_fails_no_render_and_none_outlives_the_daemon() {
+    lab(&["consul"], |lab| {
+        let consul = listing(lab);
+        let mut rejoin = joined(lab, HOSTS, "remove_after = 0");
+        let mut addresses = [B, A].into_iter().cycle();
+        let mut render = |rejoin: &Rejoin| {
+            until_some("a renderer to stay", || {
+                let address = addresses.next().unwrap();
+                replace(&consul, address);
+                until("the file to follow", || lab.read("out").contains(address));
+                idle_renderer(rejoin)
+            })
+        };
+        let first = render(&rejoin);
+        kill_process(Pid::from_raw(first).unwrap(), Signal::KILL).unwrap();
+        until("it to die", || !is_running(first));
+        let second = render(&rejoin);
+        assert!(!lab.read("rejoin.log").contains("render_failed"));
+        rejoin.process.kill();
+        until("the renderer to end", || !is_running(second));
     });
 }
 

@@ -14,13 +14,13 @@ use super::{diagnostics, renderer};
 use crate::agents::target::Context;
 use crate::agents::template::config::TemplateSettings;
 use crate::agents::template::logic::{
-    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, Redaction, RenderFailure,
-    RenderInput, Rendered, Staged, Task, TemplateReconciler,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, ListDigests, Redaction,
+    RenderFailure, RenderInput, Rendered, Staged, Task, TemplateReconciler,
 };
 use crate::consul::Consul;
 use crate::engine::{
-    Executor, FILE_WORK, HANG_HINT, Inspection, Leftovers, Mode, SavedList, SecretSource,
-    ServerView, TargetSettings,
+    Executor, FILE_WORK, HANG_HINT, Inspection, Leftovers, SavedList, SecretSource, ServerView,
+    TargetSettings,
 };
 use crate::model::text::sha256_hex;
 use crate::model::{Problem, Reason};
@@ -47,7 +47,6 @@ pub struct TemplateExecutor {
     staged: Mutex<Option<(StagedFile, Arc<Rendered>)>>,
     backup: Backup,
     last_reload: Arc<Mutex<Option<Instant>>>,
-    is_daemon: bool,
     name: String,
     metrics: Metrics,
 }
@@ -69,7 +68,6 @@ impl TemplateExecutor {
             staged: Mutex::default(),
             backup: Backup::new(&context.state_dir, &context.target.name),
             last_reload: context.carryover.last_reload.clone(),
-            is_daemon: context.mode == Mode::Daemon,
             name: context.target.name.clone(),
             metrics: context.carryover.metrics.clone(),
         }
@@ -82,10 +80,7 @@ impl TemplateExecutor {
 
     async fn install(self: Arc<Self>, action: InstallAction) -> InstallEvent {
         match action {
-            InstallAction::Render(input) => {
-                let _permit = RENDERERS.acquire().await;
-                InstallEvent::Rendered(off_thread(move || self.render(input)).await)
-            }
+            InstallAction::Render(input) => InstallEvent::Rendered(self.render(input).await),
             InstallAction::Stage(contents) => {
                 InstallEvent::Staged(off_thread(move || self.stage(contents)).await)
             }
@@ -100,23 +95,24 @@ impl TemplateExecutor {
                 InstallEvent::Replaced(off_thread(move || self.replace()).await)
             }
             InstallAction::ReadFile => {
-                let is_daemon = self.is_daemon;
                 let read = move || {
                     drop(self.take_staged());
                     self.state()
                 };
-                let found = off_thread(read).await;
-                if is_daemon {
-                    renderer::prepare();
-                }
-                InstallEvent::FileRead(found)
+                InstallEvent::FileRead(off_thread(read).await)
             }
         }
     }
 
-    fn render(&self, input: RenderInput) -> Result<Arc<Rendered>, RenderFailure> {
-        let task = Task::render(&input);
-        Ok(Rendered::new(renderer::run(&self.settings.template, self.file.path(), task)?, input))
+    async fn render(self: Arc<Self>, input: RenderInput) -> Result<Arc<Rendered>, RenderFailure> {
+        let _permit = RENDERERS.acquire().await;
+        let (task, facts) = (Task::render(&input), input.facts.clone());
+        // The digest of a long list takes milliseconds, so it is made during the render.
+        let (text, lists) = tokio::join!(
+            off_thread(move || renderer::run(&self.settings.template, self.file.path(), task)),
+            off_thread(move || ListDigests::of(&facts)),
+        );
+        Ok(Rendered::new(text?, lists, input))
     }
 
     fn stage(&self, contents: Arc<Rendered>) -> Result<Staged, Problem> {

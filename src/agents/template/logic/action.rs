@@ -14,7 +14,7 @@ use crate::engine::{
     ActionInfo, Deadline, Describe, Effect, MissingSecret, SAVE_LIST, SECRET_READ, SavedList,
 };
 use crate::model::text::sha256_hex;
-use crate::model::{Problem, Reason, Repair, RepairKind, Secret, ServerSet, StateFormat};
+use crate::model::{Problem, Reason, Repair, RepairKind, Secret, StateFormat};
 
 /// The last file that we installed, or were about to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,22 +66,31 @@ pub struct RenderInput {
 pub struct Rendered {
     pub text: Secret,
     pub sha256: String,
-    pub servers_sha256: String,
-    pub services_sha256: BTreeMap<String, String>,
+    pub lists: ListDigests,
     pub input: RenderInput,
 }
 
 impl Rendered {
-    pub fn new(text: String, input: RenderInput) -> Arc<Self> {
-        let digest = ServerSet::sha256;
-        let services = input.facts.services.iter();
+    pub fn new(text: String, lists: ListDigests, input: RenderInput) -> Arc<Self> {
         Arc::new(Self {
-            servers_sha256: digest(&input.facts.servers),
-            services_sha256: services.map(|(name, list)| (name.clone(), digest(list))).collect(),
             sha256: sha256_hex(text.as_bytes()),
             text: Secret::new(text),
+            lists,
             input,
         })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ListDigests {
+    pub servers: String,
+    pub services: BTreeMap<String, String>,
+}
+
+impl ListDigests {
+    pub fn of(facts: &Facts) -> Self {
+        let services = facts.services.iter().map(|(name, list)| (name.clone(), list.sha256()));
+        Self { servers: facts.servers.sha256(), services: services.collect() }
     }
 }
 

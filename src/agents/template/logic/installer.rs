@@ -301,9 +301,9 @@ impl Installer {
             found.sha256 == applied.sha256 && then == now
         };
         let trusts_servers =
-            !servers || made_it(applied.servers_sha256.as_ref(), Some(&contents.servers_sha256));
+            !servers || made_it(applied.servers_sha256.as_ref(), Some(&contents.lists.servers));
         let trusts_services = services.iter().all(|name| {
-            made_it(applied.services_sha256.get(name), contents.services_sha256.get(name))
+            made_it(applied.services_sha256.get(name), contents.lists.services.get(name))
         });
         (trusts_servers && trusts_services)
             || self.installed.is_some()
@@ -408,13 +408,13 @@ impl Installer {
 
 impl Change {
     fn record(&self) -> AppliedFile {
-        let Rendered { sha256, servers_sha256, services_sha256, input, .. } = &*self.contents;
+        let Rendered { sha256, lists, input, .. } = &*self.contents;
         AppliedFile {
             sha256: sha256.clone(),
             reloaded: false,
             modified: None,
-            servers_sha256: Some(servers_sha256.clone()),
-            services_sha256: services_sha256.clone(),
+            servers_sha256: Some(lists.servers.clone()),
+            services_sha256: lists.services.clone(),
             has_secrets: Some(!input.secrets.is_empty()),
         }
     }

@@ -12,8 +12,8 @@ mod tests;
 mod values;
 
 pub use action::{
-    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, RenderFailure, RenderInput,
-    Rendered, Staged,
+    Action, AppliedFile, Event, FileState, InstallAction, InstallEvent, ListDigests, RenderFailure,
+    RenderInput, Rendered, Staged,
 };
 pub use reconciler::{Options, TemplateReconciler};
 pub use render::{Facts, ListShape, Shape, Task, Template};

@@ -45,7 +45,8 @@ fn reloads(options: Options, changes: &[u64], mut failures: usize, seed: u64) ->
             let event = match action {
                 Action::Install(action) => Event::Install(match action {
                     InstallAction::Render(input) => {
-                        InstallEvent::Rendered(Ok(Rendered::new(version.to_string(), input)))
+                        let lists = ListDigests::of(&input.facts);
+                        InstallEvent::Rendered(Ok(Rendered::new(version.to_string(), lists, input)))
                     }
                     InstallAction::Stage(contents) => {
                         staged = Some(FileState {
