@@ -7,10 +7,11 @@ use rejoin::model::{Health, Reason};
 
 use super::changes::Change::{self, *};
 use super::docker::{Dockerd, Dockers, HostId, SwarmId};
-use super::executor::Step;
+use super::executor::{SLOWEST_READ, Step};
 use super::host::SERVICE;
 use super::schedules::{Schedule, Setup};
 use super::world::{Message, World};
+use crate::harness::consul::Behaviour;
 use crate::harness::timeline::Timeline;
 use crate::harness::{MINUTE, Ms, SECOND};
 
@@ -55,6 +56,12 @@ impl World {
         let is_it = |(_, message): &(HostId, Message)| is_it(message);
         self.wait_until(|world| world.messages.any(is_it));
         self.messages.reschedule(self.now + span, is_it);
+    }
+
+    #[track_caller]
+    fn hold_workers_read(&mut self) {
+        self.wait_until(|world| world.messages.any(is_workers_read));
+        self.messages.reschedule(self.now + SLOWEST_READ, is_workers_read);
     }
 
     fn has_key(&self, key: &str) -> bool {
@@ -214,8 +221,7 @@ fn a_failed_join_is_not_repeated_before_the_node_is_read_again() {
     world.play(&[Power(0, true)], 10 * SECOND);
     world.play(&[JoinsStick(true), Power(WORKER, true)], 0);
     world.hold(4 * SECOND, is_join);
-    world.wait_until(|world| world.messages.any(is_workers_read));
-    world.messages.reschedule(world.now + 9 * SECOND, is_workers_read);
+    world.hold_workers_read();
     world.wait_until(|world| !world.messages.any(|(_, message)| is_join(message)));
     world.wait_until(|world| {
         assert!(!world.messages.any(|(_, message)| is_join(message)));
@@ -223,6 +229,22 @@ fn a_failed_join_is_not_repeated_before_the_node_is_read_again() {
     });
     world.apply(JoinsStick(false));
     assert_eq!(world.finish().unwrap().members, (1, 1));
+}
+
+#[test]
+fn a_worker_whose_leave_is_unanswered_is_not_joined_when_its_old_manager_returns() {
+    let mut world = world(false, &[&[0], &[1]]);
+    world.dockers.join(WORKER, 0, false);
+    world.play(&[Power(0, true), Power(WORKER, true)], 10 * SECOND);
+    world.play(&[Power(0, false), Power(1, true), HandOver(1)], 0);
+    world.hold(15 * SECOND, |message| matches!(message, Message::Reply(_, Event::Left(_))));
+    // Without Consul, a manager that answers is all the proof that a worker needs.
+    world.play(&[Consul(Behaviour::Failing), Power(0, true)], 0);
+    world.hold_workers_read();
+    world.wait_until(|world| {
+        assert!(!world.hosts[WORKER].state().is_ready());
+        !world.messages.any(is_workers_read)
+    });
 }
 
 fn is_workers_read((host, message): &(HostId, Message)) -> bool {

@@ -90,6 +90,13 @@ impl SwarmReconciler {
         self.manager.as_ref().is_some_and(Manager::is_creating)
     }
 
+    /// A leave takes effect before Docker answers, and what was read before it then proves nothing.
+    fn may_have_left(&self) -> bool {
+        self.remedy.leave.is_running()
+            || self.reset.is_under_way()
+            || self.monitor.current_node().is_none()
+    }
+
     fn plan_join(&mut self, inputs: Inputs, plan: &mut Plan<Action>, clock: &mut Clock) {
         let (view, token) = (inputs.view, self.token(inputs.view));
         let is_busy =
@@ -216,6 +223,9 @@ impl Reconciler for SwarmReconciler {
         let (view, would_join) = (inputs.view, self.would_join(inputs));
         let why_outside = |node: &Node| self.why_outside(node, inputs, now);
         let mut verdict = monitor.verdict(view, why_outside, would_join, clock);
+        if verdict.proof == Proof::Joined && self.may_have_left() {
+            verdict.proof = Proof::Pending;
+        }
         if let Some(hint) = remedy.hint(monitor, view, would_join, clock) {
             verdict.set_first_hint(&hint);
             verdict.problems.extend(remedy.repair.problem().or(remedy.leave.problem()).cloned());
