@@ -93,6 +93,12 @@ impl Consul {
         self.entries_in(&reply, key)
     }
 
+    /// Reads through the leader of the key's datacenter.
+    pub async fn read_key(&self, key: &Key) -> Result<Value, Problem> {
+        let call = Call::get(format!("{}?consistent{}", key.path(), self.scope(key.datacenter())));
+        key.read(&self.send(call.within(TIMEOUT)).await?, self, &mut ()).await
+    }
+
     /// Returns false if the key had changed since it was read.
     pub async fn write_key(&self, write: &KvWrite) -> Result<bool, Problem> {
         let (method, key, options, body) = match write {
@@ -181,6 +187,15 @@ mod tests {
         assert!(request.contains("Basic bWU6cHc="), "{request}");
         let (outcome, _) = exchange("502 Bad Gateway", "cannot pass on hunter2", call).await;
         assert!(!format!("{:?}", outcome.unwrap_err()).contains("hunter2"));
+    }
+
+    #[tokio::test]
+    async fn one_key_is_read_through_the_leader_of_its_datacenter() {
+        let key = Key { name: "a/b".into(), datacenter: Some("west".into()) };
+        let body = r#"[{"Key":"a/b","Value":"aGk=","Flags":1,"CreateIndex":5,"ModifyIndex":5,"LockIndex":0}]"#;
+        let (value, request) = exchange("200 OK", body, async |it| it.read_key(&key).await).await;
+        assert_eq!(value, Ok(Some(Secret::new("hi"))));
+        assert!(request.starts_with("GET /v1/kv/a/b?consistent&dc=west&partition=p "), "{request}");
     }
 
     #[tokio::test]

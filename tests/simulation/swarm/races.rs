@@ -247,6 +247,20 @@ fn a_worker_whose_leave_is_unanswered_is_not_joined_when_its_old_manager_returns
     });
 }
 
+#[test]
+fn a_worker_whose_watch_has_missed_a_handover_to_its_own_swarm_does_not_leave() {
+    let mut world = world(false, &[&[0], &[1]]);
+    world.dockers.join(WORKER, 0, false);
+    world.play(&[Power(1, true)], 10 * SECOND);
+    world.play(&[Power(0, true), Power(WORKER, true)], 5 * SECOND);
+    // Consul's index falls, so the worker's long poll sleeps through what follows.
+    world.play(&[LoseConsulState, HandOver(0)], 0);
+    world.wait_until(|world| world.is_named(0));
+    world.apply(Power(0, false));
+    world.wait_until(|world| world.hosts[WORKER].reports(Reason::ReloadFailed));
+    assert_eq!(world.log.leaves, 0);
+}
+
 fn is_workers_read((host, message): &(HostId, Message)) -> bool {
     *host == WORKER && matches!(message, Message::Reply(_, Event::NodeRead(_)))
 }

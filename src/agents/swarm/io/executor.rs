@@ -126,7 +126,12 @@ impl Executor<SwarmReconciler> for SwarmExecutor {
                 Event::Initialised(outcome.inspect(|()| tracing::info!("created the swarm")))
             }
             Action::Reset(departure) => Event::Reset(self.leave(departure).await),
-            Action::Leave(departure) => Event::Left(self.leaves.spend(self.leave(departure)).await),
+            Action::Leave(departure, owner) => Event::Left(
+                match consul.read_key(&owner.key).await.and_then(|it| owner.confirm(it)) {
+                    Ok(()) => self.leaves.spend(self.leave(departure)).await,
+                    Err(problem) => Attempt::NotStarted(problem),
+                },
+            ),
             Action::RestartDocker { data_folder, manager } => {
                 let prepare = prepare_start(data_folder, manager);
                 Event::DockerRestarted(self.restarter.run("Docker", prepare).await)

@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::{
-    Departure, JoinToken, ListedNode, ManagerProbe, NodeHistory, NodeReading, ProbeResult, Swarm,
-    TokenKey,
+    Departure, JoinToken, ListedNode, ManagerProbe, NameOwner, NodeHistory, NodeReading,
+    ProbeResult, Swarm, TokenKey,
 };
 use crate::consul::{KeyAccess, KvEntry, KvWrite, Registration};
 use crate::engine::{
@@ -27,7 +27,7 @@ pub enum Action {
     },
     Reset(Departure),
     /// This one counts against `leave_min_interval`.
-    Leave(Departure),
+    Leave(Departure, NameOwner),
     /// Replace the list of managers that Docker reads at its start, and restart it.
     RestartDocker {
         data_folder: PathBuf,
@@ -113,7 +113,7 @@ impl Describe for Action {
             Self::ProbeListedManagers(_) => call("probe the listed managers", Reads),
             Self::Join { .. } => call("join the swarm", Changes),
             Self::Reset(_) => call("reset Docker's swarm state", Changes),
-            Self::Leave(_) => call("leave the swarm", MustFinish),
+            Self::Leave(..) => call("leave the swarm", MustFinish),
             Self::RestartDocker { .. } => ActionInfo::restart("restart Docker"),
             Self::ReadSwarm => call("read the keys and the swarm", Reads).routine(),
             Self::WriteKeys(_) => call("write the keys", Changes),
@@ -136,7 +136,7 @@ impl Describe for Action {
     fn repair(&self) -> Option<Repair> {
         Some(match self {
             Self::Join { manager, .. } => RepairKind::Join.of(manager),
-            Self::Reset(it) | Self::Leave(it) => {
+            Self::Reset(it) | Self::Leave(it, _) => {
                 RepairKind::Leave.of(format_args!("the swarm, because {}", it.cause))
             }
             Self::RestartDocker { .. } => RepairKind::Restart.of("Docker"),

@@ -35,5 +35,6 @@ pub use node::{
 };
 pub use probe::{Handshake, ManagerProbe, ProbeResult};
 pub use reconciler::{Options, SwarmReconciler};
+pub use remedy::NameOwner;
 pub use reset::{Cause, Departure};
 pub use token::JoinToken;

@@ -31,7 +31,7 @@ enum Freshness {
 
 #[derive(Debug)]
 pub struct NodeMonitor {
-    service: String,
+    pub service: String,
     /// How often an active node is read.
     period: Duration,
     /// With `bootstrap`, a manager token is no mistake.

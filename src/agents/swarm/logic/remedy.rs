@@ -12,9 +12,11 @@ use std::time::Duration;
 
 use super::listing::Publishers;
 use super::monitor::after_leave;
-use super::{Action, Cause, Departure, ManagerData, ManagerPicker, NodeMonitor, Stuck};
+use super::{Action, Cause, Departure, ManagerData, ManagerPicker, NodeMonitor, Stuck, records};
+use crate::consul::kv;
 use crate::engine::{Gate, Obstacle, Plan, Proof, ServerView};
 use crate::model::time::{Clock, secs};
+use crate::model::{Problem, Reason};
 
 /// A restart stops the host's containers, so a manager that is only slow gets this long.
 const REPAIR_AFTER: Duration = secs(10);
@@ -27,6 +29,36 @@ pub struct Remedy {
     pub leave: Gate,
     pub splay: Option<Duration>,
     pub dead_after: Duration,
+}
+
+/// The swarm that has the service's name, according to a watch. A watch can be a minute behind
+/// without a sign of it, so the executor asks Consul's leader just before a leave.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NameOwner {
+    pub key: kv::Key,
+    cluster: String,
+}
+
+impl NameOwner {
+    fn in_view(service: &str, view: &ServerView) -> Option<Self> {
+        let key =
+            kv::Key { name: records::cluster_key(service), datacenter: view.datacenter.clone() };
+        Some(Self { key, cluster: Publishers::in_view(view)?.cluster.to_owned() })
+    }
+
+    /// `value` is what the key holds now.
+    pub fn confirm(&self, value: kv::Value) -> Result<(), Problem> {
+        let owner = value.as_ref().and_then(records::decode::<records::Cluster>);
+        if owner.is_some_and(|owner| owner.id == self.cluster) {
+            return Ok(());
+        }
+        let message = format!(
+            "rejoin did not leave the swarm, because the key {} does not name the listed managers' swarm",
+            self.key.name
+        );
+        let hint = "rejoin tries again soon. If this lasts, run `rejoin status` on a manager.";
+        Err(Problem::new(Reason::ReloadFailed, message).hint(hint))
+    }
 }
 
 fn is_repairable(monitor: &NodeMonitor) -> bool {
@@ -84,7 +116,9 @@ impl Remedy {
             }
             Some((node, _)) if leaves => {
                 let departure = Departure { cause: Cause::DeadManagers, node_id: node.id.clone() };
-                self.leave.start(Action::Leave(departure), plan)
+                if let Some(owner) = NameOwner::in_view(&monitor.service, view) {
+                    self.leave.start(Action::Leave(departure, owner), plan)
+                }
             }
             None if repairs || leaves => plan.extend(picker.plan(view, clock)),
             _ => {}

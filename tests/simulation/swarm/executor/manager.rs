@@ -83,7 +83,7 @@ impl World {
         }))
     }
 
-    fn reach_consul(&self) -> Result<(), Problem> {
+    pub(super) fn reach_consul(&self) -> Result<(), Problem> {
         self.consul.has_leader().then_some(()).ok_or_else(|| problem(Reason::ConsulUnreachable))
     }
 

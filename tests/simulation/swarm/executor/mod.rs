@@ -4,7 +4,7 @@ mod manager;
 
 pub use manager::CHECK_TTL;
 use rejoin::agents::swarm::logic::{
-    Action, Cause, Departure, Event, JoinToken, ManagerProbe, ProbeResult,
+    Action, Cause, Departure, Event, JoinToken, ManagerProbe, NameOwner, ProbeResult,
 };
 use rejoin::consul::KvEntry;
 use rejoin::engine::Attempt;
@@ -87,7 +87,7 @@ impl World {
     }
 
     fn begin(&mut self, host: HostId, action: Action) -> Executed {
-        let Host { disk, history, last_leave, last_restart, .. } = &mut self.hosts[host];
+        let Host { disk, history, last_restart, .. } = &mut self.hosts[host];
         let (event, takes) = match action {
             Action::ReadNode => (Event::NodeRead(self.dockers.read(host, self.now)), 0),
             Action::SaveHistory(new) => (Event::HistorySaved(disk.save(history, new)), 0),
@@ -101,7 +101,7 @@ impl World {
             }
             Action::Join { manager, token } => return self.join(host, &manager, &token),
             Action::Reset(departure) => return self.look_before_leaving(host, departure),
-            Action::Leave(departure) => match disk.save(last_leave, self.now) {
+            Action::Leave(departure, owner) => match self.prepare_leave(host, &owner) {
                 Ok(()) => return self.look_before_leaving(host, departure),
                 Err(problem) => (Event::Left(Attempt::NotStarted(problem)), 0),
             },
@@ -197,6 +197,13 @@ impl World {
         self.facts.hosts[host].joined_at = Some(self.now);
         self.settle();
         Ok(())
+    }
+
+    fn prepare_leave(&mut self, host: HostId, owner: &NameOwner) -> Result<(), Problem> {
+        self.reach_consul()?;
+        owner.confirm(self.consul.data().value(&owner.key.name))?;
+        let Host { disk, last_leave, .. } = &mut self.hosts[host];
+        disk.save(last_leave, self.now)
     }
 
     fn look_before_leaving(&mut self, host: HostId, departure: Departure) -> Executed {

@@ -78,7 +78,7 @@ impl Case {
     /// The seconds at which it asks Docker to leave in the first hour.
     fn leaves(self) -> Vec<u64> {
         self.times_of(
-            |action| matches!(action, Action::Leave(it) | Action::Reset(it) if self.confirms(it)),
+            |action| matches!(action, Action::Leave(it, _) | Action::Reset(it) if self.confirms(it)),
         )
     }
 
