@@ -93,7 +93,7 @@ impl Bootstrap {
         };
         node.inspect(|node| self.roster.set_hostname(&node.hostname));
         if let Some(snapshot) = snapshot {
-            self.roster.learn(&snapshot.entries, clock.now);
+            self.roster.learn(&snapshot.entries, self.round.started_at(), clock.now);
             let action =
                 inputs.may_act.then(|| self.decide(node, publisher, join, clock)).flatten();
             if !matches!(action, Some(Action::WriteRoster(_))) {

@@ -34,8 +34,9 @@ struct Seen {
     holder: Option<String>,
     is_founder: bool,
     unchanged_since: Instant,
-    /// A key stays when its writer dies, so only a change shows a host.
-    has_changed: bool,
+    /// A key stays when its writer dies, so only a change shows a host. If reads are slow, the change
+    /// may be much older than the read that shows it, so this is the earliest that it can have been.
+    changed_after: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -47,6 +48,7 @@ pub struct Roster {
     /// Our last write, which may not have arrived, and when it began.
     written: Option<(Wish, Secret, Instant)>,
     keys: BTreeMap<String, Seen>,
+    last_read_began: Option<Instant>,
 }
 
 fn random_text(clock: &mut Clock) -> String {
@@ -55,22 +57,30 @@ fn random_text(clock: &mut Clock) -> String {
 
 impl Roster {
     pub fn new(service: &str) -> Self {
-        let (own_key, name, written, keys) = Default::default();
-        Self { prefix: records::roster_prefix(service), own_key, name, written, keys }
+        let (own_key, name, written, keys, last_read_began) = Default::default();
+        Self {
+            prefix: records::roster_prefix(service),
+            own_key,
+            name,
+            written,
+            keys,
+            last_read_began,
+        }
     }
 
     pub fn set_hostname(&mut self, hostname: &str) {
         self.own_key = format!("{}/{hostname}", self.prefix);
     }
 
-    pub fn learn(&mut self, entries: &[KvEntry], now: Instant) {
+    pub fn learn(&mut self, entries: &[KvEntry], read_began: Option<Instant>, now: Instant) {
+        let earlier_read_began = std::mem::replace(&mut self.last_read_began, read_began);
         let mut before = std::mem::take(&mut self.keys);
         for entry in entries.iter().filter(|entry| entry.key.starts_with(&self.prefix)) {
-            let (unchanged_since, has_changed) = match before.remove(&entry.key) {
+            let (unchanged_since, changed_after) = match before.remove(&entry.key) {
                 Some(old) if old.entry.value == entry.value => {
-                    (old.unchanged_since, old.has_changed)
+                    (old.unchanged_since, old.changed_after)
                 }
-                old => (now, old.is_some()),
+                old => (now, old.and(earlier_read_began)),
             };
             let RosterEntry { holder, founder, .. } =
                 records::decode(&entry.value).unwrap_or_default();
@@ -79,7 +89,7 @@ impl Roster {
                 holder,
                 is_founder: founder,
                 unchanged_since,
-                has_changed,
+                changed_after,
             };
             self.keys.insert(entry.key.clone(), seen);
         }
@@ -87,7 +97,7 @@ impl Roster {
 
     /// How many other founders are present.
     pub fn others(&self, now: Instant) -> usize {
-        let is_beating = |seen: &Seen| seen.has_changed && now < seen.unchanged_since + PRESENT_FOR;
+        let is_beating = |seen: &Seen| seen.changed_after.is_some_and(|at| now < at + PRESENT_FOR);
         let is_other = |key: &str, seen: &Seen| key != self.own_key && seen.is_founder;
         self.keys.iter().filter(|(key, seen)| is_other(key, seen) && is_beating(seen)).count()
     }
@@ -163,5 +173,30 @@ impl Roster {
         let Seen { entry, .. } = self.keys.values().find(has_expired)?;
         let vacancy = records::encode(&RosterEntry { version: VERSION, ..RosterEntry::default() });
         Some(records::replace(entry.key.clone(), Some(entry), vacancy))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many are present after two reads that each take this long, and show different beats.
+    fn present_after_reads_of(span: Duration) -> usize {
+        let (mut roster, mut now) = (Roster::new("s"), Instant::now());
+        for beat in ["a", "b"] {
+            let entry =
+                RosterEntry { version: VERSION, holder: None, founder: true, beat: beat.into() };
+            let key = format!("{}/other", roster.prefix);
+            let entry = KvEntry { key, value: records::encode(&entry), flags: VERSION, index: 1 };
+            roster.learn(&[entry], Some(now), now + span);
+            now += span;
+        }
+        roster.others(now)
+    }
+
+    #[test]
+    fn a_beat_that_slow_reads_show_may_be_of_a_host_that_is_long_dead() {
+        assert_eq!(present_after_reads_of(secs(2)), 1);
+        assert_eq!(present_after_reads_of(secs(4)), 0);
     }
 }
