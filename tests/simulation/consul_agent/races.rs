@@ -137,3 +137,18 @@ fn dead_after_begins_anew_if_only_gossip_has_seen_the_own_servers() {
     let outage = Change::Outage { is_silent: true, lasts: 14 * SECOND };
     waits_in_full_after(outage, |world| run_for(world, 24 * SECOND + 1));
 }
+
+#[test]
+fn a_restart_for_servers_that_have_just_died_does_not_rule_out_one_for_their_successors() {
+    let site = Site { is_join_denied: true, may_restart: true, ..Site::plain(Discovery::Fallback) };
+    let mut world = World::new(1, site, false);
+    let replace = Change::Replace { is_silent: true, elects_in: SECOND, keeps_data: true };
+    world.changes.add(10 * SECOND, replace);
+    while world.restarted_at.is_none() {
+        assert!(world.now < 5 * MINUTE, "no restart came");
+        run_for(&mut world, 1);
+    }
+    world.changes.add(world.now, replace);
+    run_for(&mut world, 6 * MINUTE);
+    assert!(world.log.restarts == 2 && is_ready(&world));
+}

@@ -23,7 +23,7 @@ use crate::engine::{
     StateFileStatus, Verdict,
 };
 use crate::model::time::{Clock, secs};
-use crate::model::{CertificateExpiry, Endpoint, Problem, Reason, Warning};
+use crate::model::{CertificateExpiry, Endpoint, Problem, Reason, ServerSet, Warning};
 
 /// A cluster has at most 7 servers, unless its catalog is wrong.
 const MAX_PER_SOURCE: usize = 16;
@@ -390,12 +390,14 @@ impl Reconciler for ConsulAgentReconciler {
         let is_out = self.agent.knows_no_server()
             || (self.agent.reaches_leader() && self.entry.is_in_doubt());
         self.log.plan(is_out && !self.options.is_single_pass, plan, clock);
+        // A stranded agent shows no new catalog, so only the drop-in tells of new servers.
+        let next_start = ServerSet::from_iter(self.own.memory.get().for_next_start.iter().cloned());
         let situation = Situation {
             agent: &self.agent,
             rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
             needs_a_new_certificate: self.needs_a_new_certificate(clock),
             is_file_written: self.drop_in.is_written(),
-            servers: view.servers.fingerprint(),
+            servers: view.servers.fingerprint() ^ next_start.fingerprint(),
         };
         self.restart.plan(situation, self.options.splay.unwrap_or_default(), plan, clock);
     }

@@ -21,7 +21,7 @@ pub struct Situation<'a> {
     pub needs_a_new_certificate: bool,
     /// Otherwise a restarted agent might not find its servers in the drop-in.
     pub is_file_written: bool,
-    /// The fingerprint of the server list.
+    /// The fingerprint of the server list, and of the servers for the next start.
     pub servers: u32,
 }
 
