@@ -45,12 +45,7 @@ impl World {
             }
             Action::Identify(_) => (Event::Identified(self.identify()), 0),
             Action::ListServers => unreachable!("no site uses auto_encrypt"),
-            Action::Forget(servers) => {
-                let before = self.agent.failed.len();
-                self.agent.failed.retain(|server| !servers.contains(&rpc_address(*server)));
-                self.log.forgotten += before - self.agent.failed.len();
-                (Event::Forgot(Ok(())), 0)
-            }
+            Action::Forget => (Event::Forgot(self.forget()), 0),
             Action::ReadEntry(_) => (Event::EntryRead(self.entry()), 0),
             Action::WatchEntry(_) => unreachable!("the world holds it until it ends"),
             Action::ReadLog => (Event::LogRead(Some(Vec::new())), 20 * SECOND),
@@ -112,6 +107,14 @@ impl World {
         let cluster = self.reached_cluster()?;
         let marks = if self.site.is_rpc_mute { Marks::new() } else { self.marks(cluster) };
         Some(Cluster { servers: servers_of(cluster).map(rpc_address).collect(), marks })
+    }
+
+    fn forget(&mut self) -> Result<(), Problem> {
+        let cluster = self.reached_cluster().ok_or(problem(Reason::ServersUnreachable))?;
+        let before = self.agent.failed.len();
+        self.agent.failed.retain(|server| cluster_of(*server) == cluster);
+        self.log.forgotten += before - self.agent.failed.len();
+        Ok(())
     }
 
     fn marks(&self, cluster: ClusterId) -> Marks {

@@ -152,3 +152,17 @@ fn a_restart_for_servers_that_have_just_died_does_not_rule_out_one_for_their_suc
     run_for(&mut world, 6 * MINUTE);
     assert!(world.log.restarts == 2 && is_ready(&world));
 }
+
+#[test]
+fn a_former_server_that_rejoin_never_saw_is_forgotten_too() {
+    let mut world = World::new(1, Site::plain(Discovery::Fallback), false);
+    let replace = Change::Replace { is_silent: false, elects_in: 0, keeps_data: false };
+    world.changes.add(10 * SECOND, replace);
+    run_for(&mut world, 20 * SECOND);
+    world.changes.add(world.now, Change::RejoinRuns(false));
+    run_for(&mut world, SECOND);
+    world.memory.as_mut().unwrap().cluster.servers.pop();
+    world.changes.add(world.now, Change::RejoinRuns(true));
+    run_for(&mut world, DEAD_AFTER + MINUTE);
+    assert_eq!((world.log.changes_of_cluster, world.log.forgotten), (1, 3));
+}

@@ -24,7 +24,7 @@ impl World {
                 | Action::Join { .. }
                 | Action::CloseConnections(_)
                 | Action::Restart
-                | Action::Forget(_)
+                | Action::Forget
         );
         let is_still = !self.state.is_paused || !is_a_change;
         require(is_still, StillWhilePaused, "changed something while paused", now)?;

@@ -117,10 +117,7 @@ impl Reconciler for Saboteur {
                     setup.loaded = Some(RetryJoin::from_iter(["10.0.0.0"]));
                     true
                 }
-                (Action::Forget(servers), Vice::NeverForgets) => {
-                    servers.clear();
-                    true
-                }
+                (Action::Forget, Vice::NeverForgets) => false,
                 (Action::CloseConnections(servers), Vice::ClosesTheNewServersToo) => {
                     servers.push(rpc_address(6));
                     true

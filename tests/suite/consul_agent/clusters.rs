@@ -42,10 +42,16 @@ fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() 
         until("the new address", || lab.read(MEMORY).contains(OLD[1]));
         assert_eq!(member_addresses(&other), [NEW[0]]);
 
-        drop(own);
+        // The agent meets a server that rejoin never sees.
+        drop(rejoin);
+        let flags = ["-server", "-data-dir", "unseen", "-retry-join", AGENT];
+        let unseen = Consul::launch(lab, OLD[0], &flags, "");
+        until("the further server", || member_addresses(&agent).contains(&OLD[0].to_owned()));
+        drop((own, unseen));
+        let rejoin = Rejoin::start(lab);
         rejoin.await_problem("unknown_cluster", "127.0.0.5:8300");
         lab.rejoin(&["adopt", "consul_agent"]).expect_code(0).says(NEW[0]);
-        until("the old server to be forgotten", || member_addresses(&agent) == [AGENT, NEW[0]]);
+        until("the old servers to be forgotten", || member_addresses(&agent) == [AGENT, NEW[0]]);
         until("the new cluster's CA", || lab.read(MEMORY).contains("ca:"));
     });
 }

@@ -140,10 +140,13 @@ impl Api {
         json::parse(&reply.body).ok()
     }
 
-    /// Gossip would otherwise dial each of them for three days, and join whatever answers.
-    pub async fn forget(&self, servers: &[Endpoint]) -> Result<(), Problem> {
-        let is_named = |it: &&Member| servers.iter().any(|one| one.host.ip() == Some(it.addr));
-        for member in self.servers(FAILED).await?.iter().filter(is_named) {
+    /// Gossip would otherwise dial each of them for three days, and join whatever answers. They are
+    /// found in the agent, because it may have met servers that we never saw.
+    pub async fn forget_former_servers(&self) -> Result<(), Problem> {
+        let failed = self.servers(FAILED).await?;
+        let peers = self.peers().await.ok_or_else(|| self.unanswered())?;
+        let is_former = |it: &&Member| peers.iter().all(|peer| peer.host.ip() != Some(it.addr));
+        for member in failed.iter().filter(is_former) {
             let path = format!("/v1/agent/force-leave/{}?prune", url_part(&member.name));
             // The recovery token never has the right to do this.
             let reply = self.consul.client.call(Call::new(Method::PUT, path).within(JOIN_TIMEOUT));

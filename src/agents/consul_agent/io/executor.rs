@@ -119,7 +119,7 @@ impl Executor<ConsulAgentReconciler> for ConsulAgentExecutor {
                 Event::Identified(self.identify(datacenter.as_deref()).await)
             }
             Action::ListServers => Event::ServersListed(self.api.live_servers().await),
-            Action::Forget(servers) => Event::Forgot(self.api.forget(&servers).await),
+            Action::Forget => Event::Forgot(self.api.forget_former_servers().await),
             Action::CheckLeader => match self.api.check_leader().await {
                 Ok((contact, reconnected)) => Event::LeaderChecked { contact, reconnected },
                 Err(rate_limit) => Event::CheckRefused(rate_limit),

@@ -36,8 +36,8 @@ pub enum Action {
         server: Endpoint,
         setup: Setup,
     },
-    /// Remove the failed servers with these RPC addresses from the agent's gossip pool.
-    Forget(Vec<Endpoint>),
+    /// Remove from the agent's gossip pool each failed server that is not in its present cluster.
+    Forget,
     /// Close the agent's connections to these RPC addresses.
     CloseConnections(Vec<Endpoint>),
     Restart,
@@ -91,7 +91,7 @@ impl Describe for Action {
             Self::SaveMemory(_) => ActionInfo::file_work("save the agent's cluster", SavesState),
             Self::Identify(_) => call("identify the agent's cluster", Reads),
             Self::ListServers => call("list the agent's servers", Reads),
-            Self::Forget(_) => call("make the agent forget its old servers", Changes),
+            Self::Forget => call("make the agent forget its old servers", Changes),
             Self::CheckLeader => call("ask the agent for its leader", Reads).routine(),
             Self::ReadSelf => call("read the agent's settings", Reads),
             Self::ReadEntry(_) => call("read this node in the catalog", Reads).routine(),

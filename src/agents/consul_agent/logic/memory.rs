@@ -22,13 +22,6 @@ pub struct Cluster {
     pub marks: Marks,
 }
 
-/// A join that takes the agent to a cluster which was not known to be its own.
-#[derive(Debug)]
-pub struct Switch {
-    pub from: Vec<Endpoint>,
-    pub to: Cluster,
-}
-
 /// The entries of a `retry_join`. One that is no address may hold a credential, and is kept only as
 /// a digest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,8 +79,8 @@ pub struct Memory {
     pub cluster: Cluster,
     /// It is absent until the agent has been seen in a cluster.
     pub setup: Option<Setup>,
-    /// The servers of a cluster that the agent has left, until it has been told to forget them.
-    pub former_servers: Vec<Endpoint>,
+    /// The agent has changed its cluster, and has not yet been told to forget the old servers.
+    pub knows_former_servers: bool,
     /// The gossip addresses that the agent may join, and can reach only through a restart.
     pub for_next_start: Vec<Endpoint>,
 }

@@ -4,7 +4,7 @@
 use std::mem;
 use std::time::Duration;
 
-use super::memory::{Cluster, Memory, Setup, Switch};
+use super::memory::{Cluster, Memory, Setup};
 use super::monitor::AgentMonitor;
 use super::{Action, AgentInfo};
 use crate::engine::{Inputs, Job, ListOrigin, Persisted, Plan, ServerView};
@@ -95,9 +95,8 @@ impl OwnCluster {
                 self.asked_with = Some(agent.setup());
             }
             // Before the join, a new server with an old one's name could be taken for it.
-            let former = &self.memory.get().former_servers;
-            if !former.is_empty() {
-                plan.start_if_due(&mut self.forget, clock, || Action::Forget(former.clone()));
+            if self.memory.get().knows_former_servers {
+                plan.start_if_due(&mut self.forget, clock, || Action::Forget);
             }
         }
         plan.extend(self.memory.plan(inputs.state_file, clock).map(Action::SaveMemory));
@@ -118,22 +117,20 @@ impl OwnCluster {
         if cluster.marks.is_empty() && shares_a_server {
             cluster.marks = old.cluster.marks.clone();
         }
-        let mut former_servers = old.former_servers.clone();
-        former_servers.retain(|server| !cluster.servers.contains(server));
-        let new = Memory { cluster, setup: Some(setup), former_servers, ..old.clone() };
+        let new = Memory { cluster, setup: Some(setup), ..old.clone() };
         let soon = AFTER_A_CHANGE.max(agent.spread() * COST_IN_CHECKS);
         self.identify.finish(clock.about(if new == old { PERIOD } else { soon }), clock);
         self.memory.set(new, clock);
     }
 
-    pub fn switched(&mut self, switch: Switch, agent: &AgentMonitor, clock: &mut Clock) {
+    /// A join has taken the agent to a cluster which was not known to be its own.
+    pub fn switched(&mut self, cluster: Cluster, agent: &AgentMonitor, clock: &mut Clock) {
         // An answer that is on its way may be about the old cluster.
         self.asked_with = None;
         self.identify.run_now(clock);
-        let Switch { from: mut former_servers, to: cluster } = switch;
-        former_servers.retain(|server| !cluster.servers.contains(server));
-        let setup = Some(agent.setup());
-        self.memory.set(Memory { cluster, setup, former_servers, ..Memory::default() }, clock);
+        let (setup, for_next_start) = (Some(agent.setup()), Vec::new());
+        self.memory
+            .set(Memory { cluster, setup, knows_former_servers: true, for_next_start }, clock);
     }
 
     pub fn forgot(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) {
@@ -148,7 +145,7 @@ impl OwnCluster {
             Ok(()) => {}
         }
         self.forget.finish(Duration::ZERO, clock);
-        self.memory.update(|memory| memory.former_servers.clear(), clock);
+        self.memory.update(|memory| memory.knows_former_servers = false, clock);
     }
 
     pub fn set_next_start(&mut self, servers: Vec<Endpoint>, clock: &mut Clock) {

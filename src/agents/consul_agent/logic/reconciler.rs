@@ -342,8 +342,8 @@ impl Reconciler for ConsulAgentReconciler {
                 rescue.searched(probes, &mut self.agent, clock)
             }
             (Event::Joined(outcome), Some(rescue)) => {
-                if let Some(switch) = rescue.joined(outcome, clock) {
-                    self.own.switched(switch, &self.agent, clock);
+                if let Some(cluster) = rescue.joined(outcome, clock) {
+                    self.own.switched(cluster, &self.agent, clock);
                 }
                 self.agent.check_now(clock);
             }
@@ -391,13 +391,13 @@ impl Reconciler for ConsulAgentReconciler {
             || (self.agent.reaches_leader() && self.entry.is_in_doubt());
         self.log.plan(is_out && !self.options.is_single_pass, plan, clock);
         // A stranded agent shows no new catalog, so only the drop-in tells of new servers.
-        let next_start = ServerSet::from_iter(self.own.memory.get().for_next_start.iter().cloned());
+        let servers = view.servers.addresses().chain(&self.own.memory.get().for_next_start);
         let situation = Situation {
             agent: &self.agent,
             rescue: self.rescue.as_ref().filter(|_| self.agent.is_cut_off(clock)),
             needs_a_new_certificate: self.needs_a_new_certificate(clock),
             is_file_written: self.drop_in.is_written(),
-            servers: view.servers.fingerprint() ^ next_start.fingerprint(),
+            servers: ServerSet::from_iter(servers.cloned()).fingerprint(),
         };
         self.restart.plan(situation, self.options.splay.unwrap_or_default(), plan, clock);
     }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use super::choice::{Found, choose};
 use super::consent::{Circumstances, Consent, Hold};
 use super::dead_servers::DeadServers;
-use super::memory::Switch;
 use super::monitor::{AgentMonitor, Contact};
 use super::{Action, Candidate, Cluster, JoinAddress, Options, Probe, Search};
 use crate::engine::{Job, Plan};
@@ -34,8 +33,8 @@ enum Phase {
     Searching { since: Instant },
     /// Ends with a join or a wait, as soon as a check has failed and the agent has been read again.
     Searched { since: Instant, ended_at: Instant, probes: Vec<Probe> },
-    /// Ends when the agent has answered.
-    Joining(Option<Switch>),
+    /// Ends when the agent has answered. It holds the new cluster, if this is a change.
+    Joining(Option<Cluster>),
     /// The agent has taken a join. Ends at `until`, or from `earliest` if it knows no server.
     Settling { earliest: Instant, until: Instant },
 }
@@ -146,8 +145,7 @@ impl Rescue {
                         .start(Action::Join { server: server.gossip.clone(), setup: agent.setup() })
                 {
                     let is_change = !found.is_own || host.is_pointed_elsewhere;
-                    let switch = || Switch { from: own.servers.clone(), to: found.cluster(server) };
-                    self.phase = Phase::Joining(is_change.then(switch));
+                    self.phase = Phase::Joining(is_change.then(|| found.cluster(server)));
                     return;
                 }
                 let next = next.max(clock.now + millis(100));
@@ -200,8 +198,8 @@ impl Rescue {
         self.commands.retry(COMMAND_RETRY, Duration::ZERO, clock);
     }
 
-    /// Says so if the agent has changed its cluster.
-    pub fn joined(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) -> Option<Switch> {
+    /// Gives the new cluster, if the agent has changed it.
+    pub fn joined(&mut self, outcome: Result<(), Problem>, clock: &mut Clock) -> Option<Cluster> {
         let switch = match &mut self.phase {
             Phase::Joining(switch) if outcome.is_ok() => switch.take(),
             _ => None,
