@@ -5,6 +5,13 @@ mod clusters;
 mod proof;
 mod site;
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::json;
 use site::{DROP_IN, MEMORY, NAME, QUICK_GOSSIP, RECOVERY_TOKEN, Site, member_addresses};
 
 use crate::lab::consul::{Consul, MASTER_TOKEN};
@@ -105,6 +112,34 @@ fn mistakes_in_the_section_are_named() {
 }
 
 #[test]
+fn an_agent_that_waits_for_a_silent_server_is_not_blamed_and_a_frozen_one_is() {
+    lab(&["consul", "nft"], |lab| {
+        let site = Site::plain(lab);
+        let _server = site.servers(&OLD[..1]);
+        let agent = site.client(&format!("retry_join = [{:?}]", OLD[0]));
+        agent.put("agent/service/register", &json!({"Name": "first"}));
+        until("the first sync", || {
+            agent.call("GET", "catalog/services", "").body.contains("first")
+        });
+        lab.black_hole(OLD[0]);
+        let register = ["services", "register", "-name", "second"];
+        let _change = lab.spawn("register", Command::new("consul").args(register));
+        until("the change to block the agent", || {
+            let mut stream = TcpStream::connect("127.0.0.1:8500").unwrap();
+            stream.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+            stream.write_all(b"GET /v1/agent/self HTTP/1.0\r\n\r\n").unwrap();
+            stream.read_exact(&mut [0]).is_err()
+        });
+        site.configure("");
+        let rejoin = Rejoin::start(lab);
+        rejoin.await_problem("servers_unreachable", "no answer from its servers");
+        holds_for(3, "the agent is not blamed", || !rejoin.has("agent_unreachable"));
+        agent.process.signal(Signal::STOP);
+        rejoin.await_problem("agent_unreachable", "no answer in time");
+    });
+}
+
+#[test]
 #[ignore = "starts seven agents; run make test-system"]
 fn black_holed_servers_are_restored_under_acls_and_tls_before_gossip_notices() {
     lab(&["consul", "nft", "openssl"], |lab| {
@@ -113,6 +148,11 @@ fn black_holed_servers_are_restored_under_acls_and_tls_before_gossip_notices() {
         let old = site.servers(&OLD);
         let named = format!("{NAME}:9301");
         site.configure(&format!("fallback = [{named:?}]"));
+        // A change of rejoin's own check would block the agent until gossip notices.
+        lab.write(
+            "rejoin.toml",
+            lab.read("rejoin.toml").replace("[consul]", "[consul]\nregister = false"),
+        );
         let rejoin = Rejoin::start(lab);
         // The drop-in is all that this agent has.
         site.await_drop_in(&[&named]);

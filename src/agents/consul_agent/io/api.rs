@@ -81,11 +81,19 @@ impl Api {
     }
 
     async fn agent_self(&self, client: &Client) -> Result<(AgentSelf, Reply), Problem> {
-        let reply = self.call(client, Call::get("/v1/agent/self").within(READ_TIMEOUT)).await?;
+        let reply = match client.call(Call::get("/v1/agent/self").within(READ_TIMEOUT)).await {
+            // This call waits for a lock that the agent holds while it sends a change to a server.
+            Err(Error::Timeout) if self.is_responsive().await => return Err(self.unanswered()),
+            outcome => self.unless_refused(outcome)?,
+        };
         if !reply.status.is_success() {
             return Err(self.consul.refusal(reply.status, &reply.excerpt()));
         }
         Ok((json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?, reply))
+    }
+
+    async fn is_responsive(&self) -> bool {
+        self.side_client.call(Call::get("/").within(secs(1))).await.is_ok()
     }
 
     pub async fn read_self(&self) -> Result<AgentInfo, Problem> {
@@ -107,7 +115,7 @@ impl Api {
     /// The reply lists the whole pool, but the agent gives it from memory.
     async fn servers(&self, status: u8) -> Result<Vec<Member>, Problem> {
         let call = Call { limit: reply::MAX_BYTES, ..Call::get("/v1/agent/members") };
-        let reply = self.call(&self.client, call.within(READ_TIMEOUT)).await?;
+        let reply = self.unless_refused(self.client.call(call.within(READ_TIMEOUT)).await)?;
         let mut members: Vec<Member> =
             json::parse(&reply.body).map_err(|why| self.consul.bad_reply(why))?;
         members.retain(|member| member.status == status && member.is_server());
@@ -225,7 +233,8 @@ impl Api {
 
     async fn join_through(&self, client: &Client, server: &Endpoint) -> Result<(), Problem> {
         let path = format!("/v1/agent/join/{}", url_part(&server.to_string()));
-        let reply = self.call(client, Call::new(Method::PUT, path).within(JOIN_TIMEOUT)).await?;
+        let call = Call::new(Method::PUT, path).within(JOIN_TIMEOUT);
+        let reply = self.unless_refused(client.call(call).await)?;
         if reply.status.is_success() {
             return Ok(());
         }
@@ -245,8 +254,8 @@ impl Api {
     }
 
     /// Fails if the agent is out of reach, or refuses the token.
-    async fn call(&self, client: &Client, call: Call) -> Result<Reply, Problem> {
-        let reply = client.call(call).await.map_err(|error| self.unreachable(&error))?;
+    fn unless_refused(&self, outcome: Result<Reply, Error>) -> Result<Reply, Problem> {
+        let reply = outcome.map_err(|error| self.unreachable(&error))?;
         if reply.status.is_success() {
             return Ok(reply);
         }

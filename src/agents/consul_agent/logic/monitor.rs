@@ -285,11 +285,14 @@ impl AgentMonitor {
         matches!(self.contact, Some(Contact::Stranded(_)))
     }
 
-    /// The agent itself is out of reach. One that is frozen lets both calls hang.
+    /// The agent cannot be read: it is down or frozen, or a call to a silent server blocks it.
     pub fn outage(&self) -> Option<&Problem> {
+        let is_unread = |why: &&Problem| {
+            matches!(why.reason, Reason::AgentUnreachable | Reason::ServersUnreachable)
+        };
         match self.contact.as_ref()? {
             Contact::AgentDown(problem) => Some(problem),
-            _ => self.read_error.as_ref().filter(|why| why.reason == Reason::AgentUnreachable),
+            _ => self.read_error.as_ref().filter(is_unread),
         }
     }
 
