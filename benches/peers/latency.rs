@@ -1,5 +1,6 @@
 //! From a write to the catalog to the new file.
 
+use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpStream;
 use std::thread::sleep;
@@ -18,6 +19,7 @@ use crate::{Pace, Scenario};
 pub const SCENARIOS: &[Scenario] = &[
     Scenario { name: "latency", pace: Pace::Alone, run: isolated_changes },
     Scenario { name: "size", pace: Pace::Alone, run: growing_service },
+    Scenario { name: "template", pace: Pace::Alone, run: template_beside_a_sync },
 ];
 
 const FLOOR: &str = "Bare query";
@@ -45,11 +47,15 @@ fn time_a_change(arrival: impl FnOnce()) -> (String, f64) {
     (ip, milliseconds(start))
 }
 
-fn floor(trials: usize) -> Vec<f64> {
+/// `then` follows each reply, and is timed with it.
+fn floor(trials: usize, then: impl Fn()) -> Vec<f64> {
     let mut reply = reply_to(ask(""));
     let trial = |_| {
         let waiting = ask(&format!("&index={}", index_of(&reply)));
-        let (ip, took) = time_a_change(|| reply = reply_to(waiting));
+        let (ip, took) = time_a_change(|| {
+            reply = reply_to(waiting);
+            then();
+        });
         assert!(reply.contains(&ip));
         took
     };
@@ -80,7 +86,7 @@ fn isolated_changes(lab: &Lab, is_short: bool) -> Vec<Figure> {
     let (rounds, trials) = if is_short { (1, 2) } else { (5, 8) };
     for _ in 0..rounds {
         let round = watchers.iter().map(|watcher| watched(lab, *watcher, trials).0);
-        let round: Vec<_> = round.chain([floor(trials)]).collect();
+        let round: Vec<_> = round.chain([floor(trials, || ())]).collect();
         samples.iter_mut().zip(round).for_each(|(all, more)| all.push(more));
     }
     let names = watchers.iter().map(|watcher| watcher.name()).chain([FLOOR]);
@@ -101,7 +107,27 @@ fn growing_service(lab: &Lab, is_short: bool) -> Vec<Figure> {
             figures.push(row.median(watcher.name(), " ms", &samples));
             figures.push(row.median(watcher.name(), " MB", &[peak]));
         }
-        figures.push(row.median(FLOOR, " ms", &floor(trials)));
+        figures.push(row.median(FLOOR, " ms", &floor(trials, || ())));
+    }
+    figures
+}
+
+fn template_beside_a_sync(lab: &Lab, is_short: bool) -> Vec<Figure> {
+    let consul = durable_consul(lab);
+    let sizes = if is_short { &[(3, 2)][..] } else { &[(3, 40), (10_000, 11)] };
+    let (mut figures, mut registered, watcher) = (Vec::new(), 1, Watcher::RejoinTemplate);
+    for &(size, trials) in sizes {
+        populate(&consul, std::mem::replace(&mut registered, size)..size);
+        let row = Table::Latency.row(format!("{}, template", with_commas(size)));
+        figures.push(row.median(watcher.name(), " ms", &watched(lab, watcher, trials).0));
+        let text = lab.read(watcher.file());
+        let write_and_sync = || {
+            let mut file = File::create(lab.path("bare.new")).unwrap();
+            file.write_all(text.as_bytes()).unwrap();
+            file.sync_all().unwrap();
+            fs::rename(lab.path("bare.new"), lab.path("bare")).unwrap();
+        };
+        figures.push(row.median(FLOOR, " ms", &floor(trials, write_and_sync)));
     }
     figures
 }

@@ -16,6 +16,7 @@ use crate::lab::{Lab, Process, obstacle, until};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Watcher {
     Rejoin,
+    RejoinTemplate,
     ConsulWatch,
     ConsulTemplate,
 }
@@ -28,7 +29,7 @@ impl Watcher {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Rejoin => "rejoin",
+            Self::Rejoin | Self::RejoinTemplate => "rejoin",
             Self::ConsulWatch => "consul watch",
             Self::ConsulTemplate => "consul-template",
         }
@@ -38,7 +39,7 @@ impl Watcher {
         match self {
             Self::Rejoin => DROP_IN,
             Self::ConsulWatch => "watch/out",
-            Self::ConsulTemplate => "template/out",
+            Self::RejoinTemplate | Self::ConsulTemplate => "template/out",
         }
     }
 
@@ -50,6 +51,14 @@ impl Watcher {
                 lab.sh("rm -rf state");
                 // Like its peers, it then drops a server at once.
                 lab.configure_nomad("remove_after = 0");
+                lab.command(&["run"])
+            }
+            Self::RejoinTemplate => {
+                lab.sh("rm -rf state");
+                lab.configure(
+                    "[template.list]\nservice = 'nomad'\nfile = 'template/out'\nremove_after = 0
+                    contents = '{% for s in servers %}{{ s.address }} {% endfor %}'",
+                );
                 lab.command(&["run"])
             }
             Self::ConsulWatch => {

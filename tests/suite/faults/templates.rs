@@ -78,7 +78,7 @@ fn is_running(id: i32) -> bool {
 }
 
 #[test]
-fn a_renderer_that_dies_while_idle_fails_no_render_and_none_outlives_the_daemon() {
+fn an_idle_renderer_may_die_without_failing_a_render_and_ends_with_the_daemon() {
     lab(&["consul"], |lab| {
         let consul = listing(lab);
         let mut rejoin = joined(lab, HOSTS, "remove_after = 0");

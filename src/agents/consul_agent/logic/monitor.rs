@@ -308,3 +308,27 @@ impl AgentMonitor {
         is_unanswered && self.has_answers() && !self.is_server() && self.outage().is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_from_before_the_agent_had_a_leader_is_outdated() {
+        let (mut agent, start, mut rng) =
+            (AgentMonitor::default(), Instant::now(), fastrand::Rng::new());
+        let refused = || Err(Problem::new(Reason::AgentDenied, "refused"));
+        let leader = Contact::Leader("10.0.0.1:8300".parse().unwrap());
+
+        agent.read.start(&Clock::new(start, &mut rng));
+        // The read is still under way when the agent finds its servers.
+        let clock = &mut Clock::new(start + secs(1), &mut rng);
+        agent.checked(leader, false, clock);
+        agent.self_read(refused(), RetryJoin::default(), clock);
+        assert!(agent.has_outdated_error());
+
+        agent.read.start(clock);
+        agent.self_read(refused(), RetryJoin::default(), clock);
+        assert!(!agent.has_outdated_error());
+    }
+}
