@@ -45,8 +45,8 @@ fn the_own_cluster_is_joined_at_once_wherever_it_is_and_another_only_on_adopt() 
         // The agent meets a server that rejoin never sees.
         drop(rejoin);
         let flags = ["-server", "-data-dir", "unseen", "-retry-join", AGENT];
-        let unseen = Consul::launch(lab, OLD[0], &flags, "");
-        until("the further server", || member_addresses(&agent).contains(&OLD[0].to_owned()));
+        let unseen = Consul::launch(lab, OLD[2], &flags, "");
+        until("the further server", || member_addresses(&agent).contains(&OLD[2].to_owned()));
         drop((own, unseen));
         let rejoin = Rejoin::start(lab);
         rejoin.await_problem("unknown_cluster", "127.0.0.5:8300");
