@@ -10,12 +10,15 @@ use super::memory::{self, Share};
 use super::quota::{MAX_LONG_POLLS, Priority, QUOTA};
 use super::{Consul, Observation, link, reply};
 use crate::model::Problem;
-use crate::model::time::{Clock, secs};
+use crate::model::time::{Clock, millis, secs};
 use crate::system::http::{Call, Error, Reply};
 use crate::system::lock;
 
 /// How long an answer may take, on top of any time spent waiting for a change.
 const TIMEOUT: Duration = secs(5);
+/// Consul builds the whole result again for each query, even one that then blocks. After a large
+/// reply, that work would compete with ours on the change that has just come.
+const REST_FOR_EACH_MIB: Duration = millis(8);
 
 /// Something in Consul that can be watched.
 pub trait Query: Clone + PartialEq + Send + Sync + 'static {
@@ -138,9 +141,11 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
         consul.read_certificate().await;
         let is_long_poll = matches!(cursor.request(), Request::LongPoll(_));
         let may_be_hidden = is_long_poll && is_empty;
+        let mut rest = Duration::ZERO;
         let ask = async {
             let (reply, _turn) = send(consul, query, shared.priority(), &mut cursor).await?;
             is_empty = reply.body.trim_ascii() == b"[]";
+            rest = REST_FOR_EACH_MIB * (reply.body.len() >> 20) as u32;
             Ok((reply.status, interpret(&reply, consul, query, &mut cache, &mut share).await))
         };
         let answer = tokio::select! {
@@ -176,6 +181,9 @@ async fn follow<S: Query>(consul: &Consul, query: &S, shared: &SharedQuery<S::Va
             && shared.latest.borrow().fresh().is_some();
         if is_usable && !is_no_news && *shared.latest.borrow() != observation {
             shared.latest.send_replace(observation);
+        }
+        if !rest.is_zero() {
+            tokio::time::sleep(rest).await;
         }
     }
 }
