@@ -261,6 +261,8 @@ async fn interpret<S: Query>(
         if share.resize(reply.body.len().max(S::bytes(&value))) {
             return Ok(value);
         }
+        // The cache holds as much as the value that is refused.
+        *cache = S::Cache::default();
         let limit = memory::MAX_BYTES >> 20;
         let why = format!("the replies of all watches together are over the limit of {limit} MiB");
         Err(consul.bad_reply(&why).hint("Watch fewer or smaller services on this host."))
